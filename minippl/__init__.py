@@ -1,0 +1,45 @@
+"""minippl: Stan's language with discrete parameters and missing data, compiled to native code."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from minippl.errors import DataError, InferenceError, MinipplError, ModelError, OptionError
+from minippl.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from minippl.inference.backend import Backend
+    from minippl.model import Model, fit
+    from minippl.posterior import Posterior
+    from minippl.results.fit import Fit
+    from minippl.results.netcdf import load
+
+# Loaded on first use, so that `minippl summary` never pays for the compiler.
+_HOMES = {
+    "Backend": "minippl.inference.backend",
+    "Fit": "minippl.results.fit",
+    "Model": "minippl.model",
+    "Posterior": "minippl.posterior",
+    "fit": "minippl.model",
+    "load": "minippl.results.netcdf",
+}
+
+__all__ = [
+    "Backend",
+    "DataError",
+    "Fit",
+    "InferenceError",
+    "MinipplError",
+    "Model",
+    "ModelError",
+    "OptionError",
+    "Posterior",
+    "__version__",
+    "fit",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'minippl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Built-in distributions, functions and transforms."""
