@@ -1,0 +1,114 @@
+"""The names of a fit's elements and dimensions, and choosing among them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minippl.errors import OptionError
+from minippl.results.record import Dims, Record
+
+
+class UnknownVariableError(OptionError, KeyError):
+    """A name that the fit does not hold."""
+
+
+def unknown_variable(record: Record, name: str) -> UnknownVariableError:
+    from difflib import get_close_matches
+
+    if name in record.dropped:
+        return UnknownVariableError(
+            f"`{name}` was not kept in this fit",
+            hint=f"Fit again, with `{name}` among the variables to keep.",
+        )
+    near = get_close_matches(str(name), list(record.variables), n=1)
+    hint = f"Did you mean `{near[0]}`?" if near else f"It holds: {listed(list(record.variables), 20)}."
+    return UnknownVariableError(f"the fit has no draws of `{name}`", hint=hint)
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    """`a, b and 7 more`."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "nothing"
+
+
+def axes(shape: Sequence[int], dims: Dims) -> list[tuple[str | None, int]]:
+    """The name, if any, and the size of each declared axis."""
+    return list(zip(dims or (None,) * len(shape), shape, strict=True))
+
+
+def axis_labels(record: Record, dim: str | None, size: int) -> Sequence[str] | None:
+    labels = record.labels.get(dim or "")
+    return labels if labels is not None and len(labels) == size else None
+
+
+def element_indices(record: Record, name: str, labelled: bool = False) -> list[str]:
+    """What stands between the brackets, such as `2,1`, for each stored element of a variable."""
+    variable = record.variables[name]
+    datum = record.data[name] if variable.role == "missing data" else None
+    declared = (
+        axes(datum.values.shape, datum.dims) if datum else axes(variable.draws.shape[2:], variable.dims)
+    )
+    positions = [
+        (labelled and axis_labels(record, dim, size)) or [str(i + 1) for i in range(size)]
+        for dim, size in declared
+    ]
+    indices = map(",".join, itertools.product(*positions))
+    if datum is not None:
+        return list(itertools.compress(indices, np.ravel(datum.missing if datum.missing is not None else [])))
+    return list(indices)
+
+
+def element_names(record: Record, name: str, labelled: bool = False) -> list[str]:
+    """`theta`, `alpha[3]`, `M[2,1]`, in row-major order; `alpha[Cook]` if `labelled`."""
+    return [f"{name}[{index}]" if index else name for index in element_indices(record, name, labelled)]
+
+
+def select(record: Record, wanted: Iterable[str]) -> dict[str, list[int]]:
+    """The flat positions, by variable, of variables (`alpha`) and elements (`alpha[3]`, `alpha[Cook]`)."""
+    chosen: dict[str, list[int]] = {}
+    for text in wanted:
+        name, bracket, _ = (part.strip() for part in text.partition("["))
+        if name not in record.variables:
+            raise unknown_variable(record, name)
+        elements = element_names(record, name)
+        positions = list(range(len(elements)))
+        if bracket:
+            known = [*elements, *element_names(record, name, labelled=True)]
+            found = [i for i, element in enumerate(known) if _squeezed(element) == _squeezed(text)]
+            if not found:
+                raise UnknownVariableError(
+                    f"the fit has no element `{text}`", hint=f"It has {listed(elements)}."
+                )
+            positions = [found[0] % len(elements)]
+        chosen[name] = list(dict.fromkeys([*chosen.get(name, []), *positions]))
+    return chosen
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\s*([][,])\s*", r"\1", text.strip())
+
+
+def checked_labels(record: Record, labels: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
+    """`labels` as text, once each is known to suit its dimension."""
+    shapes = [(datum.values.shape, datum.dims) for datum in record.data.values()]
+    shapes += [(v.draws.shape[2:], v.dims) for v in record.variables.values() if v.role != "missing data"]
+    sizes = {dim: size for shape, dims in shapes for dim, size in axes(shape, dims) if dim}
+    checked = {dim: [str(label) for label in given] for dim, given in labels.items()}
+    for dim, given in checked.items():
+        if dim not in sizes:
+            raise OptionError(
+                f"the fit has no dimension `{dim}` to label",
+                hint=f"A dimension takes the name of its declared size. There are: {listed(list(sizes), 20)}.",
+            )
+        if len(given) != sizes[dim]:
+            raise OptionError(f"`{dim}` has {sizes[dim]} positions, but {len(given)} labels were given")
+        if len(set(given)) != len(given):
+            repeated = next(label for i, label in enumerate(given) if label in given[:i])
+            raise OptionError(f"the labels of `{dim}` must differ, but {repeated!r} is repeated")
+    return checked
