@@ -43,3 +43,24 @@ ROW_VECTOR = Type("row_vector")
 MATRIX = Type("matrix")
 FUNCTION = Type("function")
 VOID = Type("void")
+
+# For each keyword that declares a variable: its base type, and how many sizes it may be given.
+KINDS: dict[str, tuple[str, tuple[int, ...]]] = {
+    "int": ("int", (0,)),
+    "real": ("real", (0,)),
+    "vector": ("vector", (1,)),
+    "ordered": ("vector", (1,)),
+    "positive_ordered": ("vector", (1,)),
+    "simplex": ("vector", (1,)),
+    "unit_vector": ("vector", (1,)),
+    "sum_to_zero_vector": ("vector", (1,)),
+    "row_vector": ("row_vector", (1,)),
+    "matrix": ("matrix", (2,)),
+    "corr_matrix": ("matrix", (1,)),
+    "cov_matrix": ("matrix", (1,)),
+    "cholesky_factor_corr": ("matrix", (1,)),
+    "cholesky_factor_cov": ("matrix", (1, 2)),
+    "sum_to_zero_matrix": ("matrix", (2,)),
+    "row_stochastic_matrix": ("matrix", (2,)),
+    "column_stochastic_matrix": ("matrix", (2,)),
+}

@@ -1,0 +1,1 @@
+"""Types, scopes and block rules."""
