@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,19 @@ def axes(shape: Sequence[int], dims: Dims) -> list[tuple[str | None, int]]:
     return list(zip(dims or (None,) * len(shape), shape, strict=True))
 
 
+def dimension_sizes(record: Record) -> dict[str, int]:
+    """The size of each dimension that has a name."""
+    shapes = [(datum.values.shape, datum.dims) for datum in record.data.values()]
+    shapes += [(v.draws.shape[2:], v.dims) for v in record.variables.values() if v.role != "missing data"]
+    return {dim: size for shape, dims in shapes for dim, size in axes(shape, dims) if dim}
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
 def axis_labels(record: Record, dim: str | None, size: int) -> Sequence[str] | None:
     labels = record.labels.get(dim or "")
     return labels if labels is not None and len(labels) == size else None
@@ -54,14 +67,20 @@ def element_indices(record: Record, name: str, labelled: bool = False) -> list[s
     declared = (
         axes(datum.values.shape, datum.dims) if datum else axes(variable.draws.shape[2:], variable.dims)
     )
-    positions = [
-        (labelled and axis_labels(record, dim, size)) or [str(i + 1) for i in range(size)]
-        for dim, size in declared
-    ]
+    positions = []
+    for dim, size in declared:
+        labels = axis_labels(record, dim, size) if labelled else None
+        positions.append([_shown(label) for label in labels] if labels else [str(i + 1) for i in range(size)])
     indices = map(",".join, itertools.product(*positions))
     if datum is not None:
         return list(itertools.compress(indices, np.ravel(datum.missing if datum.missing is not None else [])))
     return list(indices)
+
+
+def _shown(label: str) -> str:
+    """Quoted where it could pass for a position or for two labels, or would upset a terminal."""
+    plain = label.isprintable() and label.strip() and not label.isdigit() and "," not in label
+    return label if plain else repr(label)
 
 
 def element_names(record: Record, name: str, labelled: bool = False) -> list[str]:
@@ -96,9 +115,7 @@ def _squeezed(text: str) -> str:
 
 def checked_labels(record: Record, labels: Mapping[str, Sequence[Any]]) -> dict[str, list[str]]:
     """`labels` as text, once each is known to suit its dimension."""
-    shapes = [(datum.values.shape, datum.dims) for datum in record.data.values()]
-    shapes += [(v.draws.shape[2:], v.dims) for v in record.variables.values() if v.role != "missing data"]
-    sizes = {dim: size for shape, dims in shapes for dim, size in axes(shape, dims) if dim}
+    sizes = dimension_sizes(record)
     checked = {dim: [str(label) for label in given] for dim, given in labels.items()}
     for dim, given in checked.items():
         if dim not in sizes:

@@ -1,0 +1,80 @@
+"""Looking through the draws for the parameters behind a failure of sampling."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minippl.results.convergence import ess, unit
+from minippl.results.estimates import element_blocks
+from minippl.results.ranks import normal_scores
+from minippl.results.record import Record
+
+
+class Suspect(NamedTuple):
+    """An element of a parameter, and the mean of its normal scores over the divergent draws."""
+
+    variable: str
+    position: int
+    shift: float
+
+
+def divergence_suspects(record: Record) -> list[Suspect]:
+    """The real parameters that are unusually low or high where the sampler diverged, the clearest first."""
+    diverging = np.asarray(record.sample_stats.get("diverging", ()), bool).ravel()
+    divergent, regular = _spread(np.flatnonzero(diverging), 200), _spread(np.flatnonzero(~diverging), 800)
+    if not divergent.size or not regular.size:
+        return []
+    picked = np.unravel_index(np.concatenate([divergent, regular]), record.shape)
+    found = []
+    for name, variable in record.variables.items():
+        if variable.role == "parameter" and variable.draws.dtype.kind == "f":
+            for where, block in element_blocks(variable.draws[picked], 1):
+                shifts = normal_scores(block)[:, : divergent.size].mean(axis=1)
+                found += [Suspect(name, where.start + i, shift) for i, shift in enumerate(shifts.tolist())]
+    found.sort(key=lambda suspect: -abs(suspect.shift))
+    if not found:
+        return []
+    # The largest of many chance shifts grows with their number.
+    chance = math.sqrt(2 * math.log(10 * len(found)) / divergent.size)
+    least = max(0.4, chance, 0.6 * abs(found[0].shift))
+    return [suspect for suspect in found if abs(suspect.shift) > least]
+
+
+def _spread(indices: np.ndarray, most: int) -> np.ndarray:
+    return indices[:: max(1, math.ceil(indices.size / most))]
+
+
+def wandering(draws: np.ndarray) -> np.ndarray:
+    """For draws (element, chain, draw): whether chains roam like a random walk, rather than sit in modes."""
+    count, chains, length = draws.shape
+    scores = normal_scores(draws.reshape(count * chains, length))
+    return (np.median(ess(scores[:, None]).reshape(count, chains), axis=1) < 8) & (length >= 200)
+
+
+@np.errstate(all="ignore")
+def on_ridge(draws: np.ndarray, owners: list[str]) -> np.ndarray:
+    """Which elements are part of a sum or product that varies far less than they do.
+
+    `owners` names each element's variable: elements of one variable may be tied by its type alone.
+    """
+    rows = draws.reshape(len(draws), -1)
+    tied = _nearly_dependent(rows / unit(rows)[:, None])
+    if not tied.any():
+        tied = _nearly_dependent(np.log(np.abs(rows)))
+        tied &= len({owner for owner, is_tied in zip(owners, tied, strict=True) if is_tied}) > 1
+    return tied
+
+
+def _nearly_dependent(rows: np.ndarray) -> np.ndarray:
+    standard = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
+    usable = np.isfinite(standard).all(axis=1)
+    tied = np.zeros(len(rows), bool)
+    # Few distinct draws lie near a plane by chance.
+    if usable.sum() > 1 and np.unique(standard[usable][0]).size > 10 * len(rows):
+        directions, spreads, _ = np.linalg.svd(standard[usable] / math.sqrt(rows.shape[1]), False)
+        narrow = (spreads < 0.02) & (spreads > 1e-12)  # an exact tie is a constraint, such as a simplex's
+        tied[usable] = np.square(directions[:, narrow]).sum(axis=1) > 0.01
+    return tied

@@ -1,0 +1,170 @@
+"""Posterior means, quantiles and their Monte Carlo errors, from chains, runs or weighted points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from minippl.errors import OptionError
+from minippl.results.convergence import diagnose, ess, unit
+from minippl.results.names import UnknownVariableError, unknown_variable
+from minippl.results.ranks import quantile
+from minippl.results.record import Estimate, Record
+
+COLUMNS = ("mean", "sd", "mcse", "q5", "q50", "q95", "ess_bulk", "ess_tail", "r_hat")
+_QUANTILES = {"q5": 0.05, "q50": 0.5, "q95": 0.95}
+_BLOCK_VALUES = 1 << 16  # small enough to stay in the processor's cache
+
+
+def element_figures(record: Record) -> np.ndarray:
+    """A structured array with the `COLUMNS`, and a row for each element of each variable in order."""
+    sizes = [math.prod(variable.draws.shape[2:]) for variable in record.variables.values()]
+    figures = np.full(sum(sizes), np.nan, [(column, float) for column in COLUMNS])
+    if 0 in record.shape:
+        return figures
+    weighted = record.weighted
+    for (name, variable), size, end in zip(record.variables.items(), sizes, np.cumsum(sizes), strict=True):
+        rows = figures[end - size : end]
+        for where, block in element_blocks(variable.draws, 2):
+            _fill(rows[where], _from_draws(record, block))
+        if weighted is not None and name in weighted.draws:
+            weights = weighted.weights
+            for where, block in element_blocks(weighted.draws[name], 1):
+                _fill(rows[where], _from_points(block, weights, weighted.exact))
+    return figures
+
+
+def element_blocks(draws: np.ndarray, leading: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """A few elements at a time, with the element first and the `leading` axes contiguous."""
+    flat = draws.reshape(*draws.shape[:leading], math.prod(draws.shape[leading:]))
+    step = max(1, _BLOCK_VALUES // max(1, math.prod(flat.shape[:-1])))
+    for start in range(0, flat.shape[-1], step):
+        where = slice(start, start + step)
+        yield where, np.ascontiguousarray(np.moveaxis(flat[..., where], -1, 0))
+
+
+def _fill(rows: np.ndarray, figures: Mapping[str, np.ndarray]) -> None:
+    for column, values in figures.items():
+        rows[column] = values
+
+
+@np.errstate(all="ignore")
+def _from_draws(record: Record, draws: np.ndarray) -> dict[str, np.ndarray]:
+    ordered = np.sort(draws.reshape(len(draws), -1), axis=1)
+    figures = {column: quantile(ordered, p) for column, p in _QUANTILES.items()}
+    ess_mean = None
+    if record.layout == "chains":
+        found = diagnose(draws, ordered)
+        figures |= {"r_hat": found.r_hat, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail}
+        ess_mean = found.ess_mean
+    return figures | _moments(record, draws, ess_mean)
+
+
+def _scaled(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`rows` as `scale * (origin + deviations)`, which keeps constants exact and huge values finite."""
+    scale = unit(rows)
+    deviations = rows / scale[:, None]
+    origin = np.nan_to_num(deviations[:, 0], posinf=0, neginf=0)
+    deviations -= origin[:, None]
+    return scale, origin, deviations
+
+
+@np.errstate(all="ignore")
+def _moments(record: Record, draws: np.ndarray, ess_mean: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    count, chains, length = draws.shape
+    scale, origin, deviations = _scaled(draws.reshape(count, -1))
+    mean = deviations.mean(axis=1)
+    deviations -= mean[:, None]
+    sd = np.sqrt(np.vecdot(deviations, deviations) / (chains * length - 1))
+    if record.layout == "chains":
+        mcse = sd / np.sqrt(ess(draws) if ess_mean is None else ess_mean)
+    elif record.layout == "runs":
+        runs = deviations.reshape(draws.shape).mean(axis=2)
+        mcse = np.sqrt(np.vecdot(runs, runs) / (chains * (chains - 1)))
+    else:
+        share = 1 / (chains * length)
+        if record.weighted is not None and not record.weighted.exact:  # resampling adds to the weights' error
+            share += np.square(record.weighted.weights).sum()
+        mcse = sd * math.sqrt(share)
+    return {"mean": scale * (origin + mean), "sd": scale * sd, "mcse": scale * mcse}
+
+
+@np.errstate(all="ignore")
+def _from_points(points: np.ndarray, weights: np.ndarray, exact: bool) -> dict[str, np.ndarray]:
+    points, weights = points[:, weights > 0], weights[weights > 0]  # an impossible point may hold anything
+    scale, origin, deviations = _scaled(points)
+    mean = deviations @ weights
+    squares = np.square(deviations - mean[:, None])
+    figures = {
+        "mean": scale * (origin + mean),
+        "sd": scale * np.sqrt(squares @ weights),
+        "mcse": np.zeros(len(points)) if exact else scale * np.sqrt(squares @ np.square(weights)),
+    }
+    if exact and points.dtype.kind == "f":
+        return figures  # a grid's quantiles would snap to its points, which the draws do not
+    order = np.argsort(points, axis=1)
+    cdf, rows = weights[order].cumsum(axis=1), np.arange(len(points))
+    for column, p in _QUANTILES.items():
+        found = points[rows, order[rows, (cdf < p).sum(axis=1)]]
+        figures[column] = np.where(np.isnan(points).any(axis=1), np.nan, found)
+    return figures
+
+
+class _Draw(Mapping[str, Any]):
+    """One draw, which builds only the variables that are read."""
+
+    def __init__(self, record: Record, arrays: Mapping[str, np.ndarray], index: tuple[int, ...]) -> None:
+        self._record, self._arrays, self._index = record, arrays, index
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._arrays:
+            raise unknown_variable(self._record, name)
+        return self._record.whole(name, self._arrays[name][self._index].copy())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._record.variables)
+
+    def __len__(self) -> int:
+        return len(self._record.variables)
+
+
+def expectation(record: Record, function: Callable[[Mapping[str, Any]], Any]) -> Estimate:
+    """The mean of `function` and its error: floats, or arrays where it returns an array."""
+    if 0 in record.shape:
+        raise OptionError("the fit has no draws to average over")
+    weighted = record.weighted
+    # A grid is exact for a sum over ints, but not for the integral of a function with a jump.
+    if weighted is not None and not (weighted.exact and _has_real_parameters(record)):
+        weights = weighted.weights
+        draws = (_Draw(record, weighted.draws, (point,)) for point in np.flatnonzero(weights))
+        try:
+            values = _evaluated(function, draws)
+        except UnknownVariableError:
+            pass  # it reads a variable that only the resampled draws hold
+        else:
+            points = values.reshape(len(values), -1).T
+            return _estimate(_from_points(points, weights[weights > 0], weighted.exact), values.shape[1:])
+    arrays = {name: variable.draws for name, variable in record.variables.items()}
+    values = _evaluated(function, (_Draw(record, arrays, index) for index in np.ndindex(record.shape)))
+    block = values.reshape(len(values), -1).T.reshape(-1, *record.shape)
+    return _estimate(_moments(record, block), values.shape[1:])
+
+
+def _has_real_parameters(record: Record) -> bool:
+    unknowns = (v for v in record.variables.values() if v.role in ("parameter", "missing data"))
+    return any(variable.draws.dtype.kind == "f" for variable in unknowns)
+
+
+def _evaluated(function: Callable[[Mapping[str, Any]], Any], draws: Iterator[_Draw]) -> np.ndarray:
+    values = np.array([function(draw) for draw in draws])
+    if values.dtype.kind not in "biuf":
+        raise OptionError(f"the function must return a number or an array of numbers, not {values[0]!r}")
+    return values.astype(float)
+
+
+def _estimate(figures: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Estimate:
+    both: list[Any] = [figures[column].reshape(shape) for column in ("mean", "mcse")]
+    return Estimate(*(both if shape else map(float, both)))

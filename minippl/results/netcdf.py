@@ -1,0 +1,189 @@
+"""A fit as a NetCDF-4 file in ArviZ's layout. docs/fit-format.md describes it.
+
+NetCDF-4 is HDF5 with dimension scales. Going through h5py directly is several times quicker than h5netcdf.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from minippl.errors import DataError
+from minippl.results.files import StrPath, replacing
+from minippl.results.fit import Fit
+from minippl.results.groups import Array, Group, fit_groups, log_weight_name, state_group
+from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
+from minippl.version import VERSION
+
+FORMAT_VERSION = 1
+_INT_FILL = -9223372036854775806  # NetCDF's default for 64-bit integers
+_PLAIN_FIELDS = (
+    *("method", "seed", "model_name", "labels", "settings", "diagnostics"),
+    *("warnings", "seconds", "layout", "partial", "dropped"),
+)
+
+
+def write_netcdf(record: Record, path: StrPath) -> None:
+    groups = {**fit_groups(record), "resume_state": state_group(record)}
+    # The 1.8 file format has checksums on its metadata and room for long attributes.
+    with (
+        replacing(path) as scratch,
+        h5py.File(scratch, "w", libver=("v108", "v108"), track_order=True) as file,
+    ):
+        contents = {title: _write_group(file, title, group) for title, group in groups.items()}
+        manifest = {field: getattr(record, field) for field in _PLAIN_FIELDS} | {
+            "log_evidence": record.log_evidence,
+            "exact_weights": record.weighted is not None and record.weighted.exact,
+            "variables": {name: [v.role, v.dims] for name, v in record.variables.items()},
+            "data": {name: [d.outcome, d.dims, d.missing is not None] for name, d in record.data.items()},
+            "contents": contents,
+        }
+        attributes = {
+            "minippl_format_version": FORMAT_VERSION,
+            "minippl_version": VERSION,
+            "model_source": record.source,
+            "minippl_manifest": json.dumps(manifest, default=_plain),
+        }
+        _set_attributes(file, attributes)
+
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks. An object among the settings, such as a proposal, leaves only its description."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else repr(value)
+
+
+def _set_attributes(node: h5py.HLObject, attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        if isinstance(value, str):  # of fixed length, since HDF5 keeps no checksum of other strings
+            text = value.encode(errors="replace")
+            value = np.array(text, h5py.string_dtype(length=max(1, len(text))))
+        node.attrs[name] = value
+
+
+def _write_group(file: h5py.File, title: str, group: Group) -> dict[str, Any]:
+    """Writes the arrays that are not empty, and returns the manifest's entries for them all."""
+    entries, scales = {}, {}
+    if group.coordinates or any(array.values.size for array in group.arrays.values()):
+        node = file.create_group(title, track_order=True)
+        _set_attributes(node, group.attributes)
+    for dim, coordinates in group.coordinates.items():
+        dtype = h5py.string_dtype() if coordinates.dtype == object else None
+        scales[dim] = node.create_dataset(dim, data=coordinates, dtype=dtype)
+        scales[dim].make_scale(dim)
+    for name, array in group.arrays.items():
+        values, fill = _filled(array)
+        entries[name] = [array.name, values.shape, values.dtype.str, zlib.crc32(values.ravel())]
+        if not values.size:
+            continue
+        is_bool = values.dtype == bool
+        dataset = node.create_dataset(
+            array.name, data=values.view(np.int8) if is_bool else values, fillvalue=fill
+        )
+        if is_bool:
+            _set_attributes(dataset, {"dtype": "bool"})  # xarray's convention
+        if fill is not None:
+            dataset.attrs["_FillValue"] = np.array([fill], values.dtype)
+        for axis, dim in enumerate(array.dims):
+            h5py.h5ds.attach_scale(dataset.id, scales[dim].id, axis)
+    return entries
+
+
+def _filled(array: Array) -> tuple[np.ndarray, Any]:
+    if array.missing is None:
+        return np.asarray(array.values, order="C"), None
+    fill = np.float64(np.nan) if array.values.dtype.kind == "f" else np.int64(_INT_FILL)
+    return np.asarray(np.where(array.missing, fill, array.values), order="C"), fill
+
+
+def load(path: StrPath) -> Fit:
+    """A saved fit. Nothing in the file is compiled or run."""
+    name, path = os.fspath(path), os.path.expanduser(path)
+    try:
+        with open(path, "rb"):
+            pass
+    except OSError as error:
+        raise DataError(f"cannot read the fit {name}: {error.strerror}") from error
+    if not h5py.is_hdf5(path):
+        raise DataError(
+            f"{name} is not a saved fit, or is damaged: it is not a NetCDF-4 file",
+            hint="A fit is the .nc file that `minippl fit` writes. A CSV file of draws cannot be loaded.",
+        )
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            _check_version(name, file.attrs.get("minippl_format_version"))
+            return Fit(_read_record(file))
+    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
+        raise DataError(
+            f"the fit {name} is damaged or was changed by another program: {error}",
+            hint="Restore it from a copy, or fit the model again.",
+        ) from error
+    except MemoryError as error:
+        raise DataError(f"the fit {name} is too large for this machine's memory") from error
+
+
+def _check_version(name: str, version: Any) -> None:
+    if version is None:
+        raise DataError(f"{name} is a NetCDF file, but not a fit that minippl saved")
+    if np.asarray(version).item() > FORMAT_VERSION:
+        raise DataError(
+            f"{name} has format version {version}, but minippl {VERSION} reads up to version {FORMAT_VERSION}",
+            hint="It was saved by a newer minippl: upgrade to open it.",
+        )
+
+
+def _text(file: h5py.File, attribute: str) -> str:
+    value = file.attrs[attribute]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _read_record(file: h5py.File) -> Record:
+    manifest = json.loads(_text(file, "minippl_manifest"))
+    arrays = {
+        title: {name: _read_array(file, title, *entry) for name, entry in entries.items()}
+        for title, entries in manifest["contents"].items()
+    }
+    variables = {
+        name: Variable(arrays["posterior"][name], role, tuple(dims))
+        for name, (role, dims) in manifest["variables"].items()
+    }
+    data = {}
+    for name, (outcome, dims, has_gaps) in manifest["data"].items():
+        values = arrays["observed_data" if outcome else "constant_data"][name]
+        missing = np.asarray(np.isnan(values) | (values == _INT_FILL)) if has_gaps else None
+        data[name] = Datum(
+            values if missing is None else np.where(missing, 0, values), tuple(dims), outcome, missing
+        )
+    weighted = None
+    if points := arrays.get("weighted_draws"):
+        log_weights = points.pop(log_weight_name(variables))
+        weighted = Weighted(points, log_weights, manifest["exact_weights"])
+    return Record(
+        variables=variables,
+        source=_text(file, "model_source"),
+        data=data,
+        sample_stats=arrays["sample_stats"],
+        log_evidence=manifest["log_evidence"] and Estimate(*manifest["log_evidence"]),
+        weighted=weighted,
+        resume=arrays["resume_state"],
+        **{field: manifest[field] for field in _PLAIN_FIELDS},
+    )
+
+
+def _read_array(file: h5py.File, title: str, name: str, shape: list[int], dtype: str, crc: int) -> np.ndarray:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    dataset = file[title][name]
+    if dataset.shape != tuple(shape):
+        raise ValueError(f"{title}/{name} has shape {dataset.shape}, not {tuple(shape)}")
+    values = np.asarray(dataset[()], dtype)
+    if zlib.crc32(values.ravel()) != crc:
+        raise ValueError(f"the values of {title}/{name} do not match their checksum")
+    return values

@@ -1,0 +1,62 @@
+"""`Summary`: the figures of every element of a fit, as a mapping that prints as a table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from minippl.results.estimates import COLUMNS, element_figures
+from minippl.results.names import UnknownVariableError, element_names, listed
+from minippl.results.record import Record
+from minippl.results.table import MOST_ROWS, table_cells, text_table
+
+
+class Summary(Mapping[str, dict[str, float | None]]):
+    """`summary["alpha[3]"]["mean"]`. A figure that is not finite, or does not apply, is None."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._figures = element_figures(record)
+        sizes = [math.prod(variable.draws.shape[2:]) for variable in record.variables.values()]
+        spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        self._rows = {name: range(*span) for name, span in zip(record.variables, spans, strict=True)}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        names = (element for name in self._rows for element in element_names(self._record, name))
+        return {element: row for row, element in enumerate(names)}
+
+    @cached_property
+    def _labelled(self) -> list[str]:
+        return [element for name in self._rows for element in element_names(self._record, name, True)]
+
+    def __getitem__(self, element: str) -> dict[str, float | None]:
+        if element in self._positions:
+            row = self._positions[element]
+        elif element in self._labelled:
+            row = self._labelled.index(element)
+        else:
+            hint = f"Its rows are {listed(list(self))}."
+            raise UnknownVariableError(f"the summary has no row `{element}`", hint=hint)
+        figures = zip(COLUMNS, self._figures[row].item(), strict=True)
+        return {column: value if math.isfinite(value) else None for column, value in figures}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._figures)
+
+    def table(self, variables: Iterable[str] | None = None, rows: int | None = MOST_ROWS) -> str:
+        """The table, for some variables or elements, shortened to about `rows` rows unless that is None."""
+        return text_table(table_cells(self, variables, rows))
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _repr_html_(self) -> str:
+        from minippl.results.html import table_html
+
+        return table_html(self)
