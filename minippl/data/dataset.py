@@ -1,0 +1,15 @@
+"""Data that have been checked against a model's data block."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Dataset(NamedTuple):
+    """The variables of a data block. A tuple `t` is held as its leaves, "t.1", "t.2" and so on."""
+
+    values: dict[str, np.ndarray]  # private, C-ordered and read-only; int64 or float64
+    missing: dict[str, np.ndarray]  # a mask for each variable with gaps, where `values` has NaN or 0
+    labels: dict[str, list[str]]  # by the name of a size: what the indices from 1 to that size stand for

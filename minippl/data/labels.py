@@ -1,0 +1,100 @@
+"""Turns labels into indices from 1, the same for all the variables that one size bounds."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from minippl.data.arrays import Array, to_array
+from minippl.data.given import Given, listing, quote
+from minippl.data.variables import Variable
+from minippl.errors import DataError
+
+
+def is_label_list(given: Given) -> bool:
+    """Whether a size is given as its labels in order, as in `"J": ["low", "high"]`."""
+    value = given.value
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+        return False
+    return len(value) > 0
+
+
+def encode(
+    variables: list[Variable], arrays: dict[str, Array], listed: dict[str, Given]
+) -> dict[str, list[str]]:
+    """Recodes the labelled `arrays` and fills in their sizes. Returns the labels of each size."""
+    indices: dict[str, list[Array]] = {size: [] for size in listed}
+    for variable in variables:
+        if (array := arrays.get(variable.name)) is not None and array.labels:
+            if variable.index_size:
+                indices.setdefault(variable.index_size, []).append(array)
+            elif variable.is_int:
+                array.refuse_labels(
+                    "Code it as whole numbers. Labels are turned into indices only for a variable declared "
+                    "as int<lower=1, upper=J>, where J is data."
+                )
+            else:
+                array.refuse_labels()
+    labels = {}
+    for size, labelled in indices.items():
+        labels[size] = order = _order(size, labelled, listed.get(size))
+        for array in labelled:
+            arrays[array.given.name] = _recode(array, order, size)
+        if size not in arrays:
+            arrays[size] = to_array(Given(size, len(order), "the number of its labels"))
+        elif arrays[size].numbers.ravel().tolist() != [len(order)]:
+            given = arrays[size]
+            raise DataError(
+                f"{given.given} is {listing(given.numbers.ravel().tolist())}, but the labels that it "
+                f"counts are {len(order)}: {listing(order)}.",
+                hint=f"Leave {size} out, or give it as the list of all its labels.",
+            )
+    return labels
+
+
+def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
+    if listed is not None:
+        order = [each.strip() for each in listed.value]
+        ((label, count),) = Counter(order).most_common(1)
+        if count > 1:
+            raise DataError(f"{listed} has the label {quote(label)} {count} times.")
+        return order
+    if own := {array.labels: array.given for array in labelled if array.has_own_order}:
+        if len(own) > 1:
+            one, other, *_ = own.values()
+            raise DataError(
+                f"{one} and {other} both index {size}, but their categories differ.",
+                hint=f"Give them the same categories, or give {size} as the list of its labels.",
+            )
+        return list(next(iter(own)))
+    order = sorted({label for array in labelled for label in array.labels}, key=_natural)
+    seen: dict[str, str] = {}
+    for label in order:
+        if (twin := seen.setdefault(" ".join(label.casefold().split()), label)) != label:
+            raise DataError(
+                f"The labels {quote(twin)} and {quote(label)} of {labelled[0].given} differ only in "
+                "letter case or spaces.",
+                hint=f"Spell them alike or, if they are distinct, give {size} as the list of its labels.",
+            )
+    return order
+
+
+def _natural(label: str) -> tuple[list[tuple[int, str]], str]:
+    """Sorts `site2` before `site10`, and ignores case."""
+    parts = re.split(r"(\d+)", label.casefold())
+    return [
+        (len(part.lstrip("0")), part.lstrip("0")) if at % 2 else (0, part) for at, part in enumerate(parts)
+    ], label
+
+
+def _recode(array: Array, order: list[str], size: str) -> Array:
+    codes = {label: code for code, label in enumerate(order, 1)}
+    table = np.array([np.nan, *(codes.get(label, 0) for label in array.labels)])
+    numbers = np.asarray(table[np.nan_to_num(array.numbers).astype(np.intp)])
+    if (numbers == 0).any():
+        raise DataError(
+            f"{array.first(numbers == 0)}, which is not among the labels of {size}: {listing(order)}."
+        )
+    return array._replace(numbers=numbers, labels=())

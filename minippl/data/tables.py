@@ -1,0 +1,125 @@
+"""Reads CSV and TSV files as spreadsheets save them. The model's names tell where the header is."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+
+from minippl.data.columns import candidates, fill, match
+from minippl.data.files import read_bytes
+from minippl.data.given import Found, listing, quote
+from minippl.data.numerals import read_columns
+from minippl.data.variables import Variable
+from minippl.errors import DataError
+
+_DELIMITERS = "\t,;|"  # in a single column a tab wins, which keeps decimal commas whole
+_HEADER_WITHIN = 50  # lines
+_SUMMARY_ROW = re.compile(r"(grand |sub-?)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
+
+
+def read_table(path: Path, variables: list[Variable]) -> Found:
+    decoded = charset_normalizer.from_bytes(
+        read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if decoded is None:
+        raise DataError(f"{path} is not text in a known encoding.", hint="Save it as CSV in UTF-8.")
+    text = io.StringIO(str(decoded), newline="")
+    top = list(islice(text, _HEADER_WITHIN))
+    start, delimiter = _locate_header(top, variables)
+    text.seek(sum(map(len, top[:start])))
+    rows = _rows(text, delimiter, start, path)
+    _, header = next(rows, (0, []))
+    if not any(cell.strip() for cell in header):
+        raise DataError(f"{path} is empty.")
+    found = match(header, variables, str(path))
+    if not found and variables:
+        raise DataError(
+            f"{path} has no column for any of the model's data: {listing(each.name for each in variables)}. "
+            f"Its columns seem to be {listing(header)}.",
+            hint="A table needs a header that names its columns, separated by commas, semicolons or tabs.",
+        )
+    columns: dict[int, list[str]] = {position: [] for each in found.values() for position in each}
+    lines = []
+    for line, row in _records(rows, header, path):
+        lines.append(line)
+        for position, cells in columns.items():
+            cells.append(row[position])
+    values = read_columns(columns, header, delimiter, str(path), lines)
+    givens = {
+        each.name: fill(each, [values[position] for position in found[each.name]], str(path), lines)
+        for each in variables
+        if each.name in found
+    }
+    return Found(givens, [cell.strip() for cell in header])
+
+
+def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]:
+    """The line and the delimiter that name the most variables, and then the most columns."""
+    best, best_score = (0, ","), (0, 0)
+    for start in range(len(top)):
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):
+                cells = next(csv.reader(top[start:], delimiter=delimiter, skipinitialspace=True))
+                named = sum(bool(cell.strip()) for cell in cells)
+                score = (len(candidates(cells, variables)), named + (len(cells) > 1))
+                if score > best_score:
+                    best, best_score = (start, delimiter), score
+    return best
+
+
+def _rows(text: io.StringIO, delimiter: str, skipped: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line on which it starts."""
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for row in reader:
+            yield line, row
+            line = skipped + reader.line_num + 1
+    except csv.Error as cause:
+        raise DataError(
+            f"{path}, line {line}: cannot split this row into cells: {cause}.",
+            hint="Look for a quotation mark that is not closed, or for text straight after a closing one.",
+        ) from None
+
+
+def _records(
+    rows: Iterator[tuple[int, list[str]]], header: list[str], path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold data. Anything else is skipped if blank, and refused otherwise."""
+    width = max(position for position, cell in enumerate(header, 1) if cell.strip())
+    blank, count = None, 0
+    last: tuple[int, list[str]] = (0, [])
+    for line, row in rows:
+        # In a single column, "" is a missing value, and an empty line may be one.
+        if not "".join(row).strip() and not (len(header) == 1 and row == [""]):
+            blank = blank or line
+            continue
+        if blank and len(header) == 1:
+            raise DataError(
+                f"{path}, line {blank}: in a table of one column, this empty line may be a missing value.",
+                hint="Write NA there, or delete the line.",
+            )
+        if len(row) != len(header) and (len(row) < width or "".join(row[len(header) :]).strip()):
+            raise DataError(
+                f"{path}, line {line}: the header has {len(header)} cells, but this row has {len(row)}: "
+                f"{listing(row, 6)}.",
+                hint="Delete the row if it is a note. Otherwise give it a cell for each column."
+                if len(row) < width
+                else "Put quotes around a cell that holds the separator, such as a decimal comma.",
+            )
+        if row == header and width > 1:
+            raise DataError(f"{path}, line {line}: the header is repeated.", hint="Delete this row.")
+        count += 1
+        yield (last := (line, row))
+    if count > 1 and (word := next((cell for cell in last[1] if _SUMMARY_ROW.fullmatch(cell.strip())), None)):
+        raise DataError(
+            f"{path}, line {last[0]}: the last row is marked {quote(word)}, so it may sum up the others.",
+            hint="Delete the row or, if it is an observation, move it up.",
+        )
