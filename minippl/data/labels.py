@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -98,3 +99,11 @@ def _recode(array: Array, order: list[str], size: str) -> Array:
             f"{array.first(numbers == 0)}, which is not among the labels of {size}: {listing(order)}."
         )
     return array._replace(numbers=numbers, labels=())
+
+
+def describe_labels(labels: Mapping[str, Sequence[str]]) -> list[str]:
+    """A line for each size that shows its coding, since a model may depend on the order."""
+    return [
+        f"{size} counts {len(order)} labels, coded from 1 as {listing(order)}."
+        for size, order in labels.items()
+    ]

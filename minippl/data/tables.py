@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from minippl.data.columns import candidates, fill, match
 from minippl.data.files import read_bytes
@@ -20,17 +20,13 @@ from minippl.data.variables import Variable
 from minippl.errors import DataError
 
 _DELIMITERS = "\t,;|"  # in a single column a tab wins, which keeps decimal commas whole
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # those that spreadsheets write
 _HEADER_WITHIN = 50  # lines
 _SUMMARY_ROW = re.compile(r"(grand |sub-?)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
 
 
 def read_table(path: Path, variables: list[Variable]) -> Found:
-    decoded = charset_normalizer.from_bytes(
-        read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None:
-        raise DataError(f"{path} is not text in a known encoding.", hint="Save it as CSV in UTF-8.")
-    text = io.StringIO(str(decoded), newline="")
+    text = io.StringIO(_decode(read_bytes(path)), newline="")
     top = list(islice(text, _HEADER_WITHIN))
     start, delimiter = _locate_header(top, variables)
     text.seek(sum(map(len, top[:start])))
@@ -51,6 +47,8 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
         lines.append(line)
         for position, cells in columns.items():
             cells.append(row[position])
+    if not lines:
+        raise DataError(f"{path} has no rows below its header.")
     values = read_columns(columns, header, delimiter, str(path), lines)
     givens = {
         each.name: fill(each, [values[position] for position in found[each.name]], str(path), lines)
@@ -58,6 +56,11 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
         if each.name in found
     }
     return Found(givens, [cell.strip() for cell in header])
+
+
+def _decode(content: bytes) -> str:
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    return content.decode(found["encoding"] or "utf-8", "backslashreplace")
 
 
 def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]:

@@ -1,0 +1,5 @@
+"""The `minippl` command."""
+
+from minippl.cli.dispatch import main
+
+__all__ = ["main"]

@@ -1,0 +1,9 @@
+"""The commands. Each is the module of its name, with `add_arguments(parser)` and `run(arguments)`."""
+
+COMMANDS = {
+    "fit": "Sample from the posterior, print a summary and save the fit.",
+    "check": "Check a model and its data, without sampling.",
+    "summary": "Print the summary of a saved fit.",
+    "plot": "Plot a saved fit, or write a report on it.",
+    "example": "List the example models, or copy one out with its data.",
+}

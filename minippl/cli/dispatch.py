@@ -1,0 +1,90 @@
+"""Picks the command, runs it, and turns whatever stops it into a message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from minippl.cli.commands import COMMANDS
+from minippl.errors import MinipplError
+from minippl.version import VERSION
+
+INTERRUPTED = 130
+_PIPE_CLOSED = 141  # as a shell reports a program that SIGPIPE ended
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, by default that of this process, and returns its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:  # from argparse, which has printed what there is to say
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return _PIPE_CLOSED
+    except Exception as fault:
+        if os.environ.get("MINIPPL_TRACEBACK"):
+            raise
+        return _report(fault)
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv or argv[0] not in COMMANDS:
+        overview = _overview()
+        overview.parse_args(argv or ["--help"])
+        overview.error("the command must come first")
+    name, *rest = argv
+    command = import_module(f"minippl.cli.commands.{name}")
+    parser = argparse.ArgumentParser(f"minippl {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.add_arguments(parser)
+    parse: Any = getattr(command, "parse", argparse.ArgumentParser.parse_intermixed_args)
+    return command.run(parse(parser, rest)) or 0
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "minippl",
+        description="Bayesian inference in Stan's language, with discrete parameters and missing data.",
+        epilog="`minippl COMMAND --help` lists a command's options. To begin, try `minippl example`.",
+    )
+    parser.add_argument("--version", action="version", version=f"minippl {VERSION}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, description in COMMANDS.items():
+        commands.add_parser(name, help=description)
+    return parser
+
+
+def _report(fault: Exception) -> int:
+    if isinstance(fault, MinipplError):
+        print(f"error: {fault}", file=sys.stderr)
+        return fault.exit_status
+    if isinstance(fault, MemoryError):
+        message = "there is not enough memory. Try fewer --draws, or --thin or --keep."
+    elif isinstance(fault, OSError):
+        message = str(fault)
+    else:
+        message = (
+            f"minippl failed unexpectedly ({type(fault).__name__}: {fault}).\n"
+            "This is a bug. Set MINIPPL_TRACEBACK=1 to see where it arose."
+        )
+    print(f"error: {message}", file=sys.stderr)
+    return 1
+
+
+def _discard_output() -> None:
+    """Python flushes again as it exits, and would complain a second time."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

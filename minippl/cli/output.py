@@ -1,0 +1,46 @@
+"""Results go to standard output with `print`; everything else goes to standard error through here."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from minippl.results.fit import Fit
+
+
+def print_json(document: Any) -> None:
+    from minippl.results.export import strict_json
+
+    print(strict_json(document))
+
+
+def print_fit(fit: Fit, as_json: bool, variables: list[str] | None = None, every_row: bool = False) -> None:
+    from minippl.results.export import fit_document
+    from minippl.results.names import element_names, select
+    from minippl.results.table import MOST_ROWS, headline
+
+    record, summary = fit._record, fit.summary()
+    if as_json:
+        document = fit_document(fit)
+        if variables is not None:
+            chosen = [(element_names(record, name), at) for name, at in select(record, variables).items()]
+            document["summary"] = {names[at]: summary[names[at]] for names, each in chosen for at in each}
+        print_json(document)
+    else:
+        table = summary.table(variables, None if every_row or variables else MOST_ROWS)
+        print(f"{headline(record)}\n\n{table}")
+        if evidence := fit.log_evidence:
+            print(f"\nlog evidence {evidence.estimate:.3f}, standard error {evidence.se:.2g}")
+    warn(fit.warnings)
+
+
+def note(message: str) -> None:
+    sys.stdout.flush()  # keeps the order where both streams go to one place
+    print(message, file=sys.stderr)
+
+
+def warn(warnings: Iterable[object]) -> None:
+    for each in warnings:
+        note(f"warning: {each}")
