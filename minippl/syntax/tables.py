@@ -1,4 +1,4 @@
-"""The grammar's LALR tables as plain data. Lark builds them once; with them cached it is not even imported."""
+"""The grammar's LALR tables as plain data. Lark builds them; once they are cached it is not imported."""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ class Name(Expression):
 
 @_node
 class Call(Expression):
-    """`name(arguments)`. An operator is a call of its library function: `a + b` is `add`, with `operator` "+"."""
+    """`name(arguments)`. An operator calls its library function: `a + b` is `add`, with `operator` "+"."""
 
     name: str
     arguments: list[Expression]

@@ -12,7 +12,7 @@ from minippl.typecheck.statements import check_statement
 
 def check(program: tree.Program) -> None:
     """Annotates the tree in place, once. Raises ModelError at the first fault."""
-    scope = Scope(collect(program.functions))
+    scope = Scope(program, collect(program.functions))
     with deep_recursion():
         for function in program.functions:
             check_function(function, scope)

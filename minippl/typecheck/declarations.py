@@ -98,6 +98,6 @@ def _check_writable(target: tree.Expression, scope: Scope) -> list[tree.Expressi
         )
     if variable.block != scope.block:
         message = f"'{root.name}' belongs to the '{variable.block}' block, so it cannot be changed here"
-        hint = "To give it a distribution, use ~." if scope.block == "model" else None
-        raise ModelError(message, target.span, hint)
+        advice = "To give it a distribution, use ~." if scope.block == "model" else None
+        raise ModelError(message, target.span, advice)
     return [target]

@@ -27,10 +27,13 @@ class Place(NamedTuple):
 
 
 class Scope:
-    def __init__(self, functions: dict[str, list[tree.FunctionDefinition]]) -> None:
+    def __init__(self, program: tree.Program, functions: dict[str, list[tree.FunctionDefinition]]) -> None:
         self.functions = functions
         self.variables: dict[str, Variable] = {}
-        self.ended: dict[str, Variable] = {}  # no longer in scope; kept for messages
+        # For messages: the variables that are no longer in scope, and those that may be yet to come.
+        self.ended: dict[str, Variable] = {}
+        blocks = (program.declarations(block) for block in tree.BLOCKS if block != "model")
+        self.block_variables = {each.name: each.span for block in blocks for each in block}
         self.block = "functions"
         self.function: tree.FunctionDefinition | None = None
         self.loops = 0
