@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.results.ranks import normal_scores, quantile
+from minippl.results.ranks import bulk_and_folded_scores, quantiles, sort_rows
 
 FEWEST_DRAWS = 4
 
@@ -20,24 +20,37 @@ class Convergence(NamedTuple):
     ess_bulk: np.ndarray
     ess_tail: np.ndarray
     ess_mean: np.ndarray
+    quantiles: np.ndarray  # (3, element): they come with the ranks, at no further cost
 
 
 @np.errstate(all="ignore")
-def diagnose(draws: np.ndarray, ordered: np.ndarray | None = None) -> Convergence:
-    """Rank-normalised split R-hat and the ESS. `ordered` is each element's draws sorted, if at hand."""
+def diagnose(draws: np.ndarray) -> Convergence:
+    """Rank-normalised split R-hat, and the ESS of the bulk, the tails and the mean."""
     count, _, length = draws.shape
+    rows = draws.reshape(count, -1)
     if length < FEWEST_DRAWS:
-        return Convergence(*np.full((4, count), np.nan))
-    if ordered is None:
-        ordered = np.sort(draws.reshape(count, -1), axis=1)
+        unknown = np.full(count, np.nan)
+        return Convergence(unknown, unknown, unknown, unknown, quantiles(sort_rows(rows)))
     halves = _split(draws)
-    rows = halves.reshape(count, -1)
-    bulk = normal_scores(rows).reshape(halves.shape)
-    folded = normal_scores(_folded(rows, ordered if length % 2 == 0 else np.sort(rows, axis=1)))
-    tails = [_ess(halves <= quantile(ordered, p)[:, None, None]) for p in (0.05, 0.95)]
-    r_hat = np.fmax(_r_hat(bulk), _r_hat(folded.reshape(halves.shape)))
-    figures = r_hat, _ess(bulk), np.minimum(*tails), _ess(halves / unit(ordered)[:, None, None])
-    return Convergence(*np.where(np.isnan(ordered[:, -1]), np.nan, figures))
+    if draws.dtype.kind == "i" and int(rows.max()) - int(rows.min()) <= 1:
+        return _diagnose_two_valued(rows, halves)
+    bulk, folded, ordered = bulk_and_folded_scores(halves.reshape(count, -1))
+    bulk, folded = bulk.reshape(halves.shape), folded.reshape(halves.shape)
+    if length % 2:
+        ordered = sort_rows(rows)
+    points = quantiles(ordered)
+    tails = [_ess(halves <= point[:, None, None]) for point in points[::2]]
+    scaled = halves / unit(ordered[:, [0, -1]])[:, None, None]
+    figures = np.fmax(_r_hat(bulk), _r_hat(folded)), _ess(bulk), np.minimum(*tails), _ess(scaled)
+    r_hat, ess_bulk, ess_tail, ess_mean = np.where(np.isnan(points[1]), np.nan, figures)
+    return Convergence(r_hat, ess_bulk, ess_tail, ess_mean, points)
+
+
+def _diagnose_two_valued(rows: np.ndarray, halves: np.ndarray) -> Convergence:
+    """Ranks, distances and indicators of two values are linear in them, or constant: one ESS serves all."""
+    size, points = _ess(halves), quantiles(sort_rows(rows))
+    tails = np.where(points[::2] < rows.max(axis=1), size, halves[0].size)
+    return Convergence(_r_hat(halves), size, tails.min(axis=0), size, points)
 
 
 @np.errstate(all="ignore")
@@ -59,13 +72,6 @@ def _split(draws: np.ndarray) -> np.ndarray:
     if length % 2:
         draws = np.delete(draws, length // 2, axis=2)
     return draws.reshape(count, 2 * chains, length // 2)
-
-
-def _folded(rows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Values that rank as the distances from the median do."""
-    middle = rows.shape[1] // 2
-    twice_median = ordered[:, middle - 1, None] + ordered[:, middle, None]
-    return np.abs(2 * rows - twice_median)
 
 
 def _centred(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

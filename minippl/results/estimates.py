@@ -11,12 +11,12 @@ import numpy as np
 from minippl.errors import OptionError
 from minippl.results.convergence import diagnose, ess, unit
 from minippl.results.names import UnknownVariableError, unknown_variable
-from minippl.results.ranks import quantile
+from minippl.results.ranks import PROBABILITIES, quantiles, sort_rows
 from minippl.results.record import Estimate, Record
 
 COLUMNS = ("mean", "sd", "mcse", "q5", "q50", "q95", "ess_bulk", "ess_tail", "r_hat")
-_QUANTILES = {"q5": 0.05, "q50": 0.5, "q95": 0.95}
-_BLOCK_VALUES = 1 << 16  # small enough to stay in the processor's cache
+_QUANTILES = ("q5", "q50", "q95")
+_BLOCK_VALUES = 1 << 15  # small enough to stay in the processor's cache
 
 
 def element_figures(record: Record) -> np.ndarray:
@@ -40,7 +40,8 @@ def element_figures(record: Record) -> np.ndarray:
 def element_blocks(draws: np.ndarray, leading: int) -> Iterator[tuple[slice, np.ndarray]]:
     """A few elements at a time, with the element first and the `leading` axes contiguous."""
     flat = draws.reshape(*draws.shape[:leading], math.prod(draws.shape[leading:]))
-    step = max(1, _BLOCK_VALUES // max(1, math.prod(flat.shape[:-1])))
+    size = max(1, math.prod(flat.shape[:-1]))
+    step = max(8 if size < 2**20 else 1, _BLOCK_VALUES // size)  # eight values fill a line of the cache
     for start in range(0, flat.shape[-1], step):
         where = slice(start, start + step)
         yield where, np.ascontiguousarray(np.moveaxis(flat[..., where], -1, 0))
@@ -53,14 +54,14 @@ def _fill(rows: np.ndarray, figures: Mapping[str, np.ndarray]) -> None:
 
 @np.errstate(all="ignore")
 def _from_draws(record: Record, draws: np.ndarray) -> dict[str, np.ndarray]:
-    ordered = np.sort(draws.reshape(len(draws), -1), axis=1)
-    figures = {column: quantile(ordered, p) for column, p in _QUANTILES.items()}
-    ess_mean = None
     if record.layout == "chains":
-        found = diagnose(draws, ordered)
+        found = diagnose(draws)
+        figures = _moments(record, draws, found.ess_mean)
         figures |= {"r_hat": found.r_hat, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail}
-        ess_mean = found.ess_mean
-    return figures | _moments(record, draws, ess_mean)
+        points = found.quantiles
+    else:
+        figures, points = _moments(record, draws), quantiles(sort_rows(draws.reshape(len(draws), -1)))
+    return figures | dict(zip(_QUANTILES, points, strict=True))
 
 
 def _scaled(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -107,7 +108,7 @@ def _from_points(points: np.ndarray, weights: np.ndarray, exact: bool) -> dict[s
         return figures  # a grid's quantiles would snap to its points, which the draws do not
     order = np.argsort(points, axis=1)
     cdf, rows = weights[order].cumsum(axis=1), np.arange(len(points))
-    for column, p in _QUANTILES.items():
+    for column, p in zip(_QUANTILES, PROBABILITIES, strict=True):
         found = points[rows, order[rows, (cdf < p).sum(axis=1)]]
         figures[column] = np.where(np.isnan(points).any(axis=1), np.nan, found)
     return figures

@@ -121,7 +121,7 @@ def checked_labels(record: Record, labels: Mapping[str, Sequence[Any]]) -> dict[
         if dim not in sizes:
             raise OptionError(
                 f"the fit has no dimension `{dim}` to label",
-                hint=f"A dimension takes the name of its declared size. There are: {listed(list(sizes), 20)}.",
+                hint=f"A dimension is named after its declared size. There are: {listed(list(sizes), 20)}.",
             )
         if len(given) != sizes[dim]:
             raise OptionError(f"`{dim}` has {sizes[dim]} positions, but {len(given)} labels were given")

@@ -134,7 +134,7 @@ def _check_version(name: str, version: Any) -> None:
         raise DataError(f"{name} is a NetCDF file, but not a fit that minippl saved")
     if np.asarray(version).item() > FORMAT_VERSION:
         raise DataError(
-            f"{name} has format version {version}, but minippl {VERSION} reads up to version {FORMAT_VERSION}",
+            f"{name} has format version {version}, but minippl {VERSION} reads only up to {FORMAT_VERSION}",
             hint="It was saved by a newer minippl: upgrade to open it.",
         )
 

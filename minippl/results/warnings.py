@@ -9,6 +9,7 @@ import numpy as np
 
 from minippl.results.causes import divergence_suspects, on_ridge, wandering
 from minippl.results.convergence import FEWEST_DRAWS
+from minippl.results.elements import Elements
 from minippl.results.names import element_names, listed
 from minippl.results.record import Record
 
@@ -30,7 +31,7 @@ def find_warnings(record: Record, summary: Summary) -> list[str]:
         found.append(f"This fit is partial: the run stopped after {length:,} draws a chain. {advice}")
     if chains * length == 0:
         return found
-    elements = _Elements(record, summary)
+    elements = Elements(record, summary)
     found += _not_numbers(elements)
     found += _improper(elements)
     found += _sampler_warnings(record)
@@ -41,42 +42,7 @@ def find_warnings(record: Record, summary: Summary) -> list[str]:
     return found
 
 
-class _Elements:
-    """The summary's rows, with a mask for each kind of element."""
-
-    def __init__(self, record: Record, summary: Summary) -> None:
-        self.record, self.summary, self.figures = record, summary, summary._figures
-        variables, sizes = record.variables.values(), [len(rows) for rows in summary._rows.values()]
-        self.owner = np.repeat(list(record.variables), sizes)
-        self.real = np.repeat([v.draws.dtype.kind == "f" for v in variables], sizes).astype(bool)
-        self.parameter = np.repeat([v.role == "parameter" for v in variables], sizes).astype(bool)
-        self.unknown = self.parameter | np.repeat(
-            [v.role == "missing data" for v in variables], sizes
-        ).astype(bool)
-        # A derived value that is constant but for rounding has nothing to converge to.
-        rounding = np.where(self.unknown, 0, 1e-13 * np.maximum(np.abs(self.figures["mean"]), 0.1))
-        self.varies = ~(self.figures["sd"] <= rounding)
-
-    def draws(self, rows: np.ndarray) -> np.ndarray:
-        """Of shape (element, chain, draw)."""
-        found = []
-        for row, name in zip(rows, self.owner[rows], strict=True):
-            draws = self.record.variables[name].draws
-            found.append(
-                draws[(..., *np.unravel_index(row - self.summary._rows[name].start, draws.shape[2:]))]
-            )
-        return np.array(found, float)
-
-    def worst(self, mask: np.ndarray, badness: np.ndarray) -> np.ndarray:
-        """The rows in `mask`: unknowns before what is derived from them, and the worst first."""
-        rows = np.flatnonzero(mask)
-        return rows[np.lexsort([-badness[rows], ~self.unknown[rows]])]
-
-    def names(self, rows: np.ndarray) -> str:
-        return listed([self.summary._labelled[row] for row in rows])
-
-
-def _not_numbers(elements: _Elements) -> Iterator[str]:
+def _not_numbers(elements: Elements) -> Iterator[str]:
     rows = np.flatnonzero(np.isnan(elements.figures["q50"]))
     if rows.size:
         yield (
@@ -85,13 +51,13 @@ def _not_numbers(elements: _Elements) -> Iterator[str]:
         )
 
 
-def _improper(elements: _Elements) -> Iterator[str]:
+def _improper(elements: Elements) -> Iterator[str]:
     """Parameters that run off, roam or slide along a ridge."""
     figures, real = elements.figures, elements.real & elements.parameter
     reach = np.maximum(np.abs(figures["q5"]), np.abs(figures["q95"]))
     slow = real & elements.varies & ((figures["r_hat"] > 1.05) | (figures["ess_bulk"] < 100))
     drifting = real & ((reach > 1e50) | (slow & (figures["sd"] > 1e12)))
-    suspects = _from_each_variable(elements, elements.worst(slow, -figures["ess_bulk"]))
+    suspects = elements.from_each_variable(elements.worst(slow, -figures["ess_bulk"]), _MOST_SUSPECTS)
     ridge = suspects[:0]
     if suspects.size:
         draws = elements.draws(suspects)
@@ -111,31 +77,22 @@ def _improper(elements: _Elements) -> Iterator[str]:
         )
 
 
-def _from_each_variable(elements: _Elements, rows: np.ndarray) -> np.ndarray:
-    """The first few rows, taking variables in turn so that a long vector does not crowd out a scalar."""
-    turn = np.empty(rows.size, int)
-    for name in set(elements.owner[rows]):
-        own = elements.owner[rows] == name
-        turn[own] = np.arange(own.sum())
-    return rows[np.argsort(turn, kind="stable")[:_MOST_SUSPECTS]]
-
-
-def _chain_warnings(elements: _Elements) -> Iterator[str]:
+def _chain_warnings(elements: Elements) -> Iterator[str]:
     figures, (chains, length) = elements.figures, elements.record.shape
     if length < FEWEST_DRAWS:
         yield f"{length} draws a chain are too few to check convergence. Ask for more with --draws."
         return
     stuck = _stuck(elements)
-    if (stuck & ~elements.real).any():
+    if (rows := np.flatnonzero(stuck & ~elements.real)).size:
         yield (
-            f"The chains are stuck at different values of {elements.names(np.flatnonzero(stuck & ~elements.real))}"
-            ", so the summary reflects where they started. Changing one unknown at a time may not connect "
-            "the possible states. Try --method smc or grid, or sum these unknowns out of the model."
+            f"The chains are stuck at different values of {elements.names(rows)}, so the summary reflects "
+            "where they started. Changing one unknown at a time may not connect the possible states. "
+            "Try --method smc or grid, or sum these unknowns out of the model."
         )
-    if (stuck & elements.real).any():
+    if (rows := np.flatnonzero(stuck & elements.real)).size:
         yield (
-            f"At least one chain is stuck: it never moved in {elements.names(np.flatnonzero(stuck & elements.real))}"
-            ". Try other starting values (--init), a longer --warmup or another --method."
+            f"At least one chain is stuck: it never moved in {elements.names(rows)}. "
+            "Try other starting values (--init), a longer --warmup or another --method."
         )
     # What is derived from stuck unknowns is stuck too, and needs no second warning.
     judged = elements.varies & ~stuck & ~(stuck.any() & np.isinf(figures["r_hat"]))
@@ -160,12 +117,12 @@ def _chain_warnings(elements: _Elements) -> Iterator[str]:
         )
 
 
-def _stuck(elements: _Elements) -> np.ndarray:
+def _stuck(elements: Elements) -> np.ndarray:
     """The unknowns that should have moved and did not. One that is rightly constant is not among them."""
     stuck = elements.unknown & np.isinf(elements.figures["r_hat"])
     real_parameters = elements.real & elements.parameter
     for name, variable in elements.record.variables.items():
-        rows = list(elements.summary._rows[name])
+        rows = list(elements.spans[name])
         if variable.role != "parameter" or variable.draws.dtype.kind != "f" or variable.draws.shape[1] < 50:
             continue
         draws = variable.draws
@@ -176,7 +133,7 @@ def _stuck(elements: _Elements) -> np.ndarray:
     return stuck
 
 
-def _run_warnings(elements: _Elements) -> Iterator[str]:
+def _run_warnings(elements: Elements) -> Iterator[str]:
     runs, length = elements.record.shape
     with np.errstate(all="ignore"):
         disagreement = elements.figures["mcse"] * np.sqrt(runs) / elements.figures["sd"]
@@ -184,7 +141,7 @@ def _run_warnings(elements: _Elements) -> Iterator[str]:
     if rows.size:
         yield (
             f"The independent runs disagree on {elements.names(rows)}: their means spread over "
-            f"{disagreement[rows].max():.2f} of the posterior sd. Use more particles, or more runs (--chains)."
+            f"{disagreement[rows].max():.2f} posterior sd. Use more particles, or more runs (--chains)."
         )
 
 
@@ -232,6 +189,6 @@ def _sampler_warnings(record: Record) -> Iterator[str]:
     low = [value for value in figures.get("e_bfmi", ()) if value < _E_BFMI_LIMIT]
     if low and length >= 50:
         yield (
-            f"E-BFMI is below {_E_BFMI_LIMIT} in {len(low)} of {chains} chains (as low as {min(low):.2f}), so "
-            "the tails may be unexplored. Reparameterise heavy tails and hierarchies, or use firmer priors."
+            f"E-BFMI is below {_E_BFMI_LIMIT} in {len(low)} of {chains} chains (as low as {min(low):.2f}), "
+            "so the tails may be unexplored. Reparameterise heavy tails and hierarchies, or firm up priors."
         )

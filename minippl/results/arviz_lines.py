@@ -1,0 +1,128 @@
+"""All that differs between ArviZ 0.23 (Python 3.11) and ArviZ 1 (Python 3.12 and later)."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minippl.results.groups import Group
+
+
+def import_arviz() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor once a day
+        import arviz
+    return arviz
+
+
+def is_legacy() -> bool:
+    return import_arviz().__version__.startswith("0.")
+
+
+def to_arviz(groups: Mapping[str, Group]) -> Any:
+    """An `InferenceData`, or in ArviZ 1 a `DataTree`, equal to what ArviZ reads from the saved fit."""
+    import xarray
+
+    datasets = {}
+    for title, group in groups.items():
+        variables = {
+            name: (dims, values if missing is None else np.where(missing, np.nan, values))
+            for name, dims, values, missing in group.arrays.values()
+            if values.size
+        }
+        if variables:
+            datasets[title] = xarray.Dataset(variables, group.coordinates, group.attributes)
+    if not is_legacy():
+        return xarray.DataTree.from_dict(datasets)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not defined in the InferenceData scheme")
+        return import_arviz().InferenceData(**datasets)
+
+
+def draw(kind: str, data: Any) -> Any:
+    """A matplotlib figure of ArviZ's plot, from data whose posterior holds only scalars."""
+    return (_draw_legacy if is_legacy() else _draw_current)(import_arviz(), kind, data)
+
+
+def _panels(count: int) -> tuple[tuple[int, int], tuple[float, float]]:
+    """The rows and columns of a grid, and its size in inches."""
+    columns = count if count <= 3 else 2 if count == 4 else 3
+    rows = math.ceil(count / columns)
+    return (rows, columns), (max(6, 4 * columns), max(3.5, 2.5 * rows))
+
+
+def _size(kind: str, count: int) -> tuple[float, float]:
+    side = max(5, 1.9 * count)
+    special = {
+        "trace": (12, 0.5 + 1.7 * count),
+        "forest": (9, 1.5 + 0.27 * count),
+        "pair": (side, side),
+        "energy": (9, 4),
+    }
+    return special.get(kind, _panels(count)[1])
+
+
+def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
+    names = list((data.observed_data if kind == "ppc" else data.posterior).data_vars)
+    diverging = "sample_stats" in data and "diverging" in data.sample_stats
+    grid = {"grid": _panels(len(names))[0], "textsize": 10}
+    function, options = {
+        "trace": (arviz.plot_trace, {"compact": False, "divergences": "bottom" if diverging else None}),
+        "rank": (arviz.plot_rank, {}),
+        "posterior": (arviz.plot_posterior, {"hdi_prob": 0.9, "round_to": 3, **grid}),
+        "forest": (arviz.plot_forest, {"combined": True, "hdi_prob": 0.9, "textsize": 10}),
+        "pair": (
+            arviz.plot_pair,
+            {
+                "divergences": diverging,
+                "marginals": True,
+                "textsize": 10,
+                "scatter_kwargs": {"alpha": 0.2, "rasterized": True},
+                "divergences_kwargs": {"markersize": 3, "color": "C3", "markeredgewidth": 0},
+            },
+        ),
+        "energy": (arviz.plot_energy, {"textsize": 10}),
+        "autocorr": (arviz.plot_autocorr, {"combined": True, **grid}),
+        "ppc": (arviz.plot_ppc, {"mean": False, **grid}),
+    }[kind]
+    if kind == "rank":
+        options = {"ax": _rank_axes(len(names))}
+    with arviz.rc_context({"plot.max_subplots": None}):
+        axes = function(data, figsize=_size(kind, len(names)), backend="matplotlib", show=False, **options)
+    return next(axis for axis in np.ravel(axes) if axis is not None).figure
+
+
+def _rank_axes(count: int) -> Any:
+    from matplotlib import pyplot
+
+    shape, size = _panels(count)
+    figure = pyplot.figure(figsize=size)
+    return np.array([figure.add_subplot(*shape, i + 1) for i in range(count)])
+
+
+def _draw_current(arviz: Any, kind: str, data: Any) -> Any:
+    variables = (data["observed_data"] if kind == "ppc" else data["posterior"]).data_vars
+    wrap = {"col_wrap": _panels(len(variables))[0][1]}
+    whole = all(values.dtype.kind == "i" for values in variables.values())
+    diverging = "sample_stats" in data and "diverging" in data["sample_stats"]
+    divergence = {"color": "C3", "size": 9} if diverging else False
+    function, options = {
+        "trace": (arviz.plot_trace_dist, {"compact": False}),
+        "rank": (arviz.plot_rank, wrap),
+        "posterior": (arviz.plot_dist, {"ci_prob": 0.9, **wrap}),
+        "forest": (arviz.plot_forest, {"combined": True, "ci_probs": (0.5, 0.9)}),
+        "pair": (
+            arviz.plot_pair,
+            {"visuals": {"divergence": divergence, "scatter": {"alpha": 0.2, "size": 9, "rasterized": True}}},
+        ),
+        "energy": (arviz.plot_energy, {}),
+        "autocorr": (arviz.plot_autocorr, wrap),
+        "ppc": (arviz.plot_ppc_dist, {"kind": "ecdf" if whole else "kde", **wrap}),
+    }[kind]
+    size = {"figsize": _size(kind, len(variables))}
+    with arviz.rc_context({"plot.max_subplots": None}):
+        return function(data, backend="matplotlib", figure_kwargs=size, **options).viz["figure"].item()
