@@ -42,7 +42,12 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
 
 def add_variables(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--variables", metavar="NAMES", type=names, action="extend", help="only these, as in mu,theta[2]"
+        "--var",
+        dest="variables",
+        metavar="NAMES",
+        type=names,
+        action="extend",
+        help="only these, as in mu,theta[2]",
     )
 
 

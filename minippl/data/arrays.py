@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -46,6 +48,11 @@ class Array(NamedTuple):
             raise DataError(f"{self.first(~self.missing)}, which is not a number.", hint=hint)
 
 
+def tidy(label: str) -> str:
+    """An accent is the same whether it is part of its letter or follows it."""
+    return unicodedata.normalize("NFC", label.strip())
+
+
 def library_of(value: object) -> str:
     """Tells pandas and polars objects, subclasses included, without importing either."""
     homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
@@ -54,11 +61,20 @@ def library_of(value: object) -> str:
 
 def to_array(given: Given, is_index: bool = False) -> Array:
     """For an index, the categories of a categorical become its labels."""
+    try:
+        return _to_array(given, is_index)
+    except ArithmeticError:
+        raise DataError(
+            f"{given} holds a number that is too large, or otherwise has no value as a real."
+        ) from None
+
+
+def _to_array(given: Given, is_index: bool) -> Array:
     value = given.value
     if is_index and (categories := _categories(value)) is not None:
         codes = {each: code for code, each in enumerate(categories, 1)}
         coded = to_array(given._replace(value=[codes.get(each) for each in _unwrap(value)]))
-        return coded._replace(labels=tuple(map(str, categories)), has_own_order=True)
+        return coded._replace(labels=tuple(tidy(str(each)) for each in categories), has_own_order=True)
     value = _unwrap(value)
     labels: tuple[str, ...] = ()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -149,14 +165,15 @@ def _convert(given: Given, items: Any, shape: tuple[int, ...]) -> tuple[np.ndarr
     kinds = set(map(type, items))
     labels: dict[str, int] = {}
     if not kinds <= {*_PLAIN, type(None)}:
-        items = [_scalar(given, each, position, shape) for position, each in enumerate(items)]
+        words = {text: _read_text(text) for text in {each for each in items if type(each) is str}}
+        items = [
+            words[each] if type(each) is str else _scalar(given, each, position, shape)
+            for position, each in enumerate(items)
+        ]
         if any(isinstance(each, str) for each in items):
             _refuse_mixture(given, items, shape)
             items = [labels.setdefault(e, len(labels) + 1) if isinstance(e, str) else None for e in items]
-    try:
-        numbers = np.array(items, dtype=np.float64)
-    except OverflowError:
-        raise DataError(f"{given} holds a number that is too large.") from None
+    numbers = np.array(items, dtype=np.float64)
     if kinds <= _PLAIN:
         return numbers, np.zeros(len(items), bool), ()
     return numbers, np.array([each is None for each in items], bool), tuple(labels)
@@ -182,12 +199,17 @@ def _scalar(given: Given, item: Any, position: int, shape: tuple[int, ...]) -> f
     if item is None or isinstance(item, int | float):
         return item
     if isinstance(item, str):
-        if (text := item.strip()) in ("", "NA"):
-            return None
-        return float(text) if re.fullmatch(_NUMBER, text) else _TRUTHS.get(text.lower(), text)
+        return _read_text(item)
     if hasattr(item, "as_integer_ratio"):  # Decimal, Fraction and NumPy's long double
-        return float(item)
-    kind = "an object with keys" if isinstance(item, Mapping) else quote(item)
+        with suppress(TypeError, ValueError):
+            return float(item)
+    kind = "an object with keys" if isinstance(item, Mapping) else f"of type {type(item).__name__}"
     raise DataError(
         f"{given.element(position, shape)} is {kind}, which is not a number or a list of numbers."
     )
+
+
+def _read_text(text: str) -> float | str | None:
+    if (text := tidy(text)) in ("", "NA"):
+        return None
+    return float(text) if re.fullmatch(_NUMBER, text) else _TRUTHS.get(text.lower(), text)

@@ -35,15 +35,15 @@ class Found(NamedTuple):
     names: list[str]  # all its keys or columns
 
 
-def quote(value: object) -> str:
+def quote(value: str | float) -> str:
     """A short rendering of a user's value, with control characters escaped."""
     if isinstance(value, float):
         return repr(float(value)).removesuffix(".0").replace("nan", "NaN")
-    text = repr(str(value)) if isinstance(value, str) else repr(value)
+    text = repr(str(value))
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def listing(items: Iterable[object], most: int = 10) -> str:
+def listing(items: Iterable[str | float], most: int = 10) -> str:
     quoted = [quote(each) for each in items]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 

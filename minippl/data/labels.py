@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from minippl.data.arrays import Array, to_array
+from minippl.data.arrays import Array, tidy, to_array
 from minippl.data.given import Given, listing, quote
 from minippl.data.variables import Variable
 from minippl.errors import DataError
@@ -57,7 +58,7 @@ def encode(
 
 def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
     if listed is not None:
-        order = [each.strip() for each in listed.value]
+        order = [tidy(each) for each in listed.value]
         ((label, count),) = Counter(order).most_common(1)
         if count > 1:
             raise DataError(f"{listed} has the label {quote(label)} {count} times.")
@@ -73,13 +74,19 @@ def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
     order = sorted({label for array in labelled for label in array.labels}, key=_natural)
     seen: dict[str, str] = {}
     for label in order:
-        if (twin := seen.setdefault(" ".join(label.casefold().split()), label)) != label:
+        if (twin := seen.setdefault(_essence(label), label)) != label:
             raise DataError(
                 f"The labels {quote(twin)} and {quote(label)} of {labelled[0].given} differ only in "
-                "letter case or spaces.",
+                "letter case, spaces or the like.",
                 hint=f"Spell them alike or, if they are distinct, give {size} as the list of its labels.",
             )
     return order
+
+
+def _essence(label: str) -> str:
+    """What is left without the differences that are more often slips than meant."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return "".join(each for each in folded if each.isprintable() and each != " ").rstrip(".,;")
 
 
 def _natural(label: str) -> tuple[list[tuple[int, str]], str]:

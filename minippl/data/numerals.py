@@ -25,70 +25,84 @@ _NUMERALS = {
 }
 _TO_PYTHON = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACES) for mark, other in _OTHER.items()}
 
-Reading = dict[str, Any]  # the value of each distinct cell: a number, a label or None
+# A column's values under each decimal mark that suits it, or under "" where the mark makes no difference.
+Readings = dict[str, Any]
 
 
 def read_columns(
     columns: dict[int, list[str]], header: list[str], delimiter: str, origin: str, lines: Sequence[int]
 ) -> dict[int, Any]:
     """Each column as an array of numbers, or as a list that may also hold labels and None."""
-    if delimiter == ",":
-        with suppress(ValueError):  # the quick way, for a table of plain numbers
-            if all("_" not in "".join(cells) for cells in columns.values()):
-                return {position: np.array(cells, dtype=np.float64) for position, cells in columns.items()}
-    readings = {position: _readings(set(cells)) for position, cells in columns.items()}
+    readings = {position: _read_plain(cells) or _read_any(cells) for position, cells in columns.items()}
     proven = {mark for each in readings.values() if len(each) == 1 for mark in each if mark}
     values = {}
     for position, cells in columns.items():
-        marks = set(choices := readings[position])
-        if not marks:
-            raise _mixed_marks(cells, f"The column {quote(header[position])} of {origin}", lines)
-        if len(marks) == 2 and len(proven) == 1:
-            marks = proven
-        elif len(marks) == 2:
-            row = next(row for row, cell in enumerate(cells) if choices["."][cell] != choices[","][cell])
-            if delimiter == ";" or proven or any("," in cell for cell in choices["."]):
-                cell = cells[row]
-                raise DataError(
-                    f"{origin}, line {lines[row]}: {quote(cell)} in the column {quote(header[position])} "
-                    f"could be {quote(choices['.'][cell])} or {quote(choices[','][cell])}.",
-                    hint="Save the table without thousands separators, or with other than three decimals.",
-                )
-            marks = {"."}
-        values[position] = list(map(choices[min(marks)].__getitem__, cells))
+        choices, subject = readings[position], f"The column {quote(header[position])} of {origin}"
+        if not choices:
+            raise _mixed_marks(subject, cells, lines)
+        if len(choices) == 1:
+            (mark,) = choices
+        elif len(proven) == 1:
+            (mark,) = proven
+        elif proven or delimiter == ";" or any("," in cell for cell in cells):
+            raise _ambiguous(subject, cells, lines, choices)
+        else:
+            mark = "."
+        values[position] = choices[mark]
     return values
 
 
-def _readings(cells: set[str]) -> dict[str, Reading]:
-    """The readings of a column by decimal mark, or under "" where the mark makes no difference."""
-    readings = {mark: {cell: _read(cell.strip(), mark) for cell in cells} for mark in ".,"}
-    if readings["."] == readings[","]:
-        return {"": readings["."]}
+def _read_plain(cells: list[str]) -> Readings | None:
+    """The quick way, for bare numbers among which some show that their mark does not group thousands."""
+    text = "\n".join(cells)
+    mark = "," if "," in text else "." if "." in text else ""
+    if re.search(rf"[^0-9eE+\nNA{mark}-]", text):
+        return None
+    if mark and not re.search(rf"(?m)[{mark}](?!\d\d\d$)|(^[+-]?0?|\d\d\d\d)[{mark}]", text):
+        return None
+    with suppress(ValueError):
+        numerals = ("nan" if cell in ("", "NA") else cell.replace(",", ".") for cell in cells)
+        return {mark: np.fromiter(map(float, numerals), np.float64, len(cells))}
+    return None
+
+
+def _read_any(cells: list[str]) -> Readings:
+    distinct = set(cells)
+    read = {mark: {cell: _read_cell(cell.strip(), mark) for cell in distinct} for mark in _OTHER}
+    if read["."] == read[","]:
+        return {"": [read["."][cell] for cell in cells]}
     return {
-        mark: readings[mark]
-        for mark, other in _OTHER.items()
-        if not any(
-            isinstance(readings[mark][cell], str) and isinstance(readings[other][cell], float)
-            for cell in cells
-        )
+        mark: [read[mark][cell] for cell in cells]
+        for mark in _OTHER
+        if not any(_proves(_OTHER[mark], cell) for cell in distinct)
     }
 
 
-def _mixed_marks(cells: list[str], subject: str, lines: Sequence[int]) -> DataError:
+def _read_cell(text: str, mark: str) -> float | str | None:
+    if text in _MISSING:
+        return None
+    return float(text.translate(_TO_PYTHON[mark])) if _NUMERALS[mark].fullmatch(text) else text
+
+
+def _proves(mark: str, cell: str) -> bool:
+    """Whether the cell is a number only under this decimal mark."""
+    text = cell.strip()
+    return bool(_NUMERALS[mark].fullmatch(text)) and not _NUMERALS[_OTHER[mark]].fullmatch(text)
+
+
+def _mixed_marks(subject: str, cells: list[str], lines: Sequence[int]) -> DataError:
     point, comma = (
-        next(
-            f"{quote(cell)} on line {line}"
-            for cell, line in zip(cells, lines, strict=True)
-            if _NUMERALS[mark].fullmatch(cell.strip()) and not _NUMERALS[other].fullmatch(cell.strip())
-        )
-        for mark, other in _OTHER.items()
+        next(f"{quote(cell)} on line {lines[row]}" for row, cell in enumerate(cells) if _proves(mark, cell))
+        for mark in ".,"
     )
     return DataError(f"{subject} mixes a decimal point, {point}, with a decimal comma, {comma}.")
 
 
-def _read(text: str, mark: str) -> float | str | None:
-    if text in _MISSING:
-        return None
-    if _NUMERALS[mark].fullmatch(text):
-        return float(text.translate(_TO_PYTHON[mark]))
-    return text
+def _ambiguous(subject: str, cells: list[str], lines: Sequence[int], choices: Readings) -> DataError:
+    point, comma = choices["."], choices[","]
+    row = next(row for row in range(len(cells)) if point[row] != comma[row])
+    return DataError(
+        f"{subject} has {quote(cells[row])} on line {lines[row]}, which could be "
+        f"{quote(point[row])} or {quote(comma[row])}.",
+        hint="Save the table without thousands separators, or with other than three decimals.",
+    )

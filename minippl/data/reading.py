@@ -130,6 +130,7 @@ def _lacking(
 ) -> DataError:
     # A size would have been read off an array that is itself absent, so that array is what to ask for.
     implied = {name for each in absent for size in each.sizes for name in names_in(size)}
+    implied |= {each.index_size for each in absent if each.index_size}
     absent = [each for each in absent if each.name not in implied]
     unused = [name for name in names if name not in {each.declaration.name for each in variables}]
     hints = []
@@ -143,6 +144,8 @@ def _lacking(
             hints.append(f"They have {quote(close)}: should that be {name}?")
         elif largest > 0:
             hints.append(f"If {name} is its largest index, add --set {name}={quote(largest)}.")
+        elif codes:
+            hints.append(f"{name} cannot be counted from labels, as every index that it bounds is missing.")
         elif not variable.sizes and not variable.path and any_source:
             hints.append(f"A single number can be given as --set {name}=VALUE.")
     if not hints and unused:

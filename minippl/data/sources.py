@@ -12,7 +12,7 @@ import numpy as np
 from minippl.data.arrays import library_of
 from minippl.data.dataset import Dataset
 from minippl.data.files import read_json
-from minippl.data.given import Found, Given, quote
+from minippl.data.given import Found, Given
 from minippl.data.variables import Variable
 from minippl.errors import DataError
 from minippl.syntax import tree
@@ -76,6 +76,6 @@ def _project(given: Given, path: tuple[tuple[int, int], ...], declared: tree.Siz
         value = [item for _, item in sorted(value.items(), key=lambda pair: int(pair[0]))]
     if dims or not isinstance(value, list | tuple) or len(value) != count:
         wanted = "a list of tuples" if dims else f'a tuple of {count} items, as in {{"1": ..., "2": ...}}'
-        raise DataError(f"{given} is {quote(given.value)}, but must be {wanted}.")
+        raise DataError(f"{given} must be {wanted}.")
     item = given._replace(name=f"{given.name}.{position}", value=value[position - 1])
     return _project(item, path[1:], declared.items[position - 1])

@@ -43,6 +43,10 @@ def test_variables_with_one_size_share_their_codes(read):
     assert (data.values["g"].tolist(), data.values["h"].tolist()) == ([2, 3], [3, 1])
 
 
+def test_an_accent_is_the_same_however_it_is_encoded(read):
+    assert read(GROUPS, {"g": ["Zoe\u0308", "Zo\u00eb", "A+", "A-"]}).labels == {"J": ["A+", "A-", "Zoë"]}
+
+
 def test_numeric_categories_are_labels_only_for_an_index(read):
     frame = pd.DataFrame({"g": [30, 10], "x": [30, 10]}).astype("category")
     data = read(GROUPS + "vector[N] x;", frame)
@@ -56,6 +60,9 @@ def test_numeric_categories_are_labels_only_for_an_index(read):
         ({"g": ["a", "c"], "J": ["a", "b"]}, ["g[2] is 'c'", "not among"]),
         ({"g": ["a"], "J": ["a", "a"]}, ["2 times"]),
         ({"g": ["North", "north"]}, ["letter case"]),
+        ({"g": ["Old Oak", "Old\tOak."]}, ["differ only"]),
+        ({"x": [1]}, ["lack g (m.ppl:1)."]),
+        ({"g": [None]}, ["lack J", "missing"]),
         (("d.csv", "g\n1\n2\n?\n"), ["g[3]", "'?'"]),
     ],
 )

@@ -80,7 +80,7 @@ def nested_in_itself():
 @pytest.mark.parametrize(
     ("y", "word"),
     [
-        (np.array([1j]), "1j"),
+        (np.array([1j]), "complex"),
         (np.array(["2020-01-01"], "M8[ns]"), "dates"),
         (pd.Series(pd.to_timedelta([1, 2], "D")), "durations"),
         ({1, 2}, "not a number"),

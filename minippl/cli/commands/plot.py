@@ -1,0 +1,45 @@
+"""`minippl plot FIT`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from minippl.cli.arguments import add_fit, add_variables
+from minippl.errors import OptionError
+from minippl.results.files import check_writable
+from minippl.results.netcdf import load
+from minippl.results.plots import KINDS, save_plot, unsuited
+from minippl.results.report import write_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_fit(parser)
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--kind", choices=KINDS, help="default: trace for Markov chains, otherwise posterior")
+    what.add_argument(
+        "--report", metavar="FILE", nargs="?", const="", help="write an HTML page with the summary and plots"
+    )
+    add_variables(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="a .png, .svg or .pdf file (default: FIT's name with -KIND.png)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.report and arguments.output:
+        raise OptionError("Name the report's file only once, after --report or after --output.")
+    fit, stem = load(arguments.fit), Path(arguments.fit).stem
+    if arguments.report is not None:
+        output = arguments.report or arguments.output or f"{stem}.html"
+        check_writable(output, [arguments.fit])
+        write_report(fit, output, variables=arguments.variables)
+    else:
+        kind = arguments.kind or ("posterior" if unsuited(fit, "trace") else "trace")
+        output = arguments.output or f"{stem}-{kind}.png"
+        check_writable(output, [arguments.fit])
+        save_plot(fit, kind, output, arguments.variables)
+    print(output)
