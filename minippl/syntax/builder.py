@@ -65,7 +65,7 @@ def functions(span: Span, *definitions: tree.FunctionDefinition) -> _Section:
 def section(span: Span, name: str, *statements: _Statements) -> _Section:
     body = _flatten(statements)
     if name in ("data", "parameters"):
-        body = [each for each in body if not _is_empty(each)]
+        body = [each for each in body if each.span.text != ";"]
         for each in body:
             if not isinstance(each, tree.Declaration):
                 home = "model" if isinstance(each, tree.Tilde | tree.Increment) else f"transformed {name}"
@@ -83,10 +83,6 @@ def _flatten(statements: tuple[_Statements, ...]) -> list[Statement]:
     return [each for group in statements for each in (group if isinstance(group, list) else [group])]
 
 
-def _is_empty(statement: _Statements) -> bool:
-    return isinstance(statement, tree.Block) and not statement.body and statement.span.text == ";"
-
-
 def _new_name(token: Token) -> str:
     if token.text in _RESERVED.split():
         raise ModelError(f"'{token.text}' is a reserved word", token.span, "Choose another name.")
@@ -99,10 +95,13 @@ def _new_name(token: Token) -> str:
 
 
 def function(
-    span: Span, result: Type, name: Token, parameters: list[tree.Parameter] | None, body: _Statements
+    span: Span,
+    result: Type,
+    name: Token,
+    parameters: list[tree.Parameter] | None,
+    body: Statement | None = None,
 ) -> tree.FunctionDefinition:
-    defined = None if _is_empty(body) else _body(body)
-    return tree.FunctionDefinition(name.span, _new_name(name), parameters or [], result, defined)
+    return tree.FunctionDefinition(name.span, _new_name(name), parameters or [], result, body)
 
 
 def parameter(span: Span, data: Token | None, type: Type, name: Token) -> tree.Parameter:
@@ -176,7 +175,15 @@ def declarator(span: Span, name: Token, value: Expression | None) -> tuple[str, 
 
 
 def declarations(span: Span, declared: SizedType, *named: tuple[str, Expression | None]) -> list[Statement]:
-    return [tree.Declaration(span, name, declared, value) for name, value in named]
+    statements: list[Statement] = []
+    for name, value in named:
+        # A variable exists, unset, within its own definition: `vector[N] x = rep_vector(0, rows(x))`.
+        if value and any(isinstance(each, tree.Name) and each.name == name for each in value.walk()):
+            assigned = tree.Assignment(span, tree.Name(span, name), value)
+            statements += [tree.Declaration(span, name, declared, None), assigned]
+        else:
+            statements.append(tree.Declaration(span, name, declared, value))
+    return statements
 
 
 # Statements
@@ -306,8 +313,8 @@ def logical(span: Span, left: Expression, operator: Token, right: Expression) ->
 conditional = tree.Conditional
 
 
-def parentheses(span: Span, items: list[Expression]) -> Expression:
-    return items[0] if len(items) == 1 else tree.Container(span, "(", items)
+def tuple_expression(span: Span, first: Expression, rest: list[Expression] | None) -> Expression:
+    return tree.Container(span, "(", [first, *(rest or [])])
 
 
 def array(span: Span, items: list[Expression]) -> Expression:

@@ -51,6 +51,8 @@ def _text(node: tree.Node) -> tuple[str, int]:
             return f"{_operand(node.base, _PRIMARY)}[{_listed(node.indices)}]", _PRIMARY
         case tree.Projection():
             return f"{_operand(node.base, _PRIMARY)}.{node.position}", _PRIMARY
+        case tree.Container(bracket="(", items=[item]):
+            return f"({_listed([item])},)", _PRIMARY
         case tree.Container():
             return f"{node.bracket}{_listed(node.items)}{_CLOSERS[node.bracket]}", _PRIMARY
     return "target()", _PRIMARY

@@ -49,13 +49,11 @@ def _check_sized(node: tree.SizedType, role: str, scope: Scope) -> Type:
 
 def _require_fixed(size: tree.Expression, scope: Scope) -> None:
     """The size of a block's variable is the same in every draw."""
-    for name, variable in scope.read_by(size):
-        if variable.block not in ("data", "transformed data"):
-            hint = (
-                f"'{name.name}' belongs to '{variable.block}'. Only a local variable's size may depend on it."
-            )
-            raise ModelError("the size of a block's variable must come from data", name.span, hint)
     for node in size.walk():
+        variable = scope.variables.get(node.name) if isinstance(node, tree.Name) else None
+        if variable and variable.block not in ("data", "transformed data"):
+            hint = f"'{node.span.text}' belongs to '{variable.block}'. Only a local's size may depend on it."
+            raise ModelError("the size of a block's variable must come from data", node.span, hint)
         if isinstance(node, tree.Call) and node.name.endswith("_rng"):
             hint = "Draw it into a variable of 'transformed data' first."
             raise ModelError("the size of a block's variable cannot be random", node.span, hint)

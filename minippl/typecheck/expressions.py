@@ -27,8 +27,8 @@ def check_condition(node: tree.Expression, scope: Scope) -> None:
 
 def check_arguments(call: tree.Call, scope: Scope) -> None:
     for argument in call.arguments:
-        is_name = isinstance(argument, tree.Name)
-        if is_name and not call.operator and calls.normalised(argument.name) in scope.functions:  # type: ignore
+        name = argument.name if isinstance(argument, tree.Name) and not call.operator else ""
+        if name not in scope.variables and calls.normalised(name) in scope.functions:
             argument.type = FUNCTION
         else:
             check_expression(argument, scope)

@@ -42,11 +42,9 @@ class Scope:
         if earlier := self.variables.get(name):
             hint = f"It was declared on line {earlier.span.line}. An inner scope cannot reuse a name."
             raise ModelError(f"'{name}' is already declared", span, hint)
-        if name in self.functions:
-            raise ModelError(f"'{name}' is already the name of a function", span)
         if name.endswith(("_lupdf", "_lupmf")):
             raise ModelError("a variable's name cannot end in _lupdf or _lupmf", span)
-        is_data = is_data or type.base == "int" or self.block in ("data", "transformed data")
+        is_data = is_data or self.block in ("data", "transformed data")
         self.variables[name] = Variable(type, self.block, role, is_data, span)
 
     @contextmanager
@@ -65,13 +63,14 @@ class Scope:
         hint = f"It belongs in {blocks}, or in a function whose name ends in {suffixes}."
         raise ModelError(f"{what} is not allowed in {here}", span, hint)
 
-    def read_by(self, expression: tree.Expression) -> Iterator[tuple[tree.Name, Variable]]:
-        """The variables in a checked expression."""
-        for node in expression.walk():
-            if isinstance(node, tree.Name) and node.name in self.variables:
-                yield node, self.variables[node.name]
-
-    def is_data(self, expression: tree.Expression) -> bool:
-        if expression.type.base == "int" or self.block == "generated quantities":
+    def is_data(self, node: tree.Node) -> bool:
+        """Whether a checked expression needs no derivative."""
+        if self.block == "generated quantities" or (
+            isinstance(node, tree.Expression) and node.type.base == "int"
+        ):
             return True
-        return all(variable.is_data for _, variable in self.read_by(expression))
+        if isinstance(node, tree.Name) and node.name in self.variables:
+            return self.variables[node.name].is_data
+        return not isinstance(node, tree.CurrentTarget) and all(
+            [self.is_data(each) for each in node.children()]
+        )
