@@ -108,3 +108,18 @@ def load_model(arguments: argparse.Namespace) -> Model:
 
 def load_posterior(arguments: argparse.Namespace) -> Posterior:
     return load_model(arguments).condition(arguments.data, **settings_of(arguments))
+
+
+def check_output(output: str, arguments: argparse.Namespace, model: Model, *others: Path | None) -> None:
+    """Refuses a path for draws that cannot be written, or that holds the model, its includes or its data."""
+    from minippl.results.files import check_writable
+
+    program = model._program
+    roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
+    includes = {node.span.source.name for root in roots for node in root.walk()}
+    check_writable(output, [arguments.model, *includes, *arguments.data, *filter(None, others)])
+    if (suffix := Path(output).suffix.lower()) in (".ppl", ".stan", ".json", ".tsv"):
+        raise OptionError(
+            f"Draws cannot be saved in a {suffix} file.",
+            hint="End the name in .nc or .csv. For JSON, use --json and redirect the output.",
+        )

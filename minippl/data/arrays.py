@@ -121,7 +121,7 @@ def _check_count(given: Given, shape: tuple[int, ...]) -> None:
 
 
 def _length(item: Any) -> int | None:
-    return len(item) if isinstance(item, _NESTED) and getattr(item, "ndim", 1) else None
+    return len(item) if isinstance(item, _NESTED) and getattr(item, "ndim", 1) != 0 else None
 
 
 def _flatten(given: Given, value: Any) -> tuple[Any, tuple[int, ...]]:

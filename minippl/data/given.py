@@ -24,7 +24,7 @@ class Given(NamedTuple):
             return str(self)
         index = np.unravel_index(position, shape)
         name = f"{self.name}[{','.join(str(each + 1) for each in index)}]"
-        origin = f"{self.origin}, line {self.lines[index[0]]}" if self.lines else self.origin
+        origin = f"{self.origin}, line {self.lines[int(index[0])]}" if self.lines else self.origin
         return str(self._replace(name=name, origin=origin))
 
 

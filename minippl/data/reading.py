@@ -60,7 +60,7 @@ def read_values(source: str | os.PathLike | Mapping[str, Any]) -> dict[str, np.n
         origin, content = os.fspath(source), read_json(Path(source), ())
     else:
         raise DataError(f"Values must be a dict or the path of a JSON file, not a {type(source).__name__}.")
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for name, value in content.items():
         if isinstance(value, Mapping):  # a tuple
             values |= read_values({f"{name}.{position}": item for position, item in value.items()})

@@ -1,0 +1,68 @@
+"""`minippl fit MODEL DATA`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from minippl.cli.arguments import (
+    add_json,
+    add_model_and_data,
+    add_seed,
+    at_least,
+    check_output,
+    load_model,
+    names,
+    settings_of,
+)
+from minippl.cli.cluster import add_scheduler, executor_of
+from minippl.cli.dispatch import INTERRUPTED
+from minippl.cli.output import note, print_fit
+
+_NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "scheduler")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    add_json(parser)
+    option = parser.add_argument
+    option(
+        "-o", "--output", metavar="FILE", help="a .nc file, or .csv for the draws alone (default: MODEL.nc)"
+    )
+    option = parser.add_argument_group("sampling").add_argument
+    option("--method", help="auto (the default), a built-in method or a plug-in; --help lists them below")
+    option("--chains", type=at_least(1), metavar="N", help="default: 4")
+    option("--draws", type=at_least(1), metavar="N", help="kept in each chain (default: 1000)")
+    option("--warmup", type=at_least(0), metavar="N", help="in each chain (default: the method's own)")
+    option("--jobs", type=at_least(1), metavar="N", help="chains run at once (default: one for each core)")
+    option("--init", type=Path, metavar="FILE", help="starting values in JSON, for some or all parameters")
+    option("--thin", type=at_least(1), metavar="N", help="keep one iteration in N")
+    option("--keep", type=names, action="extend", metavar="NAMES", help="keep only these, as in mu,sigma")
+    option("--resume", type=Path, metavar="FIT", help="carry on from a saved fit, with no new warm-up")
+    option("--target-ess", type=at_least(1), metavar="N", help="go on until every parameter has this ESS")
+    option("--evidence", action="store_true", default=None, help="estimate the log evidence of an MCMC fit")
+    add_seed(parser)
+    add_scheduler(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = load_model(arguments)
+    output = arguments.output or f"{arguments.model.stem}.nc"
+    check_output(output, arguments, model, arguments.init)
+    # Only what was typed is passed on, so that a resumed fit keeps its own settings.
+    options = {
+        name: value
+        for name, value in vars(arguments).items()
+        if value is not None and name not in _NOT_FOR_SAMPLING
+    }
+    if not output.lower().endswith(".csv"):
+        options["checkpoint"] = output
+    posterior = model.condition(arguments.data, **settings_of(arguments))
+    with executor_of(arguments) as executor:
+        fit = posterior.sample(executor=executor, **options)
+    try:
+        fit.save(output)
+    finally:  # a full disk should not cost the summary as well
+        print_fit(fit, arguments.json)
+    note(f"Saved the {'draws so far' if fit.partial else 'fit'} to {output}.")
+    return INTERRUPTED if fit.partial else 0
