@@ -1,0 +1,1 @@
+"""From the IR to running native code."""

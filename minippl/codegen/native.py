@@ -1,0 +1,149 @@
+"""Compiled functions, and calling them from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from minippl.cache import cached, fingerprint
+from minippl.codegen import jit
+from minippl.codegen.workspace import Workspace
+from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
+
+_C_TYPES = {INT: ctypes.c_int64, REAL: ctypes.c_double}
+_DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
+
+# What captured values and buffers are, as 64-bit words: an int, the bits of a real, or an address.
+Environment = Mapping[Value | Buffer, int]
+
+
+def word(number: float, kind: str) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0]) if kind == REAL else int(number)
+
+
+def assemble(functions: Sequence[Function]) -> str:
+    """One LLVM module in which `entry0`, `entry1` and so on are these functions, which must be tidy."""
+    from minippl.codegen.module import Module
+    from minippl.codegen.writer import FunctionWriter
+    from minippl.passes.optimise import optimise
+
+    module = Module(jit.lanes())
+    for position, function in enumerate(functions):
+        FunctionWriter(module, function).write(f"@entry{position}", function.captures())
+    while module.pending:
+        routine = module.pending.pop()
+        FunctionWriter(module, optimise(routine)).write(module.routine(routine), None)
+    return module.text()
+
+
+class Compiled:
+    """A function's native code, not yet tied to what it captures."""
+
+    def __init__(self, function: Function, library: Any, symbol: str) -> None:
+        self.captures, self.exports = function.captures(), function.exports
+        self._library, self.code = library, library[symbol]
+        types = [
+            ctypes.c_void_p if isinstance(each, Buffer) else _C_TYPES[each.type]
+            for each in function.parameters
+        ]
+        result = _C_TYPES[REAL if function.result is None else function.result.type]
+        self.call = ctypes.CFUNCTYPE(result, ctypes.c_void_p, ctypes.c_void_p, *types)(self.code)
+
+
+def compile_functions(functions: Sequence[Function]) -> list[Compiled]:
+    symbols = [f"entry{position}" for position in range(len(functions))]
+    library = jit.load(jit.object_code(assemble(functions)), symbols)
+    return [Compiled(function, library, symbol) for function, symbol in zip(functions, symbols, strict=True)]
+
+
+class Closure:
+    """A compiled function with its captures. Kernels call it by `address`, through `call_closure`."""
+
+    def __init__(self, compiled: Compiled, environment: Environment, owner: object = None) -> None:
+        self._compiled, self._owner = compiled, owner  # the owner keeps the captured memory alive
+        captured = [environment[each] for each in compiled.captures]
+        self._table = np.array([compiled.code, *captured, *[0] * len(compiled.exports)], np.int64)
+        self.address: int = self._table.ctypes.data
+
+    def __call__(self, workspace: Workspace, *arguments: Any) -> Any:
+        """Arrays must be contiguous, and of the function's types and sizes."""
+        passed = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
+        return self._compiled.call(workspace.address, self.address, *passed)
+
+    def exported(self) -> dict[Value | Buffer, int]:
+        words = self._table[1 + len(self._compiled.captures) :].tolist()
+        return dict(zip(self._compiled.exports, words, strict=True))
+
+
+class Native:
+    """A kernel that Python can call: `native(kernel)(workspace, *arguments)`.
+
+    Arguments are ints, floats, None, float64 or int64 arrays whose last axis is contiguous, and (named)
+    tuples of these. The result is a float. The GIL is released meanwhile. If the kernel left early, the
+    result is minus infinity, and the workspace says why. The code is cached until minippl's source changes.
+    """
+
+    def __init__(self, build: Callable[..., Any]) -> None:
+        self._build = build
+        self._instances: dict[Any, tuple[Any, Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, workspace: Workspace, *arguments: Any) -> float:
+        return self.bind(workspace, *arguments)()
+
+    def bind(self, workspace: Workspace, *arguments: Any) -> Callable[[], float]:
+        """The call, ready to be made many times at little cost."""
+        passed: list[Any] = []
+        layout = _flatten(arguments, passed)
+        with self._lock:
+            if layout not in self._instances:
+                library = jit.load(self._object_code(layout), ["entry0"])
+                types = [ctypes.c_double if isinstance(each, float) else ctypes.c_int64 for each in passed]
+                prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, *types)
+                self._instances[layout] = prototype(library["entry0"]), library
+        call = self._instances[layout][0]
+        return lambda alive=(workspace, arguments): call(workspace.address, None, *passed)  # type: ignore[misc]
+
+    def _object_code(self, layout: tuple[Any, ...]) -> bytes:
+        def make() -> bytes:
+            from minippl.ir import ops
+            from minippl.ir.calls import stage_function
+            from minippl.passes.optimise import optimise
+
+            def build(*arguments: Any) -> Any:
+                result = self._build(*arguments)
+                return None if result is None else ops.real(result)
+
+            return jit.object_code(assemble([optimise(stage_function("kernel", build, layout))]))
+
+        module, name = self._build.__module__, self._build.__qualname__
+        if "<" in name or not module.startswith("minippl."):  # it may depend on more than our source
+            return make()
+        sources = fingerprint("ir", "passes", "codegen", "library", module.split(".")[1])
+        return cached("kernels", f"{jit.host()} {sources} {module} {name} {layout}", make)
+
+
+native = cache(Native)
+
+
+def _flatten(value: Any, passed: list[Any]) -> tuple[Any, ...]:
+    """Describe an argument as `ir.calls.describe` would, and collect the words that pass it."""
+    if isinstance(value, tuple):
+        return "tuple", type(value), tuple(_flatten(each, passed) for each in value)
+    if isinstance(value, np.ndarray):
+        strides = [each // 8 for each in value.strides]
+        if value.dtype not in _DTYPES or (value.size and value.shape[-1] > 1 and strides[-1] != 1):
+            raise TypeError("a kernel takes float64 and int64 arrays whose last axis is contiguous")
+        passed += [value.ctypes.data, *value.shape, *strides]
+        return "array", _DTYPES[value.dtype], tuple(axis == value.ndim - 1 for axis in range(value.ndim))
+    if isinstance(value, float | np.floating | int | np.integer | np.bool_):
+        is_real = isinstance(value, float | np.floating)
+        passed.append(float(value) if is_real else int(value))
+        return "scalar", REAL if is_real else INT
+    return "fixed", value

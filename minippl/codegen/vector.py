@@ -1,0 +1,285 @@
+"""Writing a loop whose iterations are independent as vector code: one masked loop, with no remainder.
+
+LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from minippl.codegen.instructions import LIBRARY_CALLS, TYPES, instruction, literal, suffix, type_name
+from minippl.codegen.vector_math import INLINE
+from minippl.ir import builder
+from minippl.ir.nodes import (
+    BOOL,
+    CONTEXT,
+    INT,
+    REAL,
+    Alloc,
+    Block,
+    Buffer,
+    Check,
+    For,
+    If,
+    Store,
+    Value,
+    walk,
+)
+
+if TYPE_CHECKING:
+    from minippl.codegen.writer import FunctionWriter
+
+
+class _Shapes:
+    """How each value changes with the loop's index: not at all, by one, by a fixed step, or in any way."""
+
+    def __init__(self, loop: For) -> None:
+        self.statements = list(walk(loop.body))
+        self.private = {each.buffer for each in self.statements if isinstance(each, Alloc)}
+        self.varying: set[Value] = {loop.index}
+        self.consecutive: set[Value] = {loop.index}
+        self.distinct: set[Value] = {loop.index}  # differs between any two iterations
+        self.inner = {each for each in self.statements if isinstance(each, Value)}
+        self.always = set(loop.body)
+        for node in self.statements:
+            if isinstance(node, Value):
+                self._classify(node)
+
+    def _classify(self, node: Value) -> None:
+        moving = [each for each in node.args if each in self.varying]
+        if moving or (node.op == "load" and node.data in self.private):
+            self.varying.add(node)
+        if node.type == INT and len(moving) == 1 and node.op in ("add", "sub", "mul"):
+            if moving[0] in self.consecutive and (
+                node.op == "add" or (node.op == "sub" and moving[0] is node.args[0])
+            ):
+                self.consecutive.add(node)
+            if moving[0] in self.distinct and (
+                node.op != "mul" or any(each.op == "const" for each in node.args)
+            ):
+                self.distinct.add(node)
+
+
+def can_vectorise(loop: For) -> bool:
+    shapes = _Shapes(loop)
+    accesses: dict[Buffer, list[tuple[str, Value]]] = defaultdict(list)
+    for node in shapes.statements:
+        if isinstance(node, Value):
+            if node.op in ("reserve", "address") or (node.op in LIBRARY_CALLS and node.op not in INLINE):
+                return False
+            if node.op == "load":
+                accesses[node.data].append(("load", node.args[0]))
+        elif isinstance(node, Store):
+            accesses[node.buffer].append(("add" if node.adds else "store", node.index))
+        elif not isinstance(node, If | Check) and not (
+            isinstance(node, Alloc) and node.buffer.kind == "cell"
+        ):
+            return False
+    for buffer, found in accesses.items():
+        kinds, indices = {kind for kind, _ in found}, {index for _, index in found}
+        if buffer in shapes.private or kinds in ({"load"}, {"add"}):
+            continue
+        # Lanes are scattered in ascending order, so a lone store needs nothing more.
+        is_lone_store = len(found) == 1 and found[0][1] in shapes.varying and not loop.backwards
+        if buffer is CONTEXT or not (is_lone_store or (len(indices) == 1 and indices <= shapes.distinct)):
+            return False
+    return True
+
+
+class VectorLoop:
+    def __init__(self, writer: FunctionWriter, loop: For) -> None:
+        self.writer, self.loop, self.lanes = writer, loop, writer.module.lanes
+        self.shapes = _Shapes(loop)
+        self.vectors: dict[Any, str] = {}
+        self.sums: dict[tuple[Buffer, Value], str] = {}
+        self.flags = type_name(BOOL, self.lanes)
+
+    def write(self) -> None:
+        writer, loop = self.writer, self.loop
+        for node in self.shapes.statements:
+            if isinstance(node, Store) and self._is_sum(node) and (node.buffer, node.index) not in self.sums:
+                total = self.sums[node.buffer, node.index] = writer.variable(self.type(node.buffer.type))
+                writer.line(f"store {self.type(node.buffer.type)} zeroinitializer, ptr {total}")
+        for node in self.shapes.statements:  # spread once what comes from outside
+            for operand in node.operands:
+                if operand not in self.shapes.inner and operand is not loop.index and operand.op != "const":
+                    self.vectors[operand] = self.vector(operand)
+        start, stop, ints = writer.name(loop.start), writer.name(loop.stop), self.type(INT)
+        limit = self.spread(INT, stop)
+        with writer.counting(start, stop, self.lanes) as first:
+            writer.names[loop.index] = first
+            steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
+            index = self.vectors[loop.index] = writer.put(f"add {ints} {self.spread(INT, first)}, <{steps}>")
+            self.block(loop.body, writer.put(f"icmp slt {ints} {index}, {limit}"))
+        for (buffer, position), total in self.sums.items():
+            with writer.when(
+                writer.put(f"icmp slt i64 {start}, {stop}") if buffer.kind != "cell" else "true"
+            ):
+                lanes = writer.put(f"load {self.type(buffer.type)}, ptr {total}")
+                target = writer.element(buffer, writer.name(position))
+                writer.store(buffer.type, target, self._reduce(buffer.type, lanes), adds=True)
+
+    def _is_sum(self, node: Store) -> bool:
+        """Whether every iteration adds to one place, which is known before the loop and sure to exist."""
+        if not node.adds or node.buffer in self.shapes.private:
+            return False
+        is_outer = node.index not in self.shapes.inner and node.index is not self.loop.index
+        return node.buffer.kind == "cell" or (is_outer and node in self.shapes.always)
+
+    def _reduce(self, kind: str, lanes: str) -> str:
+        typed, name = f"{self.type(kind)} {lanes}", suffix(kind, self.lanes)
+        if kind == INT:
+            return self.writer.call("i64", f"llvm.vector.reduce.add.{name}", [typed])
+        arguments = ["double -0.0", typed]
+        self.writer.module.declare("double", f"llvm.vector.reduce.fadd.{name}", arguments)
+        return self.writer.put(f"call reassoc double @llvm.vector.reduce.fadd.{name}({', '.join(arguments)})")
+
+    def type(self, kind: str) -> str:
+        return type_name(kind, self.lanes)
+
+    def spread(self, kind: str, scalar: str) -> str:
+        vector = self.type(kind)
+        first = self.writer.put(f"insertelement {vector} poison, {TYPES[kind]} {scalar}, i64 0")
+        return self.writer.put(
+            f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer"
+        )
+
+    def vector(self, value: Value) -> str:
+        if value.op == "const":
+            return literal(value.type, value.data, self.lanes)
+        return self.vectors.get(value) or self.spread(value.type, self.writer.name(value))
+
+    def _bits(self, mask: str) -> str:
+        return self.writer.put(f"bitcast {self.flags} {mask} to i{self.lanes}")
+
+    def _lowest(self, bits: str) -> str:
+        kind = f"i{self.lanes}"
+        return self.writer.call(kind, f"llvm.cttz.{kind}", [f"{kind} {bits}", "i1 1"])
+
+    def block(self, block: Block, mask: str) -> None:
+        """A block runs only if some lane is in it, so what is the same in all lanes needs no mask."""
+        writer = self.writer
+        for node in block:
+            if isinstance(node, Value):
+                self.value(node, mask)
+            elif isinstance(node, Store):
+                self.store(node, mask)
+            elif isinstance(node, Alloc):
+                self.vectors[node.buffer] = writer.variable(self.type(node.buffer.type))
+                writer.line(
+                    f"store {self.type(node.buffer.type)} zeroinitializer, ptr {self.vectors[node.buffer]}"
+                )
+            elif isinstance(node, Check):
+                self.check(node, mask)
+            elif isinstance(node, If):
+                for arm, holds in ((node.then, True), (node.otherwise, False)):
+                    if arm:
+                        narrowed = self.narrow(mask, node.condition, holds)
+                        with writer.when(writer.put(f"icmp ne i{self.lanes} {self._bits(narrowed)}, 0")):
+                            self.block(arm, narrowed)
+
+    def narrow(self, mask: str, condition: Value, holds: bool) -> str:
+        flags = self.vector(condition)
+        if not holds:
+            flags = self.writer.put(f"xor {self.flags} {flags}, {literal(BOOL, 1, self.lanes)}")
+        return self.writer.put(f"and {self.flags} {mask}, {flags}")
+
+    def check(self, node: Check, mask: str) -> None:
+        writer = self.writer
+        failing = self._bits(self.narrow(mask, node.condition, False))
+        with writer.leaving_unless(writer.put(f"icmp eq i{self.lanes} {failing}, 0")):
+            lane = f"i{self.lanes} {self._lowest(failing)}"
+            picked = (
+                writer.put(f"extractelement {self.type(each.type)} {self.vector(each)}, {lane}")
+                for each in node.values
+            )
+            values = [writer.as_real(each.type, name) for each, name in zip(node.values, picked, strict=True)]
+            writer.fail(node.message, values, node.fatal, node.place)
+
+    def value(self, node: Value, mask: str) -> None:
+        writer, shapes = self.writer, self.shapes
+        if node not in shapes.varying or node in shapes.consecutive:
+            writer.write_Value(node)  # of a consecutive value, this is its first lane
+        if node not in shapes.varying:
+            return
+        if node.op == "load":
+            self.vectors[node] = self.load(node.data, node.args[0], mask)
+        elif node.op in INLINE:
+            with builder.function_body() as steps:
+                result = INLINE[node.op](*node.args)
+            for step in steps:
+                assert isinstance(step, Value)
+                self.compute(step)
+            self.vectors[node] = self.vector(result)
+        else:
+            self.compute(node)
+
+    def compute(self, node: Value) -> None:
+        args = [self.vector(each) for each in node.args]
+        self.vectors[node] = instruction(node, args, self.lanes, self.writer.put, self.writer.call)
+
+    def _addresses(self, buffer: Buffer, index: Value) -> str:
+        pointers, positions = f"<{self.lanes} x ptr>", f"{self.type(INT)} {self.vector(index)}"
+        if buffer.kind == "absolute":
+            shifted = self.writer.put(f"shl {positions}, {literal(INT, 3, self.lanes)}")
+            return f"{pointers} align 8 " + self.writer.put(
+                f"inttoptr {self.type(INT)} {shifted} to {pointers}"
+            )
+        return f"{pointers} align 8 " + self.writer.put(
+            f"getelementptr i64, ptr {self.writer.pointer(buffer)}, {positions}"
+        )
+
+    def load(self, buffer: Buffer, index: Value, mask: str) -> str:
+        writer, vector, name = self.writer, self.type(buffer.type), suffix(buffer.type, self.lanes)
+        if buffer in self.shapes.private:
+            return writer.put(f"load {vector}, ptr {self.vectors[buffer]}")
+        # Idle lanes hold ones, which no operation is slow on.
+        rest = [f"{self.flags} {mask}", f"{vector} {literal(buffer.type, 1, self.lanes)}"]
+        if index in self.shapes.consecutive:
+            source = f"ptr align 8 {writer.element(buffer, writer.name(index))}"
+            return writer.call(vector, f"llvm.masked.load.{name}.p0", [source, *rest])
+        return writer.call(
+            vector, f"llvm.masked.gather.{name}.v{self.lanes}p0", [self._addresses(buffer, index), *rest]
+        )
+
+    def store(self, node: Store, mask: str) -> None:
+        writer, buffer, index, kind = self.writer, node.buffer, node.index, node.buffer.type
+        vector, value, name = self.type(kind), self.vector(node.value), suffix(kind, self.lanes)
+        add = "fadd contract" if kind == REAL else "add"
+        if buffer in self.shapes.private or self._is_sum(node):
+            variable = self.vectors.get(buffer) or self.sums[buffer, index]
+            before = writer.put(f"load {vector}, ptr {variable}")
+            after = writer.put(f"{add} {vector} {before}, {value}") if node.adds else value
+            merged = writer.put(f"select {self.flags} {mask}, {vector} {after}, {vector} {before}")
+            writer.line(f"store {vector} {merged}, ptr {variable}")
+        elif index in self.shapes.consecutive:
+            if node.adds:
+                value = writer.put(f"{add} {vector} {self.load(buffer, index, mask)}, {value}")
+            target = f"ptr align 8 {writer.element(buffer, writer.name(index))}"
+            writer.call(
+                "void", f"llvm.masked.store.{name}.p0", [f"{vector} {value}", target, f"{self.flags} {mask}"]
+            )
+        else:
+            self._scatter(node, value, mask)
+
+    def _scatter(self, node: Store, value: str, mask: str) -> None:
+        """Lane by lane, since two lanes may go to one place."""
+        writer, kind, bits = self.writer, node.buffer.type, f"i{self.lanes}"
+        spilled = []
+        for each, name in ((INT, self.vector(node.index)), (kind, value)):
+            spilled.append(writer.variable(self.type(each)))
+            writer.line(f"store {self.type(each)} {name}, ptr {spilled[-1]}")
+        remaining, top, after = writer.variable(bits), writer.fresh(), writer.fresh()
+        writer.line(f"store {bits} {self._bits(mask)}, ptr {remaining}")
+        writer.line(f"br label %{top}")
+        writer.label(top)
+        before = writer.put(f"load {bits}, ptr {remaining}")
+        lane = writer.put(f"zext {bits} {self._lowest(before)} to i64")
+        index = writer.put(f"load i64, ptr {writer.offset(spilled[0], lane)}")
+        scalar = writer.put(f"load {TYPES[kind]}, ptr {writer.offset(spilled[1], lane)}")
+        writer.store(kind, writer.element(node.buffer, index), scalar, node.adds)
+        left = writer.put(f"and {bits} {before}, {writer.put(f'sub {bits} {before}, 1')}")
+        writer.line(f"store {bits} {left}, ptr {remaining}")
+        writer.line(f"br i1 {writer.put(f'icmp ne {bits} {left}, 0')}, label %{top}, label %{after}")
+        writer.label(after)

@@ -1,0 +1,112 @@
+"""Emitting a function again. Folding and reuse of values happen on the way; subclasses change more."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minippl.ir import builder, ops
+from minippl.ir.arrays import Stored
+from minippl.ir.nodes import (
+    Alloc,
+    Block,
+    Call,
+    Check,
+    Factor,
+    For,
+    Function,
+    If,
+    Loop,
+    Print,
+    Statement,
+    Store,
+    Value,
+)
+
+
+class Rewriter:
+    """Copies statements into the open block, without their `Factor` marks. Buffers keep their identity."""
+
+    def __init__(self, keeps_partials: bool = True) -> None:
+        self.values: dict[Value, Value] = {}
+        self.keeps_partials = keeps_partials
+
+    def function(self, function: Function) -> Function:
+        with builder.function_body() as body:
+            self.block(function.body)
+        result = None if function.result is None else self.value(function.result)
+        exports = [self.value(each) if isinstance(each, Value) else each for each in function.exports]
+        copy = Function(function.name, function.parameters, body, result, exports)
+        copy.is_cold, copy.keeps_memory = function.is_cold, function.keeps_memory
+        return copy
+
+    def value(self, value: Value) -> Value:
+        return self.values.get(value, value)
+
+    def argument(self, argument: Value | Stored) -> Any:
+        if isinstance(argument, Value):
+            return self.value(argument)
+        shape, strides = ([self.value(each) for each in part] for part in (argument.shape, argument.strides))
+        return Stored(argument.buffer, shape, self.value(argument.offset), strides)
+
+    def block(self, block: Block) -> None:
+        for statement in block:
+            self.statement(statement)
+
+    def statement(self, node: Statement) -> None:
+        value = self.value
+        match node:
+            case Value():
+                self.values[node] = self.operation(node, [value(each) for each in node.args])
+            case Store():
+                builder.store(node.buffer, value(node.index), value(node.value), node.adds)
+            case Alloc():
+                builder.emit(Alloc(node.buffer, value(node.size), node.again, node.place))
+            case Check():
+                with builder.at(node.place):
+                    builder.require(
+                        value(node.condition), node.message, *map(value, node.values), fatal=node.fatal
+                    )
+            case For():
+                start, stop = value(node.start), value(node.stop)
+                with builder.loop(start, stop, node.backwards, node.keeps_memory) as self.values[node.index]:
+                    self.block(node.body)
+            case If() if value(node.condition).op == "const":
+                self.block(node.then if value(node.condition).data else node.otherwise)
+            case If():
+                builder.branch(value(node.condition), self.nested(node.then), self.nested(node.otherwise))
+            case Loop():
+                builder.emit(Loop(node.again, self.nested(node.body, repeats=True), node.keeps_memory))
+            case Call():
+                callee = value(node.callee) if isinstance(node.callee, Value) else node.callee
+                arguments = [self.argument(each) for each in node.arguments]
+                builder.emit(Call(callee, arguments, node.outputs, node.result, node.adjoint, node.place))
+            case Print():
+                builder.emit(Print(node.channel, node.text, value(node.value)))
+            case Factor():
+                self.block(node.body)
+
+    def nested(self, block: Block, repeats: bool = False) -> Block:
+        with builder.block(repeats=repeats) as body:
+            self.block(block)
+        return body
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        if node.op == "partials" and not self.keeps_partials:
+            return args[0]
+        return reemit(node, args)
+
+
+def reemit(node: Value, args: list[Value]) -> Any:
+    """The same operation on other arguments."""
+    if node.op in ops.REBUILD:
+        return ops.REBUILD[node.op](*args)
+    match node.op:
+        case "load":
+            return builder.load(node.data, args[0])
+        case "convert":
+            return builder.convert(args[0], node.type)
+        case "reserve":
+            return builder.reserve(args[0])
+        case "address":
+            return builder.address(node.data)
+    return builder.compute(node.op, node.type, *args, data=node.data)
