@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+_CONTEXT = 100  # characters shown on either side of a fault in a very long line
+
 
 class Source(NamedTuple):
     """A model file, or a file that it includes."""
@@ -38,8 +40,12 @@ class Span(NamedTuple):
     def excerpt(self) -> str:
         """The first line of the span, with carets beneath."""
         line = self.source.text.split("\n")[self.line - 1]
-        before = len(line[: self.column - 1].expandtabs(4))
-        width = max(1, min(self.end - self.start, len(line) - self.column + 1))
+        column = self.column - 1
+        if len(line) > 2 * _CONTEXT:
+            skipped = max(0, column - _CONTEXT)
+            line, column = line[skipped : skipped + 2 * _CONTEXT], column - skipped
+        before = len(line[:column].expandtabs(4))
+        width = max(1, min(self.end - self.start, len(line) - column))
         number = str(self.line)
         return f"  {number} | {line.expandtabs(4)}\n  {' ' * len(number)} | {' ' * before}{'^' * width}"
 

@@ -41,7 +41,7 @@ class Dataflow:
         ]
         definitions = list(self._definitions())
         while any([self._learn(name, value) for name, value in definitions]):
-            pass
+            definitions.reverse()  # so that a chain settles quickly whichever way it runs
 
     def _definitions(self) -> Iterator[tuple[str, tree.Expression]]:
         for node in self.nodes:
