@@ -67,10 +67,12 @@ def _size(kind: str, count: int) -> tuple[float, float]:
 
 
 def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
+    from matplotlib.ticker import MaxNLocator
+
     names = list((data.observed_data if kind == "ppc" else data.posterior).data_vars)
     diverging = "sample_stats" in data and "diverging" in data.sample_stats
     grid = {"grid": _panels(len(names))[0], "textsize": 10}
-    function, options = {
+    calls: dict[str, tuple[Any, dict[str, Any]]] = {
         "trace": (arviz.plot_trace, {"compact": False, "divergences": "bottom" if diverging else None}),
         "rank": (arviz.plot_rank, {}),
         "posterior": (arviz.plot_posterior, {"hdi_prob": 0.9, "round_to": 3, **grid}),
@@ -88,12 +90,21 @@ def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
         "energy": (arviz.plot_energy, {"textsize": 10}),
         "autocorr": (arviz.plot_autocorr, {"combined": True, **grid}),
         "ppc": (arviz.plot_ppc, {"mean": False, **grid}),
-    }[kind]
+    }
+    function, options = calls[kind]
     if kind == "rank":
         options = {"ax": _rank_axes(len(names))}
     with arviz.rc_context({"plot.max_subplots": None}):
         axes = function(data, figsize=_size(kind, len(names)), backend="matplotlib", show=False, **options)
-    return next(axis for axis in np.ravel(axes) if axis is not None).figure
+    figure = next(axis for axis in np.ravel(axes) if axis is not None).figure
+    for axis in figure.axes:
+        if kind == "rank":  # which takes no text size
+            axis.tick_params(labelsize=10)
+            for text in axis.title, axis.xaxis.label, axis.yaxis.label:
+                text.set_fontsize(11)
+        if len(axis.get_xticks()) > (5 if kind == "pair" else 12):  # an int gets a tick for every value
+            axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    return figure
 
 
 def _rank_axes(count: int) -> Any:
@@ -107,10 +118,10 @@ def _rank_axes(count: int) -> Any:
 def _draw_current(arviz: Any, kind: str, data: Any) -> Any:
     variables = (data["observed_data"] if kind == "ppc" else data["posterior"]).data_vars
     wrap = {"col_wrap": _panels(len(variables))[0][1]}
-    whole = all(values.dtype.kind == "i" for values in variables.values())
+    whole = any(values.dtype.kind == "i" for values in variables.values())
     diverging = "sample_stats" in data and "diverging" in data["sample_stats"]
     divergence = {"color": "C3", "size": 9} if diverging else False
-    function, options = {
+    calls: dict[str, tuple[Any, dict[str, Any]]] = {
         "trace": (arviz.plot_trace_dist, {"compact": False}),
         "rank": (arviz.plot_rank, wrap),
         "posterior": (arviz.plot_dist, {"ci_prob": 0.9, **wrap}),
@@ -122,7 +133,26 @@ def _draw_current(arviz: Any, kind: str, data: Any) -> Any:
         "energy": (arviz.plot_energy, {}),
         "autocorr": (arviz.plot_autocorr, wrap),
         "ppc": (arviz.plot_ppc_dist, {"kind": "ecdf" if whole else "kde", **wrap}),
-    }[kind]
+    }
+    function, options = calls[kind]
+    if whole and kind in ("trace", "posterior", "pair"):
+        options = {**options, "stats": {"dist": _densities(variables, kind == "trace")}}
     size = {"figsize": _size(kind, len(variables))}
     with arviz.rc_context({"plot.max_subplots": None}):
         return function(data, backend="matplotlib", figure_kwargs=size, **options).viz["figure"].item()
+
+
+def _densities(variables: Any, by_chain: bool) -> Any:
+    """With a bin centred on each value of an int. ArviZ 1's own bins merge its two highest values."""
+    import xarray
+
+    dims, densities = ["draw"] if by_chain else ["chain", "draw"], []
+    for name, draws in variables.items():
+        if draws.dtype.kind == "i":
+            edges = np.arange(int(draws.min()) - 1.5, int(draws.max()) + 2)
+            edges = np.tile(edges, (draws.sizes["chain"], 1)) if by_chain else edges
+            density = draws.azstats.histogram(dim=dims, bins=edges, density=True).assign_attrs(kind="hist")
+        else:
+            density = draws.azstats.kde(dim=dims).assign_attrs(kind="kde")
+        densities.append(density.rename(name))
+    return xarray.merge(densities, compat="override", join="outer")

@@ -140,7 +140,7 @@ def expectation(record: Record, function: Callable[[Mapping[str, Any]], Any]) ->
     # A grid is exact for a sum over ints, but not for the integral of a function with a jump.
     if weighted is not None and not (weighted.exact and _has_real_parameters(record)):
         weights = weighted.weights
-        draws = (_Draw(record, weighted.draws, (point,)) for point in np.flatnonzero(weights))
+        draws = (_Draw(record, weighted.draws, (point,)) for point in np.flatnonzero(weights).tolist())
         try:
             values = _evaluated(function, draws)
         except UnknownVariableError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +30,8 @@ class Fit:
     def __contains__(self, name: object) -> bool:
         return name in self._record.variables
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._record.variables)
-
-    def __reduce__(self) -> tuple[type[Fit], tuple[Record]]:
-        fields: list[Any] = [dict(field) if isinstance(field, Mapping) else field for field in self._record]
-        return Fit, (Record(*fields),)
 
     @property
     def method(self) -> str:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.results.names import axes, axis_labels, dimension_sizes, element_indices, unused_name
-from minippl.results.record import Dims, Record
+from minippl.results.names import axes, axis_labels, dimension_sizes, unused_name
+from minippl.results.record import Datum, Dims, Record
 from minippl.version import VERSION
 
 _SAMPLE = ("chain", "draw")
@@ -64,6 +64,9 @@ def pointwise_group(record: Record, arrays: Mapping[str, np.ndarray]) -> Group:
             declared = axes(variable.draws.shape[2:], variable.dims)
         if tuple(size for _, size in declared[: len(shape)]) == shape:
             dims = layout.dims(name, shape, tuple(dim for dim, _ in declared[: len(shape)]))
+        elif datum and datum.gaps.size and shape == (datum.values.size - datum.gaps.size,):
+            dims = (unused_name(f"{name}_observed", layout.sizes),)
+            layout.coordinates[dims[0]] = _indices(datum, missing=False)
         else:
             dims = layout.dims(f"{name}_point", shape, ())
         found.append(Array(name, _SAMPLE + dims, values))
@@ -75,6 +78,14 @@ def state_group(record: Record) -> Group:
     layout = _Layout(record)
     states = {name: np.asarray(state) for name, state in record.resume.items()}
     return layout.group(Array(name, layout.dims(name, s.shape, ()), s) for name, s in states.items())
+
+
+def _indices(datum: Datum, missing: bool) -> np.ndarray:
+    """Of the missing or the observed elements, from 1: numbers for one axis, text such as `2,1` for more."""
+    found = np.argwhere(np.atleast_1d(datum.missing == missing)) + 1
+    if found.shape[1] == 1:
+        return found[:, 0]
+    return np.array([",".join(map(str, index)) for index in found.tolist()], object)
 
 
 def _provenance(record: Record) -> dict[str, Any]:
@@ -124,12 +135,7 @@ class _Layout:
             variable = self.record.variables[name]
             if variable.role == "missing data":
                 dims: tuple[str, ...] = (unused_name(f"{name}_missing", self.sizes),)
-                datum = self.record.data[name]
-                self.coordinates[dims[0]] = (
-                    np.array(element_indices(self.record, name), object)
-                    if datum.values.ndim > 1
-                    else datum.gaps + 1
-                )
+                self.coordinates[dims[0]] = _indices(self.record.data[name], missing=True)
             else:
                 dims = self.dims(name, variable.draws.shape[2:], variable.dims)
             arrays.append(Array(name, leading + dims, values))

@@ -60,8 +60,8 @@ def axis_labels(record: Record, dim: str | None, size: int) -> Sequence[str] | N
     return labels if labels is not None and len(labels) == size else None
 
 
-def element_indices(record: Record, name: str, labelled: bool = False) -> list[str]:
-    """What stands between the brackets, such as `2,1`, for each stored element of a variable."""
+def element_names(record: Record, name: str, labelled: bool = False) -> list[str]:
+    """`theta`, `alpha[3]`, `M[2,1]`, in row-major order; `alpha[Cook]` if `labelled`."""
     variable = record.variables[name]
     datum = record.data[name] if variable.role == "missing data" else None
     declared = (
@@ -71,21 +71,14 @@ def element_indices(record: Record, name: str, labelled: bool = False) -> list[s
     for dim, size in declared:
         labels = axis_labels(record, dim, size) if labelled else None
         positions.append([_shown(label) for label in labels] if labels else [str(i + 1) for i in range(size)])
-    indices = map(",".join, itertools.product(*positions))
-    if datum is not None:
-        return list(itertools.compress(indices, np.ravel(datum.missing if datum.missing is not None else [])))
-    return list(indices)
+    names = [f"{name}[{','.join(index)}]" if index else name for index in itertools.product(*positions)]
+    return names if datum is None else [names[gap] for gap in datum.gaps]
 
 
 def _shown(label: str) -> str:
     """Quoted where it could pass for a position or for two labels, or would upset a terminal."""
     plain = label.isprintable() and label.strip() and not label.isdigit() and "," not in label
     return label if plain else repr(label)
-
-
-def element_names(record: Record, name: str, labelled: bool = False) -> list[str]:
-    """`theta`, `alpha[3]`, `M[2,1]`, in row-major order; `alpha[Cook]` if `labelled`."""
-    return [f"{name}[{index}]" if index else name for index in element_indices(record, name, labelled)]
 
 
 def select(record: Record, wanted: Iterable[str]) -> dict[str, list[int]]:

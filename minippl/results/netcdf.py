@@ -9,6 +9,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -31,26 +32,49 @@ _PLAIN_FIELDS = (
 
 def write_netcdf(record: Record, path: StrPath) -> None:
     groups = {**fit_groups(record), "resume_state": state_group(record)}
-    # The 1.8 file format has checksums on its metadata and room for long attributes.
-    with (
-        replacing(path) as scratch,
-        h5py.File(scratch, "w", libver=("v108", "v108"), track_order=True) as file,
-    ):
-        contents = {title: _write_group(file, title, group) for title, group in groups.items()}
-        manifest = {field: getattr(record, field) for field in _PLAIN_FIELDS} | {
-            "log_evidence": record.log_evidence,
-            "exact_weights": record.weighted is not None and record.weighted.exact,
-            "variables": {name: [v.role, v.dims] for name, v in record.variables.items()},
-            "data": {name: [d.outcome, d.dims, d.missing is not None] for name, d in record.data.items()},
-            "contents": contents,
-        }
-        attributes = {
-            "minippl_format_version": FORMAT_VERSION,
-            "minippl_version": VERSION,
-            "model_source": record.source,
-            "minippl_manifest": json.dumps(manifest, default=_plain),
-        }
-        _set_attributes(file, attributes)
+    manifest = {field: getattr(record, field) for field in _PLAIN_FIELDS} | {
+        "log_evidence": record.log_evidence,
+        "exact_weights": record.weighted is not None and record.weighted.exact,
+        "variables": {name: [v.role, v.dims] for name, v in record.variables.items()},
+        "data": {name: [d.outcome, d.dims, d.missing is not None] for name, d in record.data.items()},
+        "contents": {
+            title: {name: _entry(array) for name, array in group.arrays.items()}
+            for title, group in groups.items()
+        },
+    }
+    attributes = {
+        "minippl_format_version": FORMAT_VERSION,
+        "minippl_version": VERSION,
+        "model_source": record.source,
+        "minippl_manifest": json.dumps(manifest, default=_plain),
+    }
+    with replacing(path) as scratch:
+        _try_the_disk(scratch, 4 * len(str(attributes)) + sum(map(_size_bound, groups.values())))
+        # The 1.8 file format has checksums on its metadata and room for long attributes.
+        with h5py.File(scratch, "w", libver=("v108", "v108"), track_order=True) as file:
+            _set_attributes(file, attributes)
+            for title, group in groups.items():
+                if any(array.values.size for array in group.arrays.values()):
+                    _write_group(file.create_group(title, track_order=True), group)
+
+
+def _try_the_disk(scratch: Path, size: int) -> None:
+    """Meet a full disk here: after a failed write, HDF5 crashes the process."""
+    zeros = bytes(min(size, 1 << 20))
+    with scratch.open("wb") as file:
+        for _ in range(0, size, len(zeros)):
+            file.write(zeros)
+
+
+def _size_bound(group: Group) -> int:
+    arrays = [*(array.values for array in group.arrays.values()), *group.coordinates.values()]
+    labels = sum(4 * len(label) + 48 for array in arrays if array.dtype == object for label in array)
+    return labels + sum(8 * array.size + 4096 for array in arrays) + 4096
+
+
+def _entry(array: Array) -> list[Any]:
+    values, _ = _filled(array)
+    return [array.name, values.shape, values.dtype.str, zlib.crc32(values.ravel().data)]
 
 
 def _plain(value: Any) -> Any:
@@ -68,19 +92,15 @@ def _set_attributes(node: h5py.HLObject, attributes: Mapping[str, Any]) -> None:
         node.attrs[name] = value
 
 
-def _write_group(file: h5py.File, title: str, group: Group) -> dict[str, Any]:
-    """Writes the arrays that are not empty, and returns the manifest's entries for them all."""
-    entries, scales = {}, {}
-    if group.coordinates or any(array.values.size for array in group.arrays.values()):
-        node = file.create_group(title, track_order=True)
-        _set_attributes(node, group.attributes)
+def _write_group(node: h5py.Group, group: Group) -> None:
+    _set_attributes(node, group.attributes)
+    scales = {}
     for dim, coordinates in group.coordinates.items():
         dtype = h5py.string_dtype() if coordinates.dtype == object else None
         scales[dim] = node.create_dataset(dim, data=coordinates, dtype=dtype)
         scales[dim].make_scale(dim)
-    for name, array in group.arrays.items():
+    for array in group.arrays.values():
         values, fill = _filled(array)
-        entries[name] = [array.name, values.shape, values.dtype.str, zlib.crc32(values.ravel())]
         if not values.size:
             continue
         is_bool = values.dtype == bool
@@ -93,7 +113,6 @@ def _write_group(file: h5py.File, title: str, group: Group) -> dict[str, Any]:
             dataset.attrs["_FillValue"] = np.array([fill], values.dtype)
         for axis, dim in enumerate(array.dims):
             h5py.h5ds.attach_scale(dataset.id, scales[dim].id, axis)
-    return entries
 
 
 def _filled(array: Array) -> tuple[np.ndarray, Any]:
@@ -105,22 +124,31 @@ def _filled(array: Array) -> tuple[np.ndarray, Any]:
 
 def load(path: StrPath) -> Fit:
     """A saved fit. Nothing in the file is compiled or run."""
-    name, path = os.fspath(path), os.path.expanduser(path)
+    name, location = os.fspath(path), Path(path).expanduser()
     try:
-        with open(path, "rb"):
-            pass
+        with location.open("rb") as stream:
+            signature = stream.read(4)
     except OSError as error:
         raise DataError(f"cannot read the fit {name}: {error.strerror}") from error
-    if not h5py.is_hdf5(path):
+    if signature != b"\x89HDF":
         raise DataError(
             f"{name} is not a saved fit, or is damaged: it is not a NetCDF-4 file",
             hint="A fit is the .nc file that `minippl fit` writes. A CSV file of draws cannot be loaded.",
         )
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        # Through a stream, HDF5 takes no lock and shares nothing with another reader of the file.
+        with location.open("rb") as stream, h5py.File(stream) as file:
             _check_version(name, file.attrs.get("minippl_format_version"))
             return Fit(_read_record(file))
-    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
+    except (
+        OSError,
+        RuntimeError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+    ) as error:
         raise DataError(
             f"the fit {name} is damaged or was changed by another program: {error}",
             hint="Restore it from a copy, or fit the model again.",
@@ -184,6 +212,6 @@ def _read_array(file: h5py.File, title: str, name: str, shape: list[int], dtype:
     if dataset.shape != tuple(shape):
         raise ValueError(f"{title}/{name} has shape {dataset.shape}, not {tuple(shape)}")
     values = np.asarray(dataset[()], dtype)
-    if zlib.crc32(values.ravel()) != crc:
+    if zlib.crc32(values.ravel().data) != crc:
         raise ValueError(f"the values of {title}/{name} do not match their checksum")
     return values

@@ -72,7 +72,7 @@ def render(fit: Fit, kind: str, image_format: str, variables: Iterable[str] | No
     else:
         groups, notes = _posterior_groups(fit, kind, wanted)
     image, open_before = io.BytesIO(), set(pyplot.get_fignums())
-    style = {"text.parse_math": True, "text.usetex": False, "interactive": False, "figure.dpi": 100}
+    style: Any = {"text.parse_math": True, "text.usetex": False, "interactive": False, "figure.dpi": 100}
     try:
         # ArviZ's remarks on layout and bandwidth are nothing that our user can act on.
         with (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ Layout = Literal["chains", "runs", "independent"]
 # For each declared axis, the name of its size (`J`), or None. Empty where no axis has a name.
 Dims = tuple[str | None, ...]
 
-_EMPTY: Mapping[str, Any] = MappingProxyType({})
+_EMPTY: Mapping[str, Any] = {}
 
 
 class Estimate(NamedTuple):

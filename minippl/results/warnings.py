@@ -53,10 +53,11 @@ def _not_numbers(elements: Elements) -> Iterator[str]:
 
 def _improper(elements: Elements) -> Iterator[str]:
     """Parameters that run off, roam or slide along a ridge."""
-    figures, real = elements.figures, elements.real & elements.parameter
+    figures = elements.figures
+    roomy = elements.parameter & (elements.real | (figures["sd"] > 5))  # a label has nowhere to drift to
     reach = np.maximum(np.abs(figures["q5"]), np.abs(figures["q95"]))
-    slow = real & elements.varies & ((figures["r_hat"] > 1.05) | (figures["ess_bulk"] < 100))
-    drifting = real & ((reach > 1e50) | (slow & (figures["sd"] > 1e12)))
+    slow = roomy & elements.varies & ((figures["r_hat"] > 1.05) | (figures["ess_bulk"] < 100))
+    drifting = roomy & ((reach > 1e50) | (slow & (figures["sd"] > 1e12)))
     suspects = elements.from_each_variable(elements.worst(slow, -figures["ess_bulk"]), _MOST_SUSPECTS)
     ridge = suspects[:0]
     if suspects.size:
