@@ -1,0 +1,72 @@
+"""What a Markov chain sampler supplies. `runner` does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minippl.codegen.workspace import Workspace
+from minippl.inference.backend import Backend, Run
+from minippl.results.record import Record
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+
+class Batch(NamedTuple):
+    """Room for some draws, a row for each. A kernel takes it as one argument."""
+
+    u: Any
+    z: Any
+    stats: Any  # reals, a column for each of the back-end's `stats`
+    thin: Any  # the iterations to make for each row
+
+
+class Chain(ABC):
+    """One chain. Its draws must not depend on how the iterations are split among calls.
+
+    All randomness comes from its workspace. A call may return early if that is interrupted or has a fatal
+    fault; the runner sees to both.
+    """
+
+    @abstractmethod
+    def warm_up(self, count: int) -> int:
+        """Make up to `count` iterations of warm-up. Returns about how many are left, and 0 only at the end."""
+
+    @abstractmethod
+    def draw(self, batch: Batch) -> None:
+        """Fill the batch, with no more adaptation."""
+
+    @abstractmethod
+    def state(self) -> Sequence[np.ndarray]:
+        """The live float64 and int64 arrays that `draw` depends on, with the same shapes in every chain.
+
+        To resume, the runner makes a chain, overwrites these arrays and calls `draw`. They hold no address.
+        """
+
+    def diagnostics(self) -> Mapping[str, Any]:
+        """Figures about this chain, worked out from its state. A fit lists them chain by chain."""
+        return {}
+
+
+class ChainBackend(Backend, ABC):
+    """A back-end that runs Markov chains. It must pickle, to reach the workers of an executor."""
+
+    stats: Mapping[str, type] = {}  # under ArviZ's names, each float, int or bool
+
+    @abstractmethod
+    def chain(
+        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
+    ) -> Chain:
+        """A chain that starts at `u` and `z`, and may keep and change them."""
+
+    def prepare(self, posterior: Posterior, run: Run) -> None:
+        """Compile what the chains will call, so that it is done once and is not timed as sampling."""
+
+    def sample(self, posterior: Posterior, run: Run) -> Record:
+        from minippl.inference.runner import Extras, run_chains
+
+        return run_chains(self, posterior, run, Extras())

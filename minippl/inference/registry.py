@@ -1,0 +1,60 @@
+"""Finding a back-end by name. Only the one that is asked for is imported."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from minippl.errors import OptionError
+from minippl.inference.backend import Backend
+
+GROUP = "minippl.backends"
+
+# Each lives in the module of its name.
+BUILT_IN = {
+    "nuts": "Nuts",
+    "mh": "MetropolisHastings",
+}
+
+
+def find_backend(method: Any) -> Backend:
+    """The back-end that a name, a class or an instance stands for."""
+    if isinstance(method, str):
+        if method in BUILT_IN:
+            return getattr(import_module(f"minippl.inference.{method}"), BUILT_IN[method])()
+        return _load_plug_in(method)
+    backend = method() if isinstance(method, type) else method
+    if not isinstance(backend, Backend):
+        raise OptionError(f"A method is a name or a minippl.Backend, not {type(backend).__name__}.")
+    backend.name = backend.name or type(backend).__name__
+    return backend
+
+
+def all_backends() -> dict[str, Backend]:
+    """Every back-end that loads. A broken plug-in is reported only to those who ask for it."""
+    found = {name: find_backend(name) for name in BUILT_IN}
+    for name in _plug_ins():
+        try:
+            found[name] = _load_plug_in(name)
+        except OptionError:
+            continue
+    return found
+
+
+def _plug_ins() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {each.name: each for each in entry_points(group=GROUP) if each.name not in ("auto", *BUILT_IN)}
+
+
+def _load_plug_in(name: str) -> Backend:
+    plug_ins = _plug_ins()
+    if name not in plug_ins:
+        known = ", ".join(["auto", *BUILT_IN, *plug_ins])
+        raise OptionError(f"There is no method called {name!r}.", hint=f"The methods are {known}.")
+    try:
+        backend = find_backend(plug_ins[name].load())
+    except Exception as cause:
+        raise OptionError(f"The plug-in {name!r} ({plug_ins[name].value}) did not load: {cause}") from cause
+    backend.name = name
+    return backend

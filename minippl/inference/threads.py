@@ -1,0 +1,79 @@
+"""Running native code on threads, which leaves the main one free to notice Ctrl-C and to show progress."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from minippl.codegen.workspace import Workspace
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+Result = TypeVar("Result")
+
+TICK = 0.1  # seconds
+_PATIENCE = 0.5  # for a thread that is in Python or a library, and so deaf to its workspace
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check(posterior: Posterior, workspace: Workspace) -> None:
+    """Raise if native code returned early, because of Ctrl-C or a fatal fault in the model."""
+    if workspace.is_interrupted:
+        raise KeyboardInterrupt
+    posterior.native.raise_if_fatal(workspace)
+
+
+def on_threads(
+    work: Callable[[int], Result],
+    count: int,
+    jobs: int,
+    workspaces: Sequence[Workspace],
+    tick: Callable[[], None] = lambda: None,
+) -> list[Result]:
+    """`work(0)`, `work(1)` and so on, `jobs` at a time. Meanwhile this thread calls `tick` now and then.
+
+    Ctrl-C or a fault in any of them interrupts the `workspaces`, and is raised here.
+    """
+    results: list[Any] = [None] * count
+    faults: list[BaseException] = []
+    waiting, ended = iter(range(count)), threading.Semaphore(0)
+
+    def stop(fault: BaseException) -> None:
+        faults.append(fault)
+        for each in workspaces:
+            each.interrupt()
+
+    def serve() -> None:
+        try:
+            for index in waiting:
+                if not faults:
+                    results[index] = work(index)
+        except BaseException as fault:
+            stop(fault)
+        finally:
+            ended.release()
+
+    running = 0
+    try:
+        for _ in range(min(jobs, count)):
+            threading.Thread(target=serve, daemon=True).start()
+            running += 1
+        while running:
+            if ended.acquire(timeout=TICK):
+                running -= 1
+            else:
+                tick()
+    except BaseException as fault:
+        stop(fault)
+        while running and ended.acquire(timeout=_PATIENCE):
+            running -= 1
+        raise
+    if faults:
+        raise faults[0]
+    return results
