@@ -1,0 +1,1 @@
+"""Functions that measure, build, slice, sort and reduce arrays, vectors and matrices."""

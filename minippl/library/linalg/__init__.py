@@ -1,0 +1,1 @@
+"""Dense linear algebra: products, solves and decompositions, each with its derivative."""

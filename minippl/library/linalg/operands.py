@@ -1,0 +1,69 @@
+"""What the dense routines share: how arguments are laid out and checked, and the way to BLAS and LAPACK."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minippl.ir import ops
+from minippl.ir.arrays import Array, Stored, copy, empty
+from minippl.ir.builder import ONE, require
+from minippl.ir.calls import call_foreign
+
+SYMMETRY_TOLERANCE = 1e-8  # Stan's
+
+
+def settled(fresh: Stored) -> Any:
+    """Promise that nothing writes the array again, so that a routine need not copy it for its adjoint."""
+    fresh.buffer.is_settled = True
+    return fresh
+
+
+def by_columns(matrix: Stored) -> bool:
+    """Whether the elements of a column, and not those of a row, are known to be adjacent."""
+    return matrix.strides[0] is ONE and matrix.strides[1] is not ONE
+
+
+def by_rows(x: Array) -> Any:
+    """The same reals in memory, with those on the last axis adjacent."""
+    fits = isinstance(x, Stored) and x.type == "real" and x.strides[-1] is ONE
+    return x if fits else settled(copy(x, "real"))
+
+
+def operand(x: Array) -> Any:
+    """The same reals in memory, by rows or by columns."""
+    return x if isinstance(x, Stored) and x.ndim == 2 and x.type == "real" and by_columns(x) else by_rows(x)
+
+
+def computed(routine: Callable[..., Any], shape: Sequence[Any], *inputs: Any) -> Any:
+    """The array that a routine fills when it is passed after the inputs."""
+    result = empty(*shape)
+    routine(*inputs, result)
+    return settled(result)
+
+
+def require_square(who: str, matrix: Array) -> None:
+    message = f"{who}: the matrix has {{}} rows and {{}} columns, but must be square"
+    require(ops.eq(*matrix.shape), message, *matrix.shape, fatal=True)
+
+
+def require_conformable(who: str, left: Array, right: Array) -> None:
+    message = f"{who}: the left side has {{}} columns, but the right side has {{}} rows"
+    require(ops.eq(left.shape[-1], right.shape[0]), message, left.shape[-1], right.shape[0], fatal=True)
+
+
+def leading_size(matrix: Stored) -> Any:
+    """The step between the runs of adjacent elements. Fortran sees a matrix held by rows as its transpose."""
+    return matrix.strides[1 if by_columns(matrix) else 0]
+
+
+def blas(name: str, *arguments: Any, writes: Stored) -> None:
+    call_foreign(f"scipy.linalg.cython_blas:{name}", *arguments, writes=[writes])
+
+
+def lapack(name: str, *arguments: Any, writes: Sequence[Stored]) -> Any:
+    """Whether the call succeeded. Its last argument, `info`, is supplied here."""
+    info = empty(1, type="int")
+    info[0] = 0
+    call_foreign(f"scipy.linalg.cython_lapack:{name}", *arguments, info, writes=[*writes, info])
+    return ops.eq(info[0], 0)

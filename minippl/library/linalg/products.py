@@ -1,0 +1,134 @@
+"""Products of matrices and vectors. `add_product` is also the inner loop of the solves and factorisations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minippl.ir import ops
+from minippl.ir.arrays import Array, Stored, stored, total
+from minippl.ir.builder import ONE, ZERO
+from minippl.ir.calls import routine
+from minippl.library.define import function
+from minippl.library.linalg.operands import (
+    blas,
+    by_columns,
+    by_rows,
+    computed,
+    leading_size,
+    operand,
+    require_conformable,
+)
+
+_PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
+_LEAST_BLAS_WORK = 32**3
+
+
+@routine
+def add_product(out: Stored, scale: float, matrix: Stored, x: Stored) -> None:
+    """out += scale * matrix @ x, looping along whichever axis is adjacent in memory. It has no gradient."""
+    rows, columns = matrix.shape
+    if by_columns(matrix):
+        for group in range((columns + 3) // 4):
+            # A last group that is not full repeats its last column, and leaves the repeats out.
+            used = [4 * group + k < columns for k in _PASS]
+            j = [min(4 * group + k, columns - 1) for k in _PASS]
+            weights = [ops.select(used[k], scale * x[j[k]], 0.0) for k in _PASS]
+            for i in range(rows):
+                rest = [ops.select(used[k], matrix[i, j[k]], 0.0) * weights[k] for k in _PASS[1:]]
+                out[i] += sum(rest, matrix[i, 4 * group] * weights[0])
+    else:
+        for group in range((rows + 3) // 4):
+            i = [min(4 * group + k, rows - 1) for k in _PASS]
+            a, b, c, d = 0.0, 0.0, 0.0, 0.0
+            for j in range(columns):
+                a += matrix[i[0], j] * x[j]
+                b += matrix[i[1], j] * x[j]
+                c += matrix[i[2], j] * x[j]
+                d += matrix[i[3], j] * x[j]
+            for k in _PASS:
+                out[i[k]] += ops.select(4 * group + k < rows, scale * (a, b, c, d)[k], 0.0)
+
+
+@routine
+def add_outer(out: Stored, scale: float, left: Stored, right: Stored) -> None:
+    """out += scale * outer(left, right). It has no gradient."""
+    if by_columns(out):
+        out, left, right = out.T, right, left
+    for i in range(len(left)):
+        out[i] += scale * left[i] * right
+
+
+@routine
+def add_matrix_product(out: Stored, scale: float, left: Stored, right: Stored) -> None:
+    """out += scale * left @ right. It has no gradient."""
+    if by_columns(out):
+        out, left, right = out.T, right.T, left.T
+    (rows, inner), columns = left.shape, right.shape[1]
+    suits_blas = all(ONE in each.strides for each in (out, left, right))
+    if suits_blas and min(rows, inner, columns) > 1 and rows * inner * columns >= _LEAST_BLAS_WORK:
+        forms = ["T" if by_columns(each) else "N" for each in (right, left)]
+        factors = (right, leading_size(right), left, leading_size(left))
+        blas("dgemm", *forms, columns, rows, inner, scale, *factors, 1.0, out, leading_size(out), writes=out)
+    else:
+        for i in range(rows):
+            add_product(out[i], scale, right.T, left[i])
+
+
+@routine
+def matrix_times_vector(matrix: Stored, x: Stored, out: Stored) -> None:
+    out[:] = 0.0
+    add_product(out, 1.0, matrix, x)
+
+
+@matrix_times_vector.adjoint
+def _vector_adjoint(matrix: Stored, x: Stored, out: Stored, d_matrix: Any, d_x: Any, d_out: Any) -> None:
+    if d_x is not None:
+        add_product(d_x, 1.0, matrix.T, d_out)
+    if d_matrix is not None:
+        add_outer(d_matrix, 1.0, d_out, x)
+
+
+@routine
+def _matrix_times_matrix(left: Stored, right: Stored, out: Stored) -> None:
+    out[:] = 0.0
+    add_matrix_product(out, 1.0, left, right)
+
+
+@_matrix_times_matrix.adjoint
+def _matrix_adjoint(left: Stored, right: Stored, out: Stored, d_left: Any, d_right: Any, d_out: Any) -> None:
+    if d_left is not None:
+        add_matrix_product(d_left, 1.0, d_out, right.T)
+    if d_right is not None:
+        add_matrix_product(d_right, 1.0, left.T, d_out)
+
+
+def _for_vector_product(matrix: Array) -> Any:
+    """Data are mostly tall and thin, so they are read by columns. The copy is made once, at binding."""
+    if isinstance(matrix, Stored) and matrix.buffer.is_data and matrix.offset is ZERO and matrix.is_dense:
+        return by_rows(matrix.T).T
+    return operand(matrix)
+
+
+@function(
+    "(matrix, vector) -> vector",
+    "(row_vector, matrix) -> row_vector",
+    "(matrix, matrix) -> matrix",
+    "(row_vector, vector) -> real",
+    name="multiply",
+)
+def matmul(left: Array, right: Array) -> Any:
+    """`left @ right` as in NumPy, for one or two axes on each side."""
+    require_conformable("multiply", left, right)
+    if left.ndim == right.ndim == 1:
+        return total(left * right)
+    if left.ndim == right.ndim:
+        return computed(_matrix_times_matrix, (left.shape[0], right.shape[1]), operand(left), operand(right))
+    if left.ndim == 1:
+        return computed(matrix_times_vector, right.shape[1:], operand(right).T, by_rows(left))
+    return computed(matrix_times_vector, left.shape[:1], _for_vector_product(left), by_rows(right))
+
+
+@function("(vector, row_vector) -> matrix", name="multiply")
+def outer(left: Array, right: Array) -> Array:
+    left, right = stored(left), stored(right)
+    return Array((left.size, right.size), lambda i, j: left[i] * right[j])
