@@ -8,14 +8,20 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import NoReturn
 
 from minippl.cli.commands import COMMANDS
-from minippl.errors import MinipplError
+from minippl.errors import MinipplError, OptionError
 from minippl.version import VERSION
 
 INTERRUPTED = 130
 _PIPE_CLOSED = 141  # as a shell reports a program that SIGPIPE ended
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The usage runs to many lines, which would bury the fault."""
+        raise OptionError(message, hint=f"`{self.prog} --help` lists the arguments.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
         finally:
             sys.stdout.flush()
-    except SystemExit as stop:  # from argparse, which has printed what there is to say
+    except SystemExit as stop:  # after --help or --version
         return int(stop.code or 0)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -49,14 +55,14 @@ def _dispatch(argv: list[str]) -> int:
         overview.error("the command must come first")
     name, *rest = argv
     command = import_module(f"minippl.cli.commands.{name}")
-    parser = argparse.ArgumentParser(f"minippl {name}", description=COMMANDS[name], allow_abbrev=False)
+    parser = _Parser(f"minippl {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
-    parse: Any = getattr(command, "parse", argparse.ArgumentParser.parse_intermixed_args)
+    parse = getattr(command, "parse", argparse.ArgumentParser.parse_intermixed_args)
     return command.run(parse(parser, rest)) or 0
 
 
 def _overview() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "minippl",
         description="Bayesian inference in Stan's language, with discrete parameters and missing data.",
         epilog="`minippl COMMAND --help` lists a command's options. To begin, try `minippl example`.",

@@ -1,4 +1,7 @@
-"""The commands. Each is the module of its name, with `add_arguments(parser)` and `run(arguments)`."""
+"""The commands. Each is the module of its name, with `add_arguments(parser)` and `run(arguments)`.
+
+One that needs to may also have `parse(parser, argv)`.
+"""
 
 COMMANDS = {
     "fit": "Sample from the posterior, print a summary and save the fit.",

@@ -17,9 +17,13 @@ from minippl.cli.arguments import (
 )
 from minippl.cli.cluster import add_scheduler, executor_of
 from minippl.cli.dispatch import INTERRUPTED
+from minippl.cli.methods import parse_with_method_options
 from minippl.cli.output import note, print_fit
+from minippl.data.labels import describe_labels
 
 _NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "scheduler")
+
+parse = parse_with_method_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", help="a .nc file, or .csv for the draws alone (default: MODEL.nc)"
     )
     option = parser.add_argument_group("sampling").add_argument
-    option("--method", help="auto (the default), a built-in method or a plug-in; --help lists them below")
+    option("--method", help="one of those listed below (default: auto)")
     option("--chains", type=at_least(1), metavar="N", help="default: 4")
     option("--draws", type=at_least(1), metavar="N", help="kept in each chain (default: 1000)")
     option("--warmup", type=at_least(0), metavar="N", help="in each chain (default: the method's own)")
@@ -60,6 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
     posterior = model.condition(arguments.data, **settings_of(arguments))
     with executor_of(arguments) as executor:
         fit = posterior.sample(executor=executor, **options)
+    for line in describe_labels(fit._record.labels):
+        note(line)
     try:
         fit.save(output)
     finally:  # a full disk should not cost the summary as well
