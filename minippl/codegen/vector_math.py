@@ -18,7 +18,7 @@ _EXP_SERIES = [1 / math.factorial(k) for k in range(2, 14)]
 _ATANH_SERIES = [2 / (2 * k + 1) for k in range(1, 11)]
 
 
-def _polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
+def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
     """By Estrin's scheme, whose chain of dependent steps is short."""
     while len(coefficients) > 1:
         pairs = [fma(coefficients[i + 1], x, coefficients[i]) for i in range(0, len(coefficients) - 1, 2)]
@@ -32,7 +32,7 @@ def exp(x: Any) -> Any:
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     k = shifted - _ROUNDER
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
-    near_one = 1 + fma(r * r, _polynomial(r, _EXP_SERIES), r)
+    near_one = 1 + fma(r * r, polynomial(r, _EXP_SERIES), r)
     # 2^k as two factors, so that neither overflows and a subnormal result is rounded once.
     biased = to_bits(shifted) + 2046 & 0xFFF
     half = biased >> 1
@@ -46,7 +46,7 @@ def _log_plus(x: Any, correction: Any, extra_exponent: Any) -> Any:
     f = from_bits((offset & (1 << 52) - 1) + _SQRT_HALF_BITS) - 1
     s = f / (2 + f)
     square = s * s
-    small = fma(s, fma(square, _polynomial(square, _ATANH_SERIES), -f), fma(k, _LN2_LOW, correction))
+    small = fma(s, fma(square, polynomial(square, _ATANH_SERIES), -f), fma(k, _LN2_LOW, correction))
     return fma(k, _LN2_HIGH, f + small)
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from functools import cache
 from typing import Any
 
 from minippl.codegen.workspace import RANDOM
 from minippl.ir import builder
-from minippl.ir.kernel import kernel
+from minippl.ir.arrays import table
+from minippl.ir.calls import routine
 from minippl.ir.nodes import CONTEXT
-from minippl.ir.ops import log, sqrt
+from minippl.ir.ops import exp, log, select, sqrt
+
+# The ziggurat covers half the normal curve with 256 layers of equal area. The lowest ends at _TAIL.
+_LAYERS, _TAIL = 256, 3.6541528853610088
 
 
 def _rotate(bits: Any, places: int) -> Any:
@@ -29,10 +35,82 @@ def uniform() -> Any:
     return ((random_bits() >> 12) + 0.5) * 2.0**-52
 
 
-@kernel
+def exponential() -> Any:
+    return -log(uniform())
+
+
+@cache
+def _layer_widths() -> list[float]:
+    height = math.exp(-_TAIL * _TAIL / 2)
+    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    widths = [area / height, _TAIL]
+    while len(widths) < _LAYERS:
+        height += area / widths[-1]
+        widths.append(math.sqrt(-2 * math.log(height)))
+    return [*widths, 0.0]
+
+
+@routine
 def normal() -> float:
+    """By Marsaglia and Tsang's ziggurat, with separate bits for the layer and the place in it."""
+    widths, x = table(_layer_widths()), 0.0
     while True:
-        x, y = 2 * uniform() - 1, 2 * uniform() - 1
-        radius = x * x + y * y
-        if radius < 1:
-            return x * sqrt(-2 * log(radius) / radius)
+        bits = random_bits()
+        outer, inner = widths[bits & _LAYERS - 1], widths[(bits & _LAYERS - 1) + 1]
+        x = ((bits >> 12) - (2.0**51 - 0.5)) * 2.0**-51 * outer
+        if abs(x) < inner:
+            break
+        if inner == _TAIL:
+            x = select(x < 0, -1, 1) * normal_beyond(_TAIL)
+            break
+        bottom, top = exp(-0.5 * outer * outer), exp(-0.5 * inner * inner)
+        if bottom + uniform() * (top - bottom) < exp(-0.5 * x * x):
+            break
+    return x
+
+
+@routine
+def normal_beyond(least: float) -> float:
+    """A standard normal draw given that it exceeds `least` >= 0, by Robert's exponential proposal."""
+    lead = 2 / (least + sqrt(least * least + 4))  # of the proposal's best rate over `least`
+    while True:
+        excess = exponential() / (least + lead)
+        if not 2 * exponential() < (excess - lead) ** 2:
+            return least + excess
+
+
+@routine
+def _gamma_from_one(shape: float) -> float:
+    """By Marsaglia and Tsang's method. Each test lets NaN through."""
+    centre = shape - 1 / 3
+    spread = 1 / sqrt(9 * centre)
+    while True:
+        x = normal()
+        cube = (1 + spread * x) ** 3
+        if cube <= 0:
+            continue
+        u = uniform()
+        if u < 1 - 0.0331 * (x * x) ** 2 or not log(u) > 0.5 * x * x + centre * (1 - cube + log(cube)):
+            return centre * cube
+
+
+@routine
+def gamma(shape: float) -> float:
+    """With a rate of 1. A tiny shape gives draws that round to 0: see `log_gamma`."""
+    draw = _gamma_from_one(select(shape < 1, shape + 1.0, shape))
+    return draw * exp(-exponential() / shape) if shape < 1 else draw
+
+
+@routine
+def log_gamma(shape: float) -> float:
+    """The log of a gamma draw with a rate of 1."""
+    draw = log(_gamma_from_one(select(shape < 1, shape + 1.0, shape)))
+    return draw - exponential() / shape if shape < 1 else draw
+
+
+@routine
+def beta(a: float, b: float) -> float:
+    if a < 1 and b < 1:  # both gamma draws could round to 0
+        return 1 / (1 + exp(log_gamma(b) - log_gamma(a)))
+    first = gamma(a)
+    return first / (first + gamma(b))
