@@ -1,0 +1,195 @@
+"""`Posterior.sample`: checks the options, chooses the back-end, runs it and wraps what it returns."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minippl.errors import InferenceError, OptionError
+from minippl.inference.backend import Backend, Option, Run, whole_number
+from minippl.inference.chain import ChainBackend
+from minippl.inference.outputs import Outputs, record_points
+from minippl.inference.registry import BUILT_IN, find_backend
+from minippl.inference.runner import Extras, run_chains
+from minippl.inference.threads import cores
+from minippl.results.fit import Fit
+from minippl.results.record import Record
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+MOST_CHAINS = 1024
+
+
+def _names(given: Any) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else [str(each) for each in given]
+    if not names:
+        raise ValueError("it must name a variable")
+    return sorted({each.strip() for each in names})
+
+
+_COMMON = (
+    Option("chains", whole_number(1, MOST_CHAINS), 4, ""),
+    Option("draws", whole_number(1), 1000, ""),
+    Option("warmup", whole_number(0), None, ""),
+    Option("seed", whole_number(0, 2**63 - 1), None, ""),
+    Option("thin", whole_number(1), 1, ""),
+    Option("keep", _names, None, ""),
+    Option("target_ess", whole_number(1), None, ""),
+    Option("evidence", bool, False, ""),
+)
+_JOBS = Option("jobs", whole_number(1), None, "")
+
+
+def sample(
+    posterior: Posterior,
+    method: Any = None,
+    *,
+    jobs: int | None = None,
+    progress: bool = True,
+    init: Any = None,
+    resume: Any = None,
+    checkpoint: Any = None,
+    executor: Any = None,
+    **options: Any,
+) -> Fit:
+    """`options` are the common ones above and the back-end's own. None stands for an option's default."""
+    began = time.perf_counter()
+    given = {name: value for name, value in {**options, "method": method}.items() if value is not None}
+    earlier = None
+    if resume is not None:
+        from minippl.inference import resuming
+
+        earlier = resuming.record_to_resume(posterior, resume)
+        given = resuming.resumed_settings(earlier) | given
+    method = given.pop("method", "auto")
+    common = {option.name: option.read(given.pop(option.name, None)) for option in _COMMON}
+    if common["seed"] is None:
+        common["seed"] = int.from_bytes(os.urandom(4)) >> 1
+    backend = _choose(posterior, method, given, _note if progress else lambda line: None)
+    own = _own_options(backend, given)
+    settings = {"method": "auto" if method == "auto" else backend.name, **common}
+    settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}
+    if earlier:
+        resuming.require_unchanged(earlier, settings | {"method": earlier.settings["method"]})
+        if backend.name != earlier.method:
+            raise OptionError(f"Cannot resume with {backend.name}: that fit was made by {earlier.method}.")
+        settings["draws"] += earlier.shape[1]
+    run = Run(
+        common["chains"], common["draws"], common["warmup"], common["seed"], own,
+        _JOBS.read(jobs) or cores(), bool(progress), common["keep"], executor,
+    )  # fmt: skip
+    _require_needs(backend, posterior, common["evidence"])
+    if isinstance(backend, ChainBackend) and executor is None:
+        backend.prepare(posterior, run)
+    compiling = time.perf_counter() - began
+
+    def finished(record: Record) -> Fit:
+        seconds = {"compile": compiling, "sample": time.perf_counter() - began - compiling}
+        return Fit(record._replace(method=backend.name, settings=settings, seconds=seconds))
+
+    extras = Extras(_read_init(init), common["thin"], common["target_ess"], common["evidence"], earlier)
+    if isinstance(backend, ChainBackend):
+        if checkpoint is not None:
+            extras = extras._replace(checkpoint=lambda record: _save(finished(record), checkpoint))
+        return finished(run_chains(backend, posterior, run, extras))
+    for name in ("init", "thin", "target_ess"):
+        if getattr(extras, name) != Extras._field_defaults[name]:
+            raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
+    if executor is not None:
+        raise OptionError(f"{backend.name} cannot run on an executor; minippl's Markov chain methods can.")
+    Outputs(posterior, run.keep).require_room(run.chains, run.draws)
+    return finished(_as_record(backend, posterior, run, backend.sample(posterior, run)))
+
+
+def _note(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _save(fit: Fit, path: Any) -> None:
+    try:
+        fit.save(path)
+    except OptionError as fault:  # the run is worth more than its copy
+        _note(f"warning: the draws so far were not saved: {fault}")
+
+
+def _choose(posterior: Posterior, method: Any, given: dict[str, Any], note: Callable[[str], None]) -> Backend:
+    """`auto` also removes from `given` the options of the methods that it passed over."""
+    if method != "auto":
+        return find_backend(method)
+    from minippl.inference.auto import choose
+
+    backend, line = choose(posterior)
+    note(line)
+    for name in given.keys() - {option.name for option in backend.options}:
+        if any(name == option.name for other in BUILT_IN for option in find_backend(other).options):
+            if given.pop(name) is not None:
+                note(f"The option {name} has no effect on {backend.name}.")
+    return backend
+
+
+def _own_options(backend: Backend, given: Mapping[str, Any]) -> dict[str, Any]:
+    own = {option.name: option.read(given.get(option.name)) for option in backend.options}
+    for name in given.keys() - own.keys():
+        known = ", ".join([*(option.name for option in _COMMON), "jobs", "init", "resume", *own])
+        raise OptionError(f"{backend.name} has no option {name!r}.", hint=f"Its options are {known}.")
+    return own
+
+
+def _require_needs(backend: Backend, posterior: Posterior, evidence: bool) -> None:
+    model, needs = posterior.native, backend.needs
+    if "gradients" in needs and model.discrete_dim:
+        names = ", ".join(each.name for each in model.unknowns if each.is_discrete)
+        raise OptionError(
+            f"{backend.name} needs gradients, so it cannot sample the discrete unknowns of this model: {names}.",
+            hint="Use --method auto (the default) or --method gibbs.",
+        )
+    if "proper prior" in needs or evidence:
+        model.require_proper_prior("the evidence" if evidence else backend.name)
+    if "bounded support" in needs:
+        for each in model.unknowns:
+            if not each.is_bounded:
+                raise OptionError(f"{backend.name} needs bounded support, but {each.name} is unbounded.")
+
+
+def _read_init(init: Any) -> Mapping[str, Any] | None:
+    if init is None:
+        return None
+    from minippl.data.reading import read_values
+
+    return read_values(init)
+
+
+def _as_record(backend: Backend, posterior: Posterior, run: Run, draws: Any) -> Record:
+    """Whatever a back-end may return, as a record."""
+    if isinstance(draws, Record):
+        return draws
+    model, shape = posterior.native, (run.chains, run.draws)
+
+    def checked(what: str, values: Any, wanted: Sequence[int]) -> np.ndarray:
+        if np.shape(values) != (*shape, *wanted):
+            raise InferenceError(
+                f"{backend.name} returned {what} of shape {np.shape(values)}, not {(*shape, *wanted)}."
+            )
+        return np.asarray(values)
+
+    z = np.zeros((*shape, model.discrete_dim), np.int64)
+    if not isinstance(draws, Mapping):
+        if model.discrete_dim:
+            raise InferenceError(f"{backend.name} returned no draws of the discrete unknowns.")
+        return record_points(posterior, run, checked("draws", draws, [model.dim]), z)
+    for each in model.unknowns:
+        if each.name not in draws:
+            raise InferenceError(f"{backend.name} returned no draws of {each.name}.")
+    values = {each.name: np.asarray(draws[each.name]) for each in model.unknowns}
+    for name, each in values.items():
+        checked(name, each, each.shape[2:])
+    u = np.zeros((*shape, model.dim))
+    for at in np.ndindex(shape):
+        u[at], z[at] = model.start_from({name: each[at] for name, each in values.items()}, u[at], z[at])
+    return record_points(posterior, run, u, z)

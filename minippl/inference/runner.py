@@ -1,0 +1,181 @@
+"""Running Markov chains in rounds. After each round they have equal lengths, and can be saved and resumed."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minippl.inference.backend import Run
+from minippl.inference.chain import ChainBackend
+from minippl.inference.ensemble import STATS, Job, Local, Remote, Snapshot, Table, U, Z
+from minippl.inference.outputs import Outputs
+from minippl.inference.progress import Progress
+from minippl.results.record import Record
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+CHECKPOINT_SECONDS = 45.0
+MOST_EXTENSION = 100  # `target_ess` stops at this many times the draws asked for
+_WARM_UP_ITERATIONS = 100  # a low guess, from which the first round's length follows
+_BLOCK_NUMBERS = 2**19
+
+
+class Extras(NamedTuple):
+    """The options that only Markov chains have."""
+
+    init: Mapping[str, Any] | None = None
+    thin: int = 1
+    target_ess: int | None = None
+    evidence: bool = False
+    resume: Record | None = None
+    checkpoint: Callable[[Record], None] | None = None
+
+
+def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Extras) -> Record:
+    """Add `run.draws` draws to each chain. After Ctrl-C the record is partial, if it has any draws."""
+    with Progress(run.progress) as progress:
+        job = Job(
+            backend, posterior, run._replace(progress=progress.is_visible), extras.thin, extras.init,
+            keeps_points=extras.evidence,
+        )  # fmt: skip
+        runner = _Runner(job, extras, progress)
+        try:
+            runner.start()
+            runner.extend(runner.earlier + run.draws)
+            warnings = runner.reach(extras.target_ess) if extras.target_ess else []
+        except KeyboardInterrupt:
+            if runner.position.length == runner.earlier:
+                raise
+            return runner.record()._replace(partial=True)
+    record = runner.record()._replace(warnings=warnings)
+    return runner.with_evidence(record) if extras.evidence else record
+
+
+class _Position(NamedTuple):
+    """Replaced as a whole, so that Ctrl-C never finds it half changed."""
+
+    length: int
+    snapshots: list[Snapshot]
+
+
+class _Runner:
+    def __init__(self, job: Job, extras: Extras, progress: Progress) -> None:
+        self._job, self._extras, self._progress = job, extras, progress
+        self._outputs, run = Outputs(job.posterior, job.run.keep), job.run
+        self.earlier = extras.resume.shape[1] if extras.resume else 0
+        self._outputs.require_room(run.chains, self.earlier + run.draws)
+        self._chains = Remote(job) if run.executor else Local(job, self._outputs, range(run.chains))
+        self._table = job.allocate(self._outputs, run.chains, self.earlier + run.draws)
+        self.position = _Position(self.earlier, [])
+        self._began = time.monotonic()
+        self._next_checkpoint = self._began + CHECKPOINT_SECONDS
+        self._seconds_per_draw = math.inf
+
+    def start(self) -> None:
+        job, resumed = self._job, self._extras.resume
+        states: Any = [None] * job.run.chains
+        if resumed:
+            states = np.array(resumed.resume["state"], np.int64, order="C")
+            for name, variable in resumed.variables.items():
+                self._table[name][:, : self.earlier] = variable.draws
+            for column, name in enumerate(job.backend.stats):
+                self._table[STATS][:, : self.earlier, column] = resumed.sample_stats[name]
+        snapshots = self._chains.start(states, lambda share: self._progress.show("Warming up", share, 1))
+        self.position = _Position(self.earlier, snapshots)
+        if not resumed and (job.run.warmup is None or job.run.warmup >= _WARM_UP_ITERATIONS):
+            seconds = time.monotonic() - self._began
+            self._seconds_per_draw = job.thin * seconds / (job.run.warmup or _WARM_UP_ITERATIONS)
+
+    def extend(self, length: int) -> None:
+        """The clock decides only where the rounds end, which changes no draw."""
+        if length > self._table[STATS].shape[1]:
+            self._widen(length)
+        shortest, longest = self._chains.round_seconds
+        while (done := self.position.length) < length:
+            began = time.monotonic()
+            seconds = min(max(shortest, (began - self._began) / 20), longest)
+            count = min(max(1, int(seconds / max(self._seconds_per_draw, 1e-7))), length - done)
+            into = {name: each[:, done : done + count] for name, each in self._table.items()}
+            self.position = _Position(done + count, self._chains.draw(into, self._show))
+            self._seconds_per_draw = (time.monotonic() - began) / count
+            self._show()
+            self._save_if_due()
+
+    def _show(self) -> None:
+        self._progress.show("Sampling", self.position.length, self._table[STATS].shape[1])
+
+    def _widen(self, length: int) -> None:
+        wider = self._job.allocate(self._outputs, self._job.run.chains, length)
+        for name, each in self._table.items():
+            wider[name][:, : each.shape[1]] = each
+            self._table[name] = wider[name]
+
+    def _save_if_due(self) -> None:
+        began = time.monotonic()
+        if self._extras.checkpoint and began > self._next_checkpoint:
+            self._extras.checkpoint(self.record()._replace(partial=True))
+            now = time.monotonic()
+            self._next_checkpoint = now + max(CHECKPOINT_SECONDS, 5 * (now - began))
+
+    def reach(self, target: int) -> list[str]:
+        """Sample on until every parameter has this ESS. Returns a warning if the cap comes first."""
+        run = self._job.run
+        cap = min(self.earlier + MOST_EXTENSION * run.draws, self._outputs.most_draws(run.chains))
+        while True:
+            length, (size, name) = self.position.length, _least_ess(self.record())
+            if size >= target:
+                return []
+            if length >= cap:
+                return [
+                    f"The target ESS of {target:,} was not reached: {name} has {size:,.0f} at the cap of "
+                    f"{cap:,} draws a chain. Carry on with --resume, or raise --draws, and with it the cap."
+                ]
+            self.extend(min(cap, math.ceil(length * min(max(1.1 * target / max(size, 1), 1.2), 4))))
+
+    def record(self) -> Record:
+        job, (length, snapshots) = self._job, self.position
+        table: Table = {name: each[:, :length] for name, each in self._table.items()}
+        stats = job.backend.stats.items()
+        return job.posterior.native.record(
+            {name: each for name, each in table.items() if name not in (STATS, U, Z)},
+            method=job.backend.name,
+            seed=job.run.seed,
+            sample_stats={name: table[STATS][..., i].astype(kind) for i, (name, kind) in enumerate(stats)},
+            diagnostics={
+                name: [each.diagnostics[name] for each in snapshots] for name in snapshots[0].diagnostics
+            },
+            resume={"state": np.stack([each.words for each in snapshots])},
+            dropped=self._outputs.dropped,
+        )
+
+    def with_evidence(self, record: Record) -> Record:
+        from minippl.inference.evidence import bridge
+
+        u, z = (np.ascontiguousarray(self._table[name][:, self.earlier :]) for name in (U, Z))
+        try:
+            return record._replace(log_evidence=bridge(self._job.posterior, u, z, self._job.run.seed))
+        except KeyboardInterrupt:
+            return record._replace(partial=True)
+
+
+def _least_ess(record: Record) -> tuple[float, str]:
+    """Over the bulk and the tails of the parameters, or of whatever was kept in their place."""
+    from minippl.results.convergence import FEWEST_DRAWS, diagnose
+
+    chains, length = record.shape
+    names = [name for name, each in record.variables.items() if each.role == "parameter"]
+    least, block = (math.inf, ""), max(1, _BLOCK_NUMBERS // (chains * length))
+    for name in names or record.variables:
+        if length < FEWEST_DRAWS:
+            return 0.0, name
+        draws = record.variables[name].draws.reshape(chains, length, -1)
+        for first in range(0, draws.shape[2], block):
+            figures = diagnose(np.ascontiguousarray(draws[..., first : first + block].transpose(2, 0, 1)))
+            sizes = [figures.ess_bulk, figures.ess_tail] if draws.dtype.kind == "f" else [figures.ess_bulk]
+            least = min(least, (float(np.fmin.reduce(sizes, axis=None, initial=math.inf)), name))
+    return least

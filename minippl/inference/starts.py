@@ -1,0 +1,116 @@
+"""Finding a point from which a chain can start."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minippl.codegen.workspace import Workspace
+from minippl.errors import InferenceError
+from minippl.inference.threads import check
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+Point = tuple[np.ndarray, np.ndarray]
+
+UNBOUNDED = 2**31 - 1  # an int's bound this far from zero is no bound
+_ATTEMPTS = 400
+_PLAIN_ATTEMPTS = 20
+_RADII = (2.0, 0.1, 5.0, 2.0, 10.0, 20.0)
+_PRIOR_DRAWS = 8
+_VAGUE_SPREAD = 100.0  # on the unconstrained scale
+
+
+def find_start(
+    posterior: Posterior, workspace: Workspace, init: Mapping[str, Any] | None = None, gradient: bool = False
+) -> Point:
+    """A point of positive density, and with a finite gradient if asked. Call it off the main thread."""
+    model, search = posterior.native, _Search(posterior, workspace, init, gradient)
+    # Hamiltonian moves find their way from anywhere, so for them the prior is not worth compiling.
+    if not gradient and model.prior_draw is not None:
+        best = max(search.from_prior(), key=search.log_density)
+        if search.log_density(best) > -math.inf:
+            return best
+    first = None
+    for point in search.guesses():
+        if search.log_density(point) > -math.inf:
+            return point
+        first = first or point
+    assert first is not None
+    if gradient and _Search(posterior, workspace, None, False).log_density(first) > -math.inf:
+        raise InferenceError(
+            f"The gradient is not finite at any of {_ATTEMPTS} starting points, though the density is.",
+            hint="Look for sqrt, abs or a power at zero. Or try --init, or --method slice.",
+        )
+    raise model.why_impossible(*first)
+
+
+class _Search:
+    def __init__(
+        self, posterior: Posterior, workspace: Workspace, init: Mapping[str, Any] | None, gradient: bool
+    ) -> None:
+        self._posterior, self._model, self._workspace = posterior, posterior.native, workspace
+        self._init = init
+        self._gradient = np.empty(self._model.dim) if gradient else None
+        self._random = random.Random(workspace.random_state.tobytes())  # numpy.random is slow to import
+
+    def log_density(self, point: Point) -> float:
+        if self._gradient is None:
+            value = self._model.density(self._workspace, *point)
+        else:
+            value = self._model.gradient(self._workspace, *point, self._gradient)
+        check(self._posterior, self._workspace)
+        is_usable = math.isfinite(value) and (self._gradient is None or np.isfinite(self._gradient).all())
+        return value if is_usable else -math.inf
+
+    def from_prior(self) -> Iterator[Point]:
+        """A few draws of the prior, in which the coordinates that it leaves vague are near zero instead."""
+        u = np.zeros((_PRIOR_DRAWS, self._model.dim))
+        z = np.zeros((_PRIOR_DRAWS, self._model.discrete_dim), np.int64)
+        for point in zip(u, z, strict=True):
+            self._model.prior_draw(self._workspace, *point)
+            check(self._posterior, self._workspace)
+        with np.errstate(all="ignore"):
+            is_vague = ~(np.ptp(u, axis=0) < _VAGUE_SPREAD)
+        for reals, ints in zip(u, z, strict=True):
+            inside = np.clip(ints, self._model.discrete_lower, self._model.discrete_upper)
+            yield self._with_init(np.where(is_vague, self._reals(2.0), reals), inside)
+
+    def guesses(self) -> Iterator[Point]:
+        """Points near zero at first, then ever more varied ones."""
+        for attempt in range(_ATTEMPTS):
+            radius = 2.0 if attempt < _PLAIN_ATTEMPTS else _RADII[attempt % len(_RADII)]
+            yield self._with_init(self._reals(radius), self._ints(attempt))
+
+    def _with_init(self, u: np.ndarray, z: np.ndarray) -> Point:
+        return self._model.start_from(self._init, u, z) if self._init else (u, z)
+
+    def _uniform(self, count: int) -> np.ndarray:
+        return (np.frombuffer(self._random.randbytes(4 * count), "<u4") + 0.5) / 2**32
+
+    def _reals(self, radius: float) -> np.ndarray:
+        return radius * (2 * self._uniform(self._model.dim) - 1)
+
+    def _ints(self, attempt: int) -> np.ndarray:
+        """Each variable is spread over its range, or else wholly at one end or one value.
+
+        When one wrong element in a thousand is fatal, only the latter succeed: every site occupied, every
+        total large. An open range widens with the attempts.
+        """
+        lower, upper = self._model.discrete_lower, self._model.discrete_upper
+        if not lower.size:
+            return np.empty(0, np.int64)
+        reach = int(2 ** min(2 + attempt / 10, 24))
+        low = np.where(lower > -UNBOUNDED, lower, np.minimum(upper, 0) - reach)
+        high = np.where(upper < UNBOUNDED, upper, np.maximum(lower, 0) + reach)
+        share = self._uniform(lower.size)
+        for unknown in self._model.unknowns:
+            if unknown.is_discrete and attempt > 2:
+                part, common = share[unknown.slice], self._random.random()
+                part[:] = self._random.choice([part, np.sort(part), 0.0, 1.0, 1.0, common, (1 + common) / 2])
+        return np.minimum(low + (share * (high - low + 1)).astype(np.int64), high)
