@@ -7,8 +7,6 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from minippl.errors import OptionError
 from minippl.results.record import Dims, Record
 

@@ -23,7 +23,7 @@ from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
 from minippl.version import VERSION
 
 FORMAT_VERSION = 1
-_INT_FILL = -9223372036854775806  # NetCDF's default for 64-bit integers
+_INT_FILL = -(2**63)  # unlike NetCDF's default, it survives xarray's trip through floats
 _PLAIN_FIELDS = (
     *("method", "seed", "model_name", "labels", "settings", "diagnostics"),
     *("warnings", "seconds", "layout", "partial", "dropped"),
@@ -168,7 +168,7 @@ def _check_version(name: str, version: Any) -> None:
 
 
 def _text(file: h5py.File, attribute: str) -> str:
-    value = file.attrs[attribute]
+    value = np.asarray(file.attrs[attribute]).item()
     return value.decode() if isinstance(value, bytes) else value
 
 

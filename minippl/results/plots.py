@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def render(fit: Fit, kind: str, image_format: str, variables: Iterable[str] | No
     if kind == "ppc":
         from minippl.workflow.predictive import posterior_predictive
 
-        groups, notes = predictive_groups(fit._record, posterior_predictive(fit), wanted)
+        groups, notes = predictive_groups(fit._record, posterior_predictive(_thinned(fit._record)), wanted)
     else:
         groups, notes = _posterior_groups(fit, kind, wanted)
     image, open_before = io.BytesIO(), set(pyplot.get_fignums())
@@ -125,10 +126,17 @@ def _posterior_groups(fit: Fit, kind: str, wanted: list[str]) -> tuple[dict[str,
             title += " "
         # A bar for each value reads well only where the values are few.
         arrays[title] = draws.astype(int) if not elements.real[row] and np.ptp(draws) <= 100 else draws
-    if kind == "rank":  # tied ranks would make sound chains look uneven, so break the ties at random
-        rng = np.random.default_rng(0)
-        arrays = {t: d + rng.random(d.shape) if d.dtype.kind == "i" else d for t, d in arrays.items()}
+    if kind == "rank":
+        return {"posterior": _group({title: _for_ranking(draws) for title, draws in arrays.items()})}, notes
     return {"posterior": _group(arrays), "sample_stats": _group(stats)}, notes
+
+
+def _for_ranking(draws: np.ndarray) -> np.ndarray:
+    """Thinned, as ArviZ 1 takes quadratic time. An int's ties are broken, or sound chains look uneven."""
+    draws = draws[:, :: -(-draws.shape[1] // 1000)]
+    if draws.dtype.kind != "i":
+        return draws
+    return draws + np.random.default_rng(abs(int(draws.sum()))).random(draws.shape)
 
 
 def _chosen(elements: Elements, kind: str, wanted: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -172,10 +180,19 @@ def _by_interest(elements: Elements, kind: str, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-trouble[rows], kind="stable")]
 
 
+def _thinned(record: Record) -> Fit:
+    """A few evenly spaced draws, so that simulating from them stays quick with many rows of data."""
+    chains, length = record.shape
+    picked = np.linspace(0, length - 1, min(length, -(-_REPLICATES // chains)), dtype=int)
+    variables = {name: v._replace(draws=v.draws[:, picked]) for name, v in record.variables.items()}
+    stats = {name: stat[:, picked] for name, stat in record.sample_stats.items()}
+    return Fit(record._replace(variables=variables, sample_stats=stats))
+
+
 def predictive_groups(
     record: Record, replicates: Mapping[str, np.ndarray], wanted: list[str]
 ) -> tuple[dict[str, Group], list[str]]:
-    """Each outcome's observed elements, flat, beside a few replicates of them."""
+    """Each outcome's observed elements, flat, beside the replicates of them."""
     outcomes = [
         name
         for name, draws in replicates.items()
@@ -188,11 +205,7 @@ def predictive_groups(
     observed, predicted = {}, {}
     for name in wanted or outcomes:
         values, draws = record.data[name].values.ravel(), replicates[name]
-        total = draws.shape[0] * draws.shape[1]
-        picked = np.unravel_index(
-            np.linspace(0, total - 1, min(total, _REPLICATES), dtype=int), draws.shape[:2]
-        )
-        draws = draws[picked].reshape(len(picked[0]), values.size)
+        draws = draws.reshape(draws.shape[0] * draws.shape[1], values.size)
         kept = np.isfinite(draws).all(axis=0) & np.isfinite(values)
         kept[record.data[name].gaps] = False
         if kept.any():

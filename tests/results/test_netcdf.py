@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5netcdf
 import h5py
@@ -91,6 +92,21 @@ def test_the_layout_that_arviz_reads(saved):
     with h5netcdf.File(saved) as file:
         assert file.attrs["minippl_format_version"] == 1
         assert file.attrs["model_source"] == varied_fit()._record.source
+
+
+def test_a_fit_that_arviz_saved_again_still_loads(saved, tmp_path):
+    arviz.from_netcdf(str(saved)).to_netcdf(str(tmp_path / "again.nc"))
+    assert plain(minippl.load(tmp_path / "again.nc")._record) == plain(varied_fit()._record)
+
+
+def test_format_version_1_still_opens():
+    """Never write this file again: it stands for the fits that users have kept."""
+    fit = minippl.load(Path(__file__).with_name("version-1.nc"))
+    assert (fit.method, fit.seed, list(fit.summary())) == ("gibbs", 1, ["theta", "y[3]"])
+    assert fit["y"].shape == (2, 100, 5) and fit["y"][0, 0, [0, 1, 3, 4]].tolist() == [1, 0, 1, 1]
+    row = fit.summary()["theta"]
+    assert row["mean"] == pytest.approx(5 / 8, abs=4 * row["mcse"])
+    assert fit._record.labels == {"N": list("abcde")} and "y ~ bernoulli(theta);" in fit._record.source
 
 
 def test_pointwise_arrays_take_the_dimensions_of_their_data():
