@@ -63,3 +63,10 @@ def power(base: Any, exponent: Any) -> Any:
 @function("(vector) -> row_vector", "(row_vector) -> vector", "(matrix) -> matrix")
 def transpose(x: Array) -> Any:
     return x if x.ndim == 1 else x.T
+
+
+@function("(row_vector|matrix, matrix) -> $1", name=("divide", "mdivide_right"))
+def _divide_by_matrix(b: Array, matrix: Array) -> Any:
+    from minippl.library.linalg.lu import mdivide_right  # most models divide, and few by a matrix
+
+    return mdivide_right(b, matrix)

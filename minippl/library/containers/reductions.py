@@ -69,7 +69,7 @@ def variance(x: Array) -> Any:
     return dot_self(x - centre) / ops.maximum(x.size - 1, 1)
 
 
-def _root(x: Any) -> Any:
+def corner_root(x: Any) -> Any:
     """The square root of a sum of squares, which has a corner at zero: there its slope is taken as zero."""
     root = ops.sqrt(x)
     return ops.with_partials(root, (x, ops.select(ops.eq(x, 0), 0.0, 0.5 / root)))
@@ -78,7 +78,7 @@ def _root(x: Any) -> Any:
 @function(OF_REALS)
 def sd(x: Array) -> Any:
     require_elements("sd", x)
-    return _root(variance(x))
+    return corner_root(variance(x))
 
 
 @function(_OF_TWO_VECTORS, "(array[] real, array[] real) -> real")
@@ -99,7 +99,7 @@ def norm1(x: Array) -> Any:
 
 @function("(V) -> real")
 def norm2(x: Array) -> Any:
-    return _root(dot_self(x))
+    return corner_root(dot_self(x))
 
 
 @function(_OF_TWO_VECTORS, _PAIRS[1])

@@ -7,10 +7,10 @@ from typing import Any
 
 from minippl.ir import ops
 from minippl.ir.arrays import Array, Stored, copy, empty
-from minippl.ir.builder import ONE, require
+from minippl.ir.builder import ONE, loop, require
 from minippl.ir.calls import call_foreign
 
-SYMMETRY_TOLERANCE = 1e-8  # Stan's
+_SYMMETRY_TOLERANCE = 1e-8  # Stan's
 
 
 def settled(fresh: Stored) -> Any:
@@ -45,6 +45,16 @@ def computed(routine: Callable[..., Any], shape: Sequence[Any], *inputs: Any) ->
 def require_square(who: str, matrix: Array) -> None:
     message = f"{who}: the matrix has {{}} rows and {{}} columns, but must be square"
     require(ops.eq(*matrix.shape), message, *matrix.shape, fatal=True)
+
+
+def require_symmetric(who: str, matrix: Stored) -> None:
+    require_square(who, matrix)
+    message = (
+        f"{who}: element [{{}}, {{}}] is {{}} and its mirror image {{}}, but the matrix must be symmetric"
+    )
+    with loop(0, matrix.shape[0]) as i, loop(0, i) as j:
+        pair = matrix[i, j], matrix[j, i]
+        require(ops.absolute(pair[0] - pair[1]) <= _SYMMETRY_TOLERANCE, message, i + 1, j + 1, *pair)
 
 
 def require_conformable(who: str, left: Array, right: Array) -> None:

@@ -1,0 +1,145 @@
+"""Symmetric positive definite matrices: the Cholesky factor, and what is computed from it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minippl.ir import ops
+from minippl.ir.arrays import Array, Stored, elementwise, empty, stored, total
+from minippl.ir.builder import require
+from minippl.ir.calls import routine
+from minippl.ir.kernel import kernel
+from minippl.library.containers.building import identity_matrix
+from minippl.library.containers.slicing import diagonal
+from minippl.library.define import function
+from minippl.library.linalg.operands import blas, computed, lapack, operand, require_square, require_symmetric
+from minippl.library.linalg.products import add_product, matmul
+from minippl.library.linalg.triangular import (
+    LEFT_DIVISION,
+    RIGHT_DIVISION,
+    require_system,
+    solve_lower,
+    solve_transposed,
+    transposed,
+)
+
+_LEAST_LAPACK_SIZE = 128
+
+
+@routine
+def _factor(matrix: Stored, upper: Stored) -> None:
+    """The transposed factor, so that each step fills a row from the rows above it."""
+    size = len(matrix)
+    upper[:] = 0.0
+    for j in range(size):
+        upper[j, j:] = matrix[j:, j]
+    if size >= _LEAST_LAPACK_SIZE:
+        if not lapack("dpotrf", "L", size, upper, size, writes=[upper]):
+            upper[size - 1, size - 1] = math.nan
+        return
+    for j in range(size):
+        add_product(upper[j, j:], -1.0, upper[:j, j:].T, upper[:j, j])
+        pivot = ops.sqrt(upper[j, j])
+        upper[j, j:] *= 1 / pivot
+        upper[j, j] = pivot
+
+
+@_factor.adjoint
+def _factor_adjoint(matrix: Stored, upper: Stored, d_matrix: Any, d_upper: Any) -> None:
+    """d_upper is the upper triangle of `upper @ s` for one symmetric s, which is twice the gradient.
+
+    Each row of s follows from the rows below it. As in Stan, only the lower triangle receives it.
+    """
+    size = len(matrix)
+    s = empty(size, size)
+    if size >= 2 * _LEAST_LAPACK_SIZE:
+        s[:] = Array(s.shape, lambda i, j: ops.select(j >= i, d_upper[i, j], 0.0))
+        blas("dtrmm", "L", "L", "T", "N", size, size, 1.0, upper, size, s, size, writes=s)
+        for j in range(size):
+            s[j, :j] = s[:j, j]
+        for side, form in (("L", "T"), ("R", "N")):
+            blas("dtrsm", side, "L", form, "N", size, size, 1.0, upper, size, s, size, writes=s)
+    else:
+        for j in reversed(range(size)):
+            row, factors, scale = s[j, j + 1 :], upper[j, j + 1 :], 1 / upper[j, j]
+            row[:] = d_upper[j, j + 1 :] * scale
+            add_product(row, -scale, s[j + 1 :, j + 1 :].T, factors)
+            s[j, j] = (d_upper[j, j] - total(factors * row)) * scale
+            s[j + 1 :, j] = row
+    for i in range(size):
+        d_matrix[i, :i] += s[i, :i]
+        d_matrix[i, i] += 0.5 * s[i, i]
+
+
+def unchecked_cholesky(matrix: Array) -> Any:
+    """The lower factor of a square matrix's lower triangle. See `is_factored` for whether there is one."""
+    return computed(_factor, matrix.shape, operand(matrix)).T
+
+
+@kernel
+def is_factored(lower: Stored) -> Any:
+    failures = 0
+    for i in range(len(lower)):
+        failures += not 0 < lower[i, i] < math.inf
+    return failures == 0
+
+
+@function("(matrix) -> matrix")
+def cholesky_decompose(matrix: Array, who: str = "cholesky_decompose", balanced: bool = False) -> Any:
+    """If `balanced`, the gradient is shared equally between the two triangles."""
+    matrix = operand(matrix)
+    require_symmetric(who, matrix)
+    lower = unchecked_cholesky(symmetrised(matrix) if balanced else matrix)
+    require(is_factored(lower), f"{who}: the matrix is not positive definite")
+    return lower
+
+
+def symmetrised(matrix: Array) -> Any:
+    matrix = stored(matrix)
+    return 0.5 * (matrix + matrix.T)
+
+
+def inverse_from_factor(lower: Array) -> Any:
+    root = solve_lower(lower, identity_matrix(lower.shape[0]))
+    return matmul(root.T, root)
+
+
+@function("(matrix) -> matrix")
+@kernel
+def chol2inv(matrix: Array) -> Any:
+    require_square("chol2inv", matrix)
+    lower = matrix
+    for i in range(len(lower)):
+        for j in range(i + 1, len(lower)):
+            message = "chol2inv: element [{}, {}] is {}, but the matrix must be lower triangular"
+            require(lower[i, j] == 0, message, i + 1, j + 1, lower[i, j])
+    return inverse_from_factor(lower)
+
+
+@function("(matrix) -> matrix")
+def inverse_spd(matrix: Array) -> Any:
+    return inverse_from_factor(cholesky_decompose(matrix, "inverse_spd", balanced=True))
+
+
+@function("(matrix) -> real")
+def log_determinant_spd(matrix: Array) -> Any:
+    lower = cholesky_decompose(matrix, "log_determinant_spd", balanced=True)
+    return 2 * total(elementwise(ops.log, diagonal(lower)))
+
+
+def _solve(who: str, matrix: Array, b: Array) -> Any:
+    lower = cholesky_decompose(matrix, who, balanced=True)
+    return solve_transposed(lower, solve_lower(lower, b))
+
+
+@function(LEFT_DIVISION)
+def mdivide_left_spd(matrix: Array, b: Array) -> Any:
+    require_system("mdivide_left_spd", matrix, b, matrix)
+    return _solve("mdivide_left_spd", matrix, b)
+
+
+@function(RIGHT_DIVISION)
+def mdivide_right_spd(b: Array, matrix: Array) -> Any:
+    require_system("mdivide_right_spd", b, matrix, matrix)
+    return transposed(_solve("mdivide_right_spd", matrix, transposed(b)))
