@@ -76,9 +76,22 @@ class Closure:
         passed = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
         return self._compiled.call(workspace.address, self.address, *passed)
 
-    def exported(self) -> dict[Value | Buffer, int]:
-        words = self._table[1 + len(self._compiled.captures) :].tolist()
-        return dict(zip(self._compiled.exports, words, strict=True))
+    def exported(self) -> list[int]:
+        return list(self._table[1 + len(self._compiled.captures) :].tolist())
+
+
+def run_interruptibly(workspace: Workspace, work: Callable[[], Any]) -> Any:
+    """Python handles Ctrl-C only on its main thread, so the native code runs on another."""
+    results: list[Any] = []
+    thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
+    thread.start()
+    try:
+        thread.join()
+    except KeyboardInterrupt:
+        workspace.interrupt()
+        thread.join()
+        raise
+    return results[0]
 
 
 class Native:

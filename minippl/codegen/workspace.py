@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.ir.builder import MOST_MESSAGE_VALUES
+from minippl.ir.nodes import OUTPUT, REASON
 
 # Positions in the context, an array of 64-bit words whose address every native function receives.
 TOP, START, END, FAILED, STOP, VERBOSE, SERVICE, DEPTH, MESSAGE, PLACE, RANDOM = range(11)
@@ -21,9 +22,7 @@ _WORDS = VALUES + MOST_MESSAGE_VALUES + 16  # padded, so that threads share no c
 
 REJECTED, FATAL, INTERRUPTED = 1, 2, 3  # in FAILED; the last two also in STOP
 
-# What native code can ask of Python. Text sent to REASON is the start of the next failure's message;
-# OPTIONAL_REASON is sent only by a verbose workspace, since a rejection must be cheap.
-GROW, RESOLVE, OUTPUT, REASON, OPTIONAL_REASON = range(5)
+GROW, RESOLVE = -1, -2  # what native code can ask of Python, besides printing to a channel
 
 MOST_BYTES = 16 * 2**30
 ALIGNMENT = 64

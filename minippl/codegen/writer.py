@@ -16,6 +16,7 @@ from minippl.ir.nodes import (
     BOOL,
     CONTEXT,
     INT,
+    OPTIONAL_REASON,
     REAL,
     Alloc,
     Block,
@@ -295,9 +296,7 @@ class FunctionWriter:
 
     def write_Print(self, node: Print) -> None:
         verbose = self.put(f"load i64, ptr {self.context(ws.VERBOSE)}")
-        with self.when(
-            self.put(f"icmp ne i64 {verbose}, 0") if node.channel == ws.OPTIONAL_REASON else "true"
-        ):
+        with self.when(self.put(f"icmp ne i64 {verbose}, 0") if node.channel == OPTIONAL_REASON else "true"):
             self._serve(node.channel, node.text, self.as_real(node.value.type, self.name(node.value)))
 
     def write_Call(self, node: Call) -> None:

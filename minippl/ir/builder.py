@@ -125,7 +125,8 @@ def at(place: int) -> Iterator[None]:
 
 @contextmanager
 def loop(start: Any, stop: Any, backwards: bool = False, keeps_memory: bool = False) -> Iterator[Any]:
-    index, start, stop = Value("index", INT), const(start), const(stop)
+    start, stop = const(start), const(stop)
+    index = Value("index", INT, data=(start, stop))
     with block(repeats=True) as body:
         yield index
     if body and not (start.op == stop.op == "const" and start.data >= stop.data):

@@ -81,6 +81,10 @@ class Flow:
     def result(self) -> Any:
         return self.variables.get(_RESULT) if self._returned is None else self._returned.get()
 
+    @property
+    def has_returned(self) -> Any:
+        return ops.eq(self.variables[_JUMP], RETURN)
+
     def jump(self, kind: int, value: Any = None) -> None:
         if value is not None and self._returned is not None:
             self._returned.set(value)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from minippl.ir.arrays import Stored
 
 INT, REAL, BOOL = "int", "real", "bool"
+# Channels of `Print`. Text sent to REASON starts the next failure's message; OPTIONAL_REASON does too,
+# but only in a verbose workspace, since a rejection must be cheap.
+OUTPUT, REASON, OPTIONAL_REASON = range(3)
 NOWHERE = -1  # the place of a statement that comes from no line of a model
 
 
@@ -185,7 +188,7 @@ class Check(Statement):
 
 
 class Print(Statement):
-    """Sends `text`, with `value` in its `{}`, to a channel of the workspace (see `codegen/workspace.py`)."""
+    """Sends `text`, with `value` in its `{}`, to a channel."""
 
     __slots__ = ("channel", "text", "value")
 

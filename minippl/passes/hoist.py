@@ -149,7 +149,8 @@ class _Mover(Rewriter):
             self.plain.statement(node)
         elif isinstance(node, Value) and node.op == "load":
             # Every array has room for one element, even an empty one.
-            self.values[node] = builder.load(node.data, ops.select(runs, value(node.args[0]), 0))
+            harmless = builder.address(CONTEXT) if node.data.kind == "absolute" else 0
+            self.values[node] = builder.load(node.data, ops.select(runs, value(node.args[0]), harmless))
         elif isinstance(node, Check):
             with builder.at(node.place):
                 holds = value(node.condition) | ops.not_(runs)

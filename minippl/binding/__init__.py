@@ -1,0 +1,1 @@
+"""A compiled model, and its native functions once they are bound to data."""

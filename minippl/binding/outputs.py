@@ -1,0 +1,112 @@
+"""From points in the sampler's space to named draws, and the record of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minippl.codegen.native import native
+from minippl.codegen.workspace import Workspace
+from minippl.ir.arrays import Stored
+from minippl.ir.calls import call_closure
+from minippl.ir.kernel import kernel
+from minippl.ir.nodes import INT, REAL
+from minippl.lowering.declarations import Leaf, leaves_of
+from minippl.lowering.densities import is_density
+from minippl.lowering.origins import names_read
+from minippl.results.record import Datum, Dims, Record, Role, Variable
+from minippl.syntax import tree
+
+if TYPE_CHECKING:
+    from minippl.binding.bound import Bound
+
+
+@kernel
+def _generate_rows(generate: int, u: Stored, z: Stored, reals: Stored, ints: Stored) -> float:
+    """The result is the first row that rejected, or -1."""
+    rejected = -1
+    for i in range(len(reals)):
+        if call_closure(generate, u[i], z[i], reals[i], ints[i]) < 0 and rejected < 0:
+            rejected = i
+    return rejected
+
+
+def _reported(bound: Bound) -> list[tuple[Leaf, Role]]:
+    """In the order in which `generate` writes them."""
+    found: list[tuple[Leaf, Role]]
+    found = [(each.leaf, "missing data" if each.is_missing else "parameter") for each in bound.unknowns]
+    found += [(leaf, "transformed parameter") for leaf in bound.lowered.reported["transformed parameters"]]
+    return found + [(leaf, "generated quantity") for leaf in bound.lowered.reported["generated quantities"]]
+
+
+def generate_draws(
+    bound: Bound, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None
+) -> dict[str, np.ndarray]:
+    ends, columns = {REAL: 0, INT: 0}, {}
+    for leaf, _ in _reported(bound):
+        start = ends[leaf.kind]
+        ends[leaf.kind] += math.prod(bound.shapes[leaf.name])
+        columns[leaf.name] = leaf.kind, slice(start, ends[leaf.kind])
+    count = len(u)
+    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), -(2**31), np.int64)}
+    if count:
+        u, z = np.ascontiguousarray(u, np.float64), np.ascontiguousarray(z, np.int64)
+        rejected = native(_generate_rows)(workspace, bound.generate.address, u, z, rows[REAL], rows[INT])
+        bound.raise_if_fatal(workspace)
+        if rejected >= 0 and faults is not None:
+            faults.append(_why_rejected(bound, u[int(rejected)], z[int(rejected)], ends))
+    return {
+        name: rows[kind][:, part].reshape(count, *bound.shapes[name])
+        for name, (kind, part) in columns.items()
+    }
+
+
+def _why_rejected(bound: Bound, u: np.ndarray, z: np.ndarray, ends: Mapping[str, int]) -> str:
+    workspace = Workspace(verbose=True)
+    bound.generate(workspace, u, z, np.empty(ends[REAL] + 1), np.empty(ends[INT] + 1, np.int64))
+    failure = workspace.take_failure()
+    cause = f" For example, {str(bound.error(failure)).splitlines()[0]}." if failure else ""
+    return (
+        "The generated quantities were rejected in some draws, where they are NaN (or -2147483648)." + cause
+    )
+
+
+def dimension_names(leaf: Leaf) -> Dims:
+    return tuple(each.name if isinstance(each, tree.Name) else None for each in leaf.sizes)
+
+
+def _outcomes(program: tree.Program) -> set[str]:
+    """The variables that the variate of some density reads, other than as an index."""
+    found = set()
+    for node in (each for statement in program.blocks["model"] for each in statement.walk()):
+        if isinstance(node, tree.Call) and is_density(node):
+            indices = (
+                i for each in node.arguments[0].walk() if isinstance(each, tree.Index) for i in each.indices
+            )
+            found |= names_read(node.arguments[:1]) - names_read(indices)
+    return found
+
+
+def record(bound: Bound, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
+    program, dataset = bound.lowered.program, bound.dataset
+    variables = {
+        leaf.name: Variable(draws[leaf.name], role, dimension_names(leaf))
+        for leaf, role in _reported(bound)
+        if leaf.name in draws
+    }
+    outcomes = bound.compiler.once(_outcomes, lambda: _outcomes(program))
+    data = {
+        leaf.name: Datum(
+            dataset.values[leaf.name],
+            dimension_names(leaf),
+            leaf.name.partition(".")[0] in outcomes or leaf.name in dataset.missing,
+            dataset.missing.get(leaf.name),
+        )
+        for leaf in leaves_of(program.declarations("data"))
+    }
+    return Record(
+        variables, model_name=bound.name, source=program.text, data=data, labels=dataset.labels, **fields
+    )

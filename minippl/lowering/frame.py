@@ -1,0 +1,72 @@
+"""What lowering knows at a point in a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from minippl.errors import Span
+from minippl.ir import builder
+from minippl.ir.flow import Flow
+from minippl.ir.nodes import Buffer
+from minippl.lowering.origins import Origin, assigned_names, with_locals
+from minippl.lowering.terms import Collector, Term
+from minippl.syntax import tree
+
+
+class Places:
+    """Numbers for the spans of a program, so that native code can say where a check failed."""
+
+    def __init__(self, program: tree.Program) -> None:
+        roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
+        self.spans: list[Span] = [node.span for root in roots for node in root.walk()]
+        self._numbers = {id(span): number for number, span in enumerate(self.spans)}
+
+    def at(self, node: tree.Node) -> Any:
+        return builder.at(self._numbers.get(id(node.span), builder.state.place))
+
+
+class Frame:
+    """One function body, or the blocks of the program."""
+
+    def __init__(
+        self,
+        places: Places,
+        flow: Flow,
+        body: Sequence[tree.Statement],
+        origins: Mapping[str, Origin],
+        collector: Collector | None = None,
+    ) -> None:
+        self.places, self.flow, self.collector = places, flow, collector
+        self.origins = dict(origins)
+        self.assigned: set[str] = set()
+        self.add_statements(body)
+        self.missing: dict[str, Any] = {}  # the vector of each data variable's missing elements
+        self.changing: set[Buffer] = (
+            set()
+        )  # the arrays of variables that are assigned to, here or in a caller
+        self.calls: tuple[tree.FunctionDefinition, ...] = ()  # being inlined, outermost first
+        self.within: Term | None = None
+        self.routines: dict[tree.FunctionDefinition, Any] = {}  # of recursive functions, shared by all frames
+
+    def add_statements(self, body: Sequence[tree.Statement]) -> None:
+        """Look ahead at statements that are about to be lowered."""
+        self.origins = with_locals(body, self.origins)
+        self.assigned |= {name for statement in body for name in assigned_names(statement)}
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.flow.variables
+
+    def at(self, node: tree.Node) -> Any:
+        return self.places.at(node)
+
+
+def literal_text(node: tree.Node) -> str:
+    """A piece of the model, safe inside a message's template."""
+    text = node.span.text
+    return escaped(text if len(text) <= 60 else text[:57] + "...")
+
+
+def escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,47 @@
+"""Calls of the user's functions, which are inlined so that every pass sees through them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minippl.errors import ModelError
+from minippl.ir import arrays
+from minippl.ir.flow import Flow
+from minippl.lowering.frame import Frame
+from minippl.lowering.origins import Origin, origin_of
+from minippl.syntax import tree
+
+
+def enter(
+    caller: Frame, definition: tree.FunctionDefinition, arguments: Sequence[Any], node: tree.Call | None
+) -> Frame:
+    """The frame of a function's body, with its parameters bound."""
+    assert definition.body is not None
+    names = [each.name for each in definition.parameters]
+    origins = (
+        [origin_of(each, caller.origins) for each in node.arguments] if node else [Origin(True)] * len(names)
+    )
+    loops = (
+        each for each in definition.body.walk() if isinstance(each, tree.For | tree.ForEach | tree.While)
+    )
+    returns_from_loops = any(
+        isinstance(each, tree.Jump) and each.kind == "return" for loop in loops for each in loop.walk()
+    )
+    flow = Flow(dict(zip(names, map(arrays.stored, arguments), strict=True)), returns_from_loops)
+    frame = Frame(
+        caller.places, flow, [definition.body], dict(zip(names, origins, strict=True)), caller.collector
+    )
+    frame.calls, frame.within = (*caller.calls, definition), caller.within
+    frame.changing, frame.routines = caller.changing, caller.routines
+    return frame
+
+
+def call_user_function(
+    caller: Frame, definition: tree.FunctionDefinition, arguments: Sequence[Any], node: tree.Call | None
+) -> Any:
+    from minippl.lowering.statements import run_function_body
+
+    if definition in caller.calls:
+        raise ModelError("recursion is not supported", (node or definition).span)
+    return run_function_body(enter(caller, definition, arguments, node), definition)

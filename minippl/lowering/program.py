@@ -1,0 +1,126 @@
+"""A whole program: the function that binds its data, and the stretch from unknowns to the end of any block."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from minippl.ir import arrays, builder
+from minippl.ir.arrays import Stored
+from minippl.ir.builder import ZERO
+from minippl.ir.flow import Flow
+from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
+from minippl.lowering.data import nodes_of, read_data_block, run_checked_block
+from minippl.lowering.declarations import Leaf, build, leaves_of, limits, shape_of, value_of
+from minippl.lowering.frame import Frame, Places
+from minippl.lowering.origins import Origin, varies
+from minippl.lowering.statements import run_all
+from minippl.lowering.terms import Collector
+from minippl.lowering.unknowns import Constrained, Gaps, Unknown, free_size, with_gaps_filled
+from minippl.lowering.values import settle
+from minippl.syntax import tree
+
+UNBOUNDED = 2**62  # stands for no bound on a discrete unknown
+REPORTED_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
+
+
+class Lowered:
+    """A checked program, for data that have missing elements in the variables named.
+
+    `bind` exports the data, the transformed data and the layout; every other function captures them.
+    """
+
+    def __init__(self, program: tree.Program, missing: Collection[str] = ()) -> None:
+        self.program, self.places = program, Places(program)
+        self.origins = {each.name: Origin(False, each.name) for each in program.declarations("data")}
+        self.origins |= {each.name: Origin(True, each.name) for each in program.declarations("parameters")}
+        self.unknowns: dict[str, Unknown] = {}
+        self.shapes: dict[str, list[Any]] = {}  # of all that is reported
+        self.reported = {block: leaves_of(program.declarations(block)) for block in REPORTED_BLOCKS}
+        with builder.function_body() as body:
+            frame = Frame(self.places, Flow({}), program.blocks["transformed data"], {})
+            self.inputs = read_data_block(frame, program, missing)
+            run_checked_block(frame, program, "transformed data")
+            self.constants = {
+                name: value for name, value in frame.variables.items() if not name.startswith("$")
+            }
+            self._lay_out(
+                frame, [each for each in leaves_of(program.declarations("data")) if each.name in missing]
+            )
+        exported = (
+            tuple(self.constants.values()),
+            tuple(map(tuple, self.shapes.values())),
+            tuple((each.offset, each.free_offset, each.free_size) for each in self.unknowns.values()),
+            (self.dim, self.constrained_dim, self.discrete_range),
+        )
+        self.bind = Function("bind", [], body, None, list(dict.fromkeys(nodes_of(exported))))
+        self.bind.is_cold = self.bind.keeps_memory = True
+
+    def _lay_out(self, frame: Frame, with_gaps: list[Leaf]) -> None:
+        for leaf in (each for block in self.reported.values() for each in block):
+            with frame.at(leaf.declared):
+                self.shapes[leaf.name] = shape_of(frame, leaf)
+        ends = {REAL: ZERO, INT: ZERO, "free": ZERO}
+        for leaf in [*self.reported["parameters"], *with_gaps]:
+            gaps = None
+            if leaf in with_gaps:
+                count = self.shapes[leaf.name] = [Value("param", INT)]
+                gaps = Gaps(*(Stored(Buffer(kind, "gaps"), count) for kind in (INT, REAL, REAL)))
+            shape = self.shapes[leaf.name]
+            with frame.at(leaf.declared):
+                size = arrays.checked_size(shape)
+                free = ZERO if leaf.kind == INT else size if gaps else free_size(leaf, shape)
+            self.unknowns[leaf.name] = Unknown(leaf, ends[leaf.kind], ends["free"], free, gaps)
+            ends[leaf.kind], ends["free"] = ends[leaf.kind] + size, ends["free"] + free
+        self.dim, self.constrained_dim = ends["free"], ends[REAL]
+        self.discrete_range = arrays.empty(2, ends[INT], type=INT)  # the least and greatest values
+        for unknown in self.unknowns.values():
+            if unknown.is_discrete:
+                self._fill_range(frame, unknown)
+
+    def _fill_range(self, frame: Frame, unknown: Unknown) -> None:
+        """Bounds that move with other parameters count as absent here; the density still checks them."""
+        shape = self.shapes[unknown.leaf.name]
+        for side, (name, default) in enumerate((("lower", -UNBOUNDED), ("upper", UNBOUNDED))):
+            row = self.discrete_range[side]
+            part = Stored(row.buffer, shape, row.offset + unknown.offset)
+            bound = getattr(unknown.leaf.declared, name)
+            if unknown.gaps or bound is None or varies([bound], self.origins):
+                part[()] = default
+            else:
+                limit = limits(frame, unknown.leaf, shape, [name])
+                part[()] = (
+                    arrays.Array(shape, lambda *i, limit=limit: limit(*i)[0], INT) if shape else limit()[0]
+                )
+
+    def start(self, source: Constrained, collector: Collector, *blocks: str) -> Frame:
+        """Emit the parameters, taken from `source`, and then these blocks in turn."""
+        frame = Frame(self.places, Flow(self.constants), [], self.origins, collector)
+        for node in self.program.declarations("data"):
+            if any(leaf.name in self.unknowns for leaf in leaves_of([node])):
+                self._declare(frame, node, lambda leaf: self._completed(frame, source, leaf))
+        for node in self.program.declarations("parameters"):
+            self._declare(frame, node, lambda leaf: source.value(frame, self.unknowns[leaf.name]))
+        for block in blocks:
+            self.run(frame, block)
+        return frame
+
+    def run(self, frame: Frame, block: str) -> None:
+        statements = self.program.blocks[block]
+        frame.add_statements(statements)
+        if block != "model":
+            run_checked_block(frame, self.program, block)
+        elif statements:  # its variables are local
+            run_all(frame, [tree.Block(statements[0].span, statements)])
+
+    def _declare(self, frame: Frame, node: tree.Declaration, make: Any) -> None:
+        with frame.at(node):
+            frame.variables[node.name] = build(node, make)
+        settle(frame.variables[node.name])
+
+    def _completed(self, frame: Frame, source: Constrained, leaf: Leaf) -> Any:
+        unknown = self.unknowns.get(leaf.name)
+        if unknown is None or unknown.gaps is None:
+            return value_of(frame, leaf)
+        missing = frame.missing[leaf.name] = source.value(frame, unknown)
+        return with_gaps_filled(value_of(frame, leaf), unknown.gaps, missing, leaf.name)

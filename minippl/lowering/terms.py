@@ -1,0 +1,91 @@
+"""The terms of the log density, and what becomes of them. Subclass `Collector` to do something else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from minippl.ir import builder, ops
+from minippl.ir.builder import const
+from minippl.ir.calls import leaves
+from minippl.ir.nodes import REAL, Buffer, Factor
+from minippl.syntax import tree
+
+Role = Literal["prior", "likelihood", "neither", "jacobian"]
+
+
+class Term(NamedTuple):
+    """A statement, or one summand of a `target +=`, that adds to the log density."""
+
+    node: tree.Node  # the call of the density, or else the expression that is added
+    role: Role
+    variable: str | None = None  # the data or parameter of which the variate is just some elements
+    distribution: Any = None  # of the library; None for a bare term or a user's density
+    has_lower: bool = False  # truncation bounds follow the distribution's own arguments
+    has_upper: bool = False
+    within: Term | None = None  # the call of the user's density whose body this term is part of
+
+
+def truncation_bounds(term: Term, arguments: Sequence[Any]) -> tuple[Sequence[Any], Any, Any]:
+    """The distribution's own arguments, and the lower and upper bound or None."""
+    own = len(arguments) - term.has_lower - term.has_upper
+    return (
+        arguments[:own],
+        arguments[own] if term.has_lower else None,
+        arguments[-1] if term.has_upper else None,
+    )
+
+
+def truncation(y: Any, lower: Any, upper: Any, lcdf: Any, lccdf: Any, is_discrete: bool) -> Any:
+    """What `T[lower, upper]` adds for one variate."""
+    from minippl.library.truncation import log_mass
+
+    inside = (True if lower is None else y >= lower) & (True if upper is None else y <= upper)
+    return ops.select(inside, 0.0, -math.inf) - log_mass(lcdf, lccdf, lower, upper, is_discrete)
+
+
+def log_density(term: Term, arguments: Sequence[Any]) -> Any:
+    """Of one instance of a built-in distribution whose arguments have been checked."""
+    distribution = term.distribution
+    own, lower, upper = truncation_bounds(term, arguments)
+    value = ops.real(distribution.log_density(*own))
+    if lower is None and upper is None:
+        return value
+    lcdf, lccdf = (
+        lambda x, tail=tail: tail(x, *own[1:]) for tail in (distribution.log_cdf, distribution.log_ccdf)
+    )
+    return value + truncation(own[0], lower, upper, lcdf, lccdf, distribution.is_discrete)
+
+
+class Collector:
+    """Adds every term to the cell `target`, each instance under its own `Factor` mark."""
+
+    def __init__(self) -> None:
+        self.target: Buffer = builder.cell(REAL, 0.0, "target")
+
+    def add(self, term: Term, value: Any) -> None:
+        """Take the value of one instance of a term."""
+        builder.store(self.target, 0, value, adds=True)
+
+    def bare(self, term: Term, value: Any) -> None:
+        """Take a term that is just a number."""
+        with builder.block() as body:
+            self.add(term, value)
+        builder.emit(Factor(term, [const(value)], body))
+
+    def density(self, term: Term, arguments: Sequence[Any]) -> None:
+        """Take a call, perhaps vectorised, of a built-in distribution."""
+        own = truncation_bounds(term, arguments)[0]
+        with term.distribution.instances(own) as instance:
+            self.instance(term, [*instance.arguments, *arguments[len(own) :]], instance.check)
+
+    def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
+        with builder.block() as body:
+            check()
+            self.add(term, log_density(term, arguments))
+        builder.emit(Factor(term, list(leaves(tuple(arguments))), body))
+
+    def user_density(self, term: Term, arguments: Sequence[Any], lower_body: Callable[[], None]) -> None:
+        """Take a call of a user's density. Its body hands over terms that are `within` this one."""
+        lower_body()

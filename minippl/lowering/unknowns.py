@@ -1,0 +1,169 @@
+"""Where each unknown lives in the flat vectors, and how its value is had from them.
+
+`u` holds the continuous unknowns on the unconstrained scale, in Stan's order; `x` holds the same ones on
+their own scale, each with its last index moving fastest; `z` holds the discrete ones likewise. In each,
+the parameters come first and then the missing elements of the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minippl.ir import arrays, builder
+from minippl.ir.arrays import Stored
+from minippl.ir.nodes import INT, Buffer
+from minippl.library.transforms import bounds
+from minippl.lowering.declarations import Leaf, check_constraints, limits, shape_of
+from minippl.lowering.frame import Frame
+from minippl.lowering.terms import Term
+
+_SCALING = ("offset", "multiplier")
+
+
+class Gaps(NamedTuple):
+    """The missing elements of a data variable: their flat positions, and the real ends of their supports."""
+
+    positions: Stored
+    lower: Stored
+    upper: Stored
+
+
+class Unknown(NamedTuple):
+    """A parameter, or the missing elements of a data variable. The offsets are staged ints."""
+
+    leaf: Leaf
+    offset: Any  # in x, or in z
+    free_offset: Any  # in u
+    free_size: Any
+    gaps: Gaps | None = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.leaf.kind == INT
+
+    def shape(self, frame: Frame) -> list[Any]:
+        return list(self.gaps.positions.shape) if self.gaps else shape_of(frame, self.leaf)
+
+    def view(self, frame: Frame, flat: Buffer) -> Stored:
+        """Its part of x or of z. A scalar's has no axes."""
+        return Stored(flat, self.shape(frame), self.offset)
+
+
+def free_size(leaf: Leaf, shape: Sequence[Any]) -> Any:
+    if not leaf.transform:
+        return arrays.checked_size(shape)
+    outer = len(leaf.dims)
+    return arrays.checked_size([*shape[:outer], leaf.transform.free_size(*shape[outer:])])
+
+
+def free_view(unknown: Unknown, shape: Sequence[Any], u: Buffer) -> Stored:
+    """Its part of u: shaped like the value, or with one last axis for a constrained vector or matrix."""
+    leaf, outer = unknown.leaf, len(unknown.leaf.dims)
+    if unknown.gaps:
+        return Stored(u, shape, unknown.free_offset)
+    if leaf.transform:
+        return Stored(u, [*shape[:outer], leaf.transform.free_size(*shape[outer:])], unknown.free_offset)
+    if leaf.declared.kind == "matrix":  # Stan stores a matrix by columns
+        return Stored(u, [*shape[:-2], shape[-1], shape[-2]], unknown.free_offset).T
+    return Stored(u, shape, unknown.free_offset)
+
+
+def _elementwise_transform(
+    frame: Frame, unknown: Unknown, shape: Sequence[Any]
+) -> tuple[Any, Any, Any] | None:
+    """The functions that constrain and unconstrain one element, and the one that gives their arguments."""
+    declared = unknown.leaf.declared
+    if gaps := unknown.gaps:
+        return bounds.constrain, bounds.unconstrain, lambda i: (gaps.lower[i], gaps.upper[i])
+    if declared.lower or declared.upper:
+        return bounds.constrain, bounds.unconstrain, limits(frame, unknown.leaf, shape)
+    if declared.offset or declared.multiplier:
+        return bounds.scale, bounds.unscale, limits(frame, unknown.leaf, shape, _SCALING)
+    return None
+
+
+def _plain(view: Stored) -> Any:
+    return view if view.ndim else view.at()
+
+
+class Constrained:
+    """Takes the unknowns from `x` and `z`, and rejects values that are not as declared."""
+
+    def __init__(self, x: Buffer, z: Buffer) -> None:
+        self.reals, self.ints = x, z
+        x.is_settled = z.is_settled = True
+
+    def value(self, frame: Frame, unknown: Unknown) -> Any:
+        """Of a parameter; for missing data, the vector of the missing elements."""
+        value = _plain(unknown.view(frame, self.ints if unknown.is_discrete else self.reals))
+        if not unknown.gaps:
+            check_constraints(frame, unknown.leaf, value)
+        return value
+
+
+class Unconstrained(Constrained):
+    """Takes the continuous unknowns from `u`, and hands their log Jacobians to the collector."""
+
+    def value(self, frame: Frame, unknown: Unknown) -> Any:
+        if unknown.is_discrete:
+            return super().value(frame, unknown)
+        assert frame.collector is not None
+        leaf, shape = unknown.leaf, unknown.shape(frame)
+        free, term = free_view(unknown, shape, self.reals), Term(leaf.declared, "jacobian", leaf.name)
+        if leaf.transform and not unknown.gaps:
+            result = arrays.empty(*shape, name=leaf.name)
+            with arrays.loops(shape[: len(leaf.dims)]) as indices:
+                frame.collector.bare(term, leaf.transform.constrain(free[indices], result[indices]))
+            return result
+        elementwise = _elementwise_transform(frame, unknown, shape)
+        if elementwise is None:
+            return _plain(free) if free.is_dense else arrays.copy(free)
+        constrain, _, arguments = elementwise
+        result = arrays.empty(*shape, name=leaf.name) if shape else None
+        with arrays.loops(shape) as indices:
+            value, log_jacobian = constrain(free.at(*indices), *arguments(*indices))
+            frame.collector.bare(term, log_jacobian)
+            if shape:
+                result[indices] = value
+        return result if shape else value
+
+
+class Unconstraining(Constrained):
+    """Takes the unknowns from `x` and `z`, and writes `u` on the way."""
+
+    def __init__(self, x: Buffer, z: Buffer, u: Buffer) -> None:
+        super().__init__(x, z)
+        self.free = u
+
+    def value(self, frame: Frame, unknown: Unknown) -> Any:
+        value = super().value(frame, unknown)
+        if not unknown.is_discrete:
+            unconstrain(frame, unknown, value, self.free)
+        return value
+
+
+def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
+    """Write a continuous unknown's part of `u`."""
+    leaf, shape = unknown.leaf, unknown.shape(frame)
+    free = free_view(unknown, shape, u)
+    if leaf.transform and not unknown.gaps:
+        with arrays.loops(shape[: len(leaf.dims)]) as indices:
+            leaf.transform.unconstrain(value[indices], free[indices])
+    elif elementwise := _elementwise_transform(frame, unknown, shape):
+        _, inverse, arguments = elementwise
+        with arrays.loops(shape) as indices:
+            free[indices] = inverse(arrays.element_of(value, indices), *arguments(*indices))
+    else:
+        free[()] = value
+
+
+def with_gaps_filled(data: Any, gaps: Gaps, missing: Any, name: str) -> Any:
+    """A data variable whose missing elements have these values."""
+    if not isinstance(data, Stored):
+        return missing[0]
+    whole = arrays.copy(data)
+    whole.buffer.name = name
+    with builder.loop(0, gaps.positions.shape[0]) as i:
+        builder.store(whole.buffer, gaps.positions[i], missing[i])
+    return whole

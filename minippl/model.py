@@ -1,0 +1,64 @@
+"""A model, before it has data."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from minippl.syntax.parser import parse, parse_file
+from minippl.syntax.tree import Program
+from minippl.typecheck.checker import check
+
+if TYPE_CHECKING:
+    from minippl.binding.compiler import Compiler
+    from minippl.posterior import Posterior
+    from minippl.results.fit import Fit
+
+
+class Model:
+    """A parsed and type-checked program in Stan's language."""
+
+    def __init__(self, source_text: str, name: str = "model") -> None:
+        self._adopt(parse(source_text, f"<{name}>"), name)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Model:
+        model = cls.__new__(cls)
+        model._adopt(parse_file(Path(path)), Path(path).stem)
+        return model
+
+    def _adopt(self, program: Program, name: str) -> None:
+        check(program)
+        self._program, self._name = program, name
+        self._compilers: dict[frozenset[str], Compiler] = {}  # by the variables that have missing elements
+
+    def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
+        """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
+        from minippl.binding.bound import Bound
+        from minippl.binding.compiler import Compiler
+        from minippl.data.reading import read_data
+        from minippl.posterior import Posterior
+
+        dataset = read_data(self._program.declarations("data"), data, settings)
+        missing = frozenset(dataset.missing)
+        if missing not in self._compilers:
+            self._compilers[missing] = Compiler(self._program, missing)
+        return Posterior(self, Bound(self._compilers[missing], dataset, self._name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._program.text, self._name)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(each.name for each in self._program.declarations("parameters"))
+        return f"<minippl.Model {self._name} with parameters {parameters or '(none)'}>"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<p><b>{escape(self._name)}</b></p><pre>{escape(self._program.text)}</pre>"
+
+
+def fit(model: str | os.PathLike[str] | Model, data: Any = None, **options: Any) -> Fit:
+    """Fit a model, or the model in a file, to data. The options are those of `Posterior.sample`."""
+    return (model if isinstance(model, Model) else Model.from_file(model)).condition(data).sample(**options)
