@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from minippl.ir import arrays, builder, ops
@@ -14,6 +15,7 @@ from minippl.library.define import require_same_size
 from minippl.library.registry import Definition, Signature, define, lookup
 
 Staged = Callable[..., Any]
+_SINGULAR = {"reals": "real", "ints": "int", "vectors": "vector|row_vector"}
 
 
 class Domain(NamedTuple):
@@ -31,7 +33,10 @@ ANY = Domain("reals", lambda x: ops.eq(x, x), "a number")
 FINITE = Domain("reals", ops.is_finite, "finite")
 POSITIVE = Domain("reals", lambda x: (x > 0) & (x < math.inf), "positive and finite", lower=0)
 NON_NEGATIVE = Domain("reals", lambda x: x >= 0, "0 or more", lower=0)
+FINITE_NON_NEGATIVE = Domain("reals", lambda x: (x >= 0) & (x < math.inf), "0 or more, and finite", lower=0)
+ABOVE_ZERO = ANY._replace(lower=0)  # a variate whose density is 0 elsewhere, which is no error
 PROBABILITY = Domain("reals", lambda x: (x >= 0) & (x <= 1), "between 0 and 1", 0, 1)
+PROPORTION = Domain("reals", lambda x: (x > 0) & (x < 1), "strictly between 0 and 1", 0, 1)
 INTEGER = Domain("ints")
 COUNT = Domain("ints", lambda n: n >= 0, "0 or more", lower=0)
 BINARY = Domain("ints", lambda n: (n >= 0) & (n <= 1), "0 or 1", 0, 1)
@@ -53,7 +58,9 @@ class Distribution:
 
     def __init__(self, log_density: Staged, domains: dict[str, Domain]) -> None:
         self.name, self.module = log_density.__name__.rstrip("_"), log_density.__module__
-        self.log_density, self.domains = log_density, domains
+        self.log_density = log_density
+        self.domains = {name.rstrip("_"): domain for name, domain in domains.items()}
+        self._require_together: Staged | None = None
         self.variate = next(iter(domains.values()))
         self.is_discrete = "int" in self.variate.signature
         self.log_cdf: Staged | None = None
@@ -70,24 +77,28 @@ class Distribution:
         self.limits = limits
         return limits
 
-    def lcdf(self, function: Staged) -> Staged:
-        """Give log P(Y <= y). It must accept any variate, also one outside the support."""
-        self.log_cdf = kernel(function)
-        log_product = self._define_sum("_lcdf", self.log_cdf, self._tail_domains())
-        self._define("_cdf", self._signature(self._tail_domains()), lambda *args: ops.exp(log_product(*args)))
-        return self.log_cdf
+    def requires(self, function: Staged) -> Staged:
+        """Give the checks that involve several of the arguments after the variate."""
+        self._require_together = kernel(function)
+        return self._require_together
 
-    def lccdf(self, function: Staged) -> Staged:
-        """Give log P(Y > y). It must accept any variate, also one outside the support."""
-        self.log_ccdf = kernel(function)
-        self._define_sum("_lccdf", self.log_ccdf, self._tail_domains())
-        return self.log_ccdf
+    def tails(self, function: Staged) -> Staged:
+        """Give log P(Y > y) or log P(Y <= y), as a kernel of `is_upper` and then the density's arguments.
+
+        It is asked only where the limits of the support do not settle the answer.
+        """
+        tail = self.tail = kernel(function)
+        self.log_cdf, self.log_ccdf = (partial(_within_limits, self, tail, side) for side in (False, True))
+        domains = [INTEGER if self.is_discrete else ANY, *list(self.domains.values())[1:]]
+        self._define_sum("_lccdf", self.log_ccdf, domains)
+        log_product = self._define_sum("_lcdf", self.log_cdf, domains)
+        self._define("_cdf", [_signature(domains)], lambda *arguments: ops.exp(log_product(*arguments)))
+        return tail
 
     def rng(self, function: Staged, signatures: Sequence[Signature] = ()) -> Staged:
         """Give one draw. Where the arguments do not fix its size, as in `lkj_corr_rng`, define a function."""
         self.draw = kernel(function)
-        for signature in signatures or [self._rng_signature]:
-            self._define("_rng", signature, self.draws)
+        self._define("_rng", signatures or self._rng_signatures(), self.draws)
         return self.draw
 
     def resolve(self, arguments: Sequence[Any]) -> tuple[Distribution, Sequence[Any]]:
@@ -118,6 +129,8 @@ class Distribution:
             def check() -> None:
                 for name, domain, value, many in zip(names, domains, picked, repeats, strict=True):
                     _require_in(domain, f"{self.name}: {name}", value, index if many else None)
+                if self._require_together:
+                    self._require_together(*picked[len(picked) + 1 - len(self.domains) :])
 
             yield Instance(picked, index, check)
 
@@ -146,30 +159,16 @@ class Distribution:
         )
         return next(alike, ()) if rank else ()
 
-    def _rng_signature(self, types: Sequence[Any]) -> Any:
-        from minippl.syntax.types import Type
-        from minippl.typecheck.signatures import match
+    def _rng_signatures(self) -> list[str]:
+        """For one draw and then, as the first that fits is taken, for an array of them."""
+        domains, rank = list(self.domains.values())[1:], self.variate.rank
+        dims, base = (rank, "int") if self.is_discrete else (0, ("real", "vector", "matrix")[rank])
+        one, many = (f"array[{',' * (count - 1)}] {base}" if count else base for count in (dims, dims + 1))
+        single = [_single(each) for each in domains]
+        return [_signature(single, one), *([_signature(domains, many)] if single != domains else [])]
 
-        domains = list(self.domains.values())[1:]
-        found = match(self._signature(domains), types)
-        if found is None:
-            return None
-        many = any(each.rank > domain.rank for each, domain in zip(types, domains, strict=True))
-        one = (
-            Type("int", self.variate.rank)
-            if self.is_discrete
-            else Type(("real", "vector", "matrix")[self.variate.rank])
-        )
-        return found[0], one.array(int(many))
-
-    def _tail_domains(self) -> list[Domain]:
-        return [INTEGER if self.is_discrete else ANY, *list(self.domains.values())[1:]]
-
-    def _signature(self, domains: Sequence[Domain]) -> str:
-        return f"({', '.join(each.signature for each in domains)}) -> real"
-
-    def _define(self, suffix: str, signature: Signature, build: Staged) -> None:
-        define(Definition(self.name + suffix, (signature,), build, self.module, distribution=self))
+    def _define(self, suffix: str, signatures: Sequence[Signature], build: Staged) -> None:
+        define(Definition(self.name + suffix, tuple(signatures), build, self.module, distribution=self))
 
     def _define_sum(self, suffix: str, term: Staged, domains: Sequence[Domain]) -> Staged:
         def build(*arguments: Any) -> Any:
@@ -182,8 +181,36 @@ class Distribution:
                     builder.store(result, 0, value, adds=True)
             return builder.load(result) if result else value
 
-        self._define(suffix, self._signature(domains), build)
+        self._define(suffix, [_signature(domains)], build)
         return build
+
+
+def _signature(domains: Sequence[Domain], result: str = "real") -> str:
+    return f"({', '.join(each.signature for each in domains)}) -> {result}"
+
+
+def _single(domain: Domain) -> Domain:
+    """The domain, less the types that hold a value for each instance."""
+
+    def rank(name: str) -> int:
+        return name.count("[") + name.count(",") + name.count("vector") + 2 * name.count("matrix")
+
+    names = (_SINGULAR.get(each, each) for each in domain.signature.split("|"))
+    return domain._replace(
+        signature="|".join(each for each in names if rank(each.split("|")[0]) <= domain.rank)
+    )
+
+
+@kernel
+def _within_limits(self: Distribution, tail: Staged, is_upper: bool, y: Any, *arguments: Any) -> float:
+    lower, upper = self.limits(*arguments)
+    lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
+    is_below = y < lower if self.is_discrete else y <= lower
+    if is_below or y >= upper:
+        value = ops.select(is_below == is_upper, 0.0, -math.inf)
+    else:
+        value = tail(is_upper, y, *arguments)
+    return value
 
 
 def _repeats(argument: Any, domain: Domain) -> bool:
@@ -205,6 +232,28 @@ def _require_in(domain: Domain, name: str, value: Any, index: Any) -> None:
 def distribution(**domains: Domain) -> Callable[[Staged], Distribution]:
     """Define a distribution by its log density, a kernel, and the domain of each argument, variate first."""
     return lambda log_density: Distribution(kernel(log_density), domains)
+
+
+def reparameterised(base: Distribution, **domains: Domain) -> Callable[[Staged], Distribution]:
+    """Define a univariate distribution by a staged function from its arguments to those of `base`."""
+
+    def enter(convert: Staged) -> Distribution:
+        def log_density(y: Any, *arguments: Any) -> Any:
+            return base.log_density(y, *convert(*arguments))
+
+        def tail(is_upper: bool, y: Any, *arguments: Any) -> Any:
+            return base.tail(is_upper, y, *convert(*arguments))
+
+        def draw(*arguments: Any) -> Any:
+            return base.draw(*convert(*arguments))  # type: ignore[misc]
+
+        log_density.__name__, log_density.__module__ = convert.__name__, convert.__module__
+        derived = Distribution(log_density, domains)
+        derived.tails(tail)
+        derived.rng(draw)
+        return derived
+
+    return enter
 
 
 class Composed:

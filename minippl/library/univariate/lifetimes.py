@@ -1,0 +1,123 @@
+"""Positive and lower-bounded distributions whose tails have a closed form."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minippl.ir.builder import require
+from minippl.ir.ops import exp, log, log1p, select, sqrt
+from minippl.library import random
+from minippl.library.distribution import ABOVE_ZERO, ANY, FINITE, POSITIVE, distribution
+from minippl.library.elementary import expm1, lmultiply, log1p_exp, log_inv_logit, logit, square
+from minippl.library.univariate.shared import hazard_tail, inside, safe_log, standardised, unless_other
+
+
+@distribution(y=FINITE._replace(lower=0), alpha=POSITIVE, sigma=POSITIVE)
+def weibull(y: float, alpha: float, sigma: float) -> float:
+    hazard = select(y > 0, exp(alpha * (safe_log(y) - log(sigma))), 0.0)
+    return (
+        log(alpha)
+        - alpha * log(sigma)
+        + lmultiply(alpha - 1, select(y < 0, 1.0, y))
+        - hazard
+        + inside(y >= 0)
+    )
+
+
+@weibull.tails
+def _weibull_tail(is_upper: bool, y: float, alpha: float, sigma: float) -> float:
+    return hazard_tail(is_upper, alpha * (log(y) - log(sigma)))
+
+
+@weibull.rng
+def _weibull_draw(alpha: float, sigma: float) -> float:
+    return sigma * random.exponential() ** (1 / alpha)
+
+
+@distribution(y=POSITIVE, alpha=POSITIVE, sigma=POSITIVE)
+def frechet(y: float, alpha: float, sigma: float) -> float:
+    log_hazard = alpha * (log(sigma) - log(y))
+    return log(alpha) - log(y) + log_hazard - exp(log_hazard)
+
+
+@frechet.tails
+def _frechet_tail(is_upper: bool, y: float, alpha: float, sigma: float) -> float:
+    return hazard_tail(not is_upper, alpha * (log(sigma) - log(y)))
+
+
+@frechet.rng
+def _frechet_draw(alpha: float, sigma: float) -> float:
+    return sigma * random.exponential() ** (-1 / alpha)
+
+
+@distribution(y=POSITIVE, sigma=POSITIVE)
+def rayleigh(y: float, sigma: float) -> float:
+    return log(y) - 2 * log(sigma) - 0.5 * square(y * (1 / sigma))
+
+
+@rayleigh.tails
+def _rayleigh_tail(is_upper: bool, y: float, sigma: float) -> float:
+    return _weibull_tail(is_upper, y, 2.0, math.sqrt(2) * sigma)
+
+
+@rayleigh.rng
+def _rayleigh_draw(sigma: float) -> float:
+    return sigma * sqrt(2 * random.exponential())
+
+
+@distribution(y=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+def loglogistic(y: float, alpha: float, beta: float) -> float:
+    z = beta * (log(y) - log(alpha))
+    return log(beta) - log(y) + z - 2 * log1p_exp(z)
+
+
+@loglogistic.tails
+def _loglogistic_tail(is_upper: bool, y: float, alpha: float, beta: float) -> float:
+    return log_inv_logit((-beta if is_upper else beta) * (log(y) - log(alpha)))
+
+
+@loglogistic.rng
+def _loglogistic_draw(alpha: float, beta: float) -> float:
+    return alpha * exp(logit(random.uniform()) / beta)
+
+
+@distribution(y=ABOVE_ZERO, y_min=POSITIVE, alpha=POSITIVE)
+def pareto(y: float, y_min: float, alpha: float) -> float:
+    return log(alpha) + alpha * log(y_min) - (alpha + 1) * safe_log(y) + inside(y >= y_min)
+
+
+@pareto.support
+def _pareto_limits(y_min: Any, alpha: Any) -> tuple[Any, Any]:
+    return y_min, None
+
+
+@pareto.tails
+def _pareto_tail(is_upper: bool, y: float, y_min: float, alpha: float) -> float:
+    return _pareto_type_2_tail(is_upper, y, y_min, y_min, alpha)
+
+
+@pareto.rng
+def _pareto_draw(y_min: float, alpha: float) -> float:
+    return y_min * exp(random.exponential() / alpha)
+
+
+@distribution(y=ANY, mu=FINITE, lambda_=POSITIVE, alpha=POSITIVE)
+def pareto_type_2(y: float, mu: float, scale: float, alpha: float) -> float:
+    require(y >= mu, "pareto_type_2: y is {}, but must be at least mu, which is {}", y, mu)
+    return log(alpha) - log(scale) - (alpha + 1) * log1p(standardised(y, mu, scale))
+
+
+@pareto_type_2.support
+def _pareto_type_2_limits(mu: Any, scale: Any, alpha: Any) -> tuple[Any, Any]:
+    return mu, None
+
+
+@pareto_type_2.tails
+def _pareto_type_2_tail(is_upper: bool, y: float, mu: float, scale: float, alpha: float) -> float:
+    return unless_other(not is_upper, -alpha * log1p(standardised(y, mu, scale)))
+
+
+@pareto_type_2.rng
+def _pareto_type_2_draw(mu: float, scale: float, alpha: float) -> float:
+    return mu + scale * expm1(random.exponential() / alpha)

@@ -1,0 +1,44 @@
+"""Terms and shapes of tail that several distributions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from minippl.ir.kernel import kernel
+from minippl.ir.ops import exp, log, select
+from minippl.library.elementary import log1m_exp
+
+
+def standardised(y: Any, mu: Any, sigma: Any) -> Any:
+    return (y - mu) * (1 / sigma)  # the division can then leave a loop
+
+
+def inside(holds: Any) -> Any:
+    """The term of a log density that limits its support."""
+    return select(holds, 0.0, -math.inf)
+
+
+def safe_log(y: Any) -> Any:
+    """log(y), or 0 where y is outside a positive support, so that the other terms stay finite."""
+    return log(select(y > 0, y, 1.0))
+
+
+@kernel
+def unless_other(is_other: Any, log_p: float) -> float:
+    """A log probability, or that of its complement."""
+    return log1m_exp(log_p) if is_other else log_p
+
+
+def symmetric_tail(is_upper: bool, z: Any, log_beyond: Callable[[Any], Any]) -> Any:
+    """A tail of a distribution symmetric about 0, from the log of its mass beyond a distance."""
+    return unless_other(z < 0 if is_upper else z >= 0, log_beyond(select(z < 0, -z, z)))
+
+
+@kernel
+def hazard_tail(is_survival: bool, log_hazard: float) -> float:
+    """The log of exp(-H), or of 1 - exp(-H), for a cumulative hazard H that may underflow."""
+    if is_survival:
+        return -exp(log_hazard)
+    return log_hazard if log_hazard < -40 else log1m_exp(-exp(min(log_hazard, 700.0)))
