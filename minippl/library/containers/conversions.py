@@ -41,13 +41,13 @@ def _unchanged(x: Array) -> Any:
 
 
 @function("(vector) -> matrix", name="to_matrix")
-def _one_column(x: Array) -> Array:
+def one_column(x: Array) -> Array:
     return Array((x.size, 1), lambda i, _: x[i])
 
 
 @function("(row_vector) -> matrix", name="to_matrix")
-def _one_row(x: Array) -> Any:
-    return _one_column(x).T
+def one_row(x: Array) -> Any:
+    return one_column(x).T
 
 
 @function(f"({_SEQUENCES}, int, int) -> matrix", f"({_SEQUENCES}, int, int, int) -> matrix")

@@ -17,7 +17,7 @@ def _span(who: str, first: Any, count: Any, size: Any) -> slice:
     return slice(first - 1, first - 1 + count)
 
 
-def _position(who: str, index: Any, size: Any) -> Any:
+def position(who: str, index: Any, size: Any) -> Any:
     message = f"{who}: index {{}} is out of range; it must be between 1 and {{}}"
     require((index >= 1) & (index <= size), message, index, size, fatal=True)
     return index - 1
@@ -40,22 +40,22 @@ def segment(x: Array, first: Any, count: Any) -> Any:
 
 @function("(matrix, int) -> row_vector")
 def row(x: Array, i: Any) -> Any:
-    return x[_position("row", i, x.shape[0])]
+    return x[position("row", i, x.shape[0])]
 
 
 @function("(matrix, int) -> vector")
 def col(x: Array, j: Any) -> Any:
-    return x[:, _position("col", j, x.shape[1])]
+    return x[:, position("col", j, x.shape[1])]
 
 
 @function("(matrix, int, int, int) -> row_vector")
 def sub_row(x: Array, i: Any, j: Any, count: Any) -> Any:
-    return x[_position("sub_row", i, x.shape[0]), _span("sub_row", j, count, x.shape[1])]
+    return x[position("sub_row", i, x.shape[0]), _span("sub_row", j, count, x.shape[1])]
 
 
 @function("(matrix, int, int, int) -> vector")
 def sub_col(x: Array, i: Any, j: Any, count: Any) -> Any:
-    return x[_span("sub_col", i, count, x.shape[0]), _position("sub_col", j, x.shape[1])]
+    return x[_span("sub_col", i, count, x.shape[0]), position("sub_col", j, x.shape[1])]
 
 
 @function("(matrix, int, int, int, int) -> matrix")

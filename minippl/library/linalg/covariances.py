@@ -12,6 +12,7 @@ from minippl.ir.builder import loop, require, when
 from minippl.library.containers.reductions import distance, dot_product, squared_distance
 from minippl.library.define import function, require_same_size
 from minippl.library.linalg.operands import settled
+from minippl.library.special.trigonometry import sin
 
 Staged = Callable[..., Any]
 _POINTS = ("array[] real", "array[] vector", "array[] row_vector")
@@ -96,8 +97,7 @@ def gp_periodic_cov(*arguments: Any) -> Any:
     gaps = _gaps(points, distance)
 
     def entry(i: Any, j: Any) -> Any:
-        angle = gaps[i, j] * (math.pi / period)
-        sine = ops.with_partials(ops.libm("sin", angle), (angle, ops.libm("cos", angle)))
+        sine = sin(gaps[i, j] * (math.pi / period))
         return sigma * sigma * ops.exp(sine * sine * (-2 / (length * length)))
 
     return _for_pairs(points, entry)

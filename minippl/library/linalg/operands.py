@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty
+from minippl.ir.arrays import Array, Stored, copy, empty, loops
 from minippl.ir.builder import ONE, loop, require
 from minippl.ir.calls import call_foreign
 
@@ -55,6 +55,12 @@ def require_symmetric(who: str, matrix: Stored) -> None:
     with loop(0, matrix.shape[0]) as i, loop(0, i) as j:
         pair = matrix[i, j], matrix[j, i]
         require(ops.absolute(pair[0] - pair[1]) <= _SYMMETRY_TOLERANCE, message, i + 1, j + 1, *pair)
+
+
+def require_finite(who: str, matrix: Stored) -> None:
+    message = f"{who}: element [{{}}, {{}}] is {{}}, but must be finite"
+    with loops(matrix.shape) as (i, j):
+        require(ops.is_finite(matrix[i, j]), message, i + 1, j + 1, matrix[i, j])
 
 
 def require_conformable(who: str, left: Array, right: Array) -> None:
