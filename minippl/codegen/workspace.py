@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minippl.codegen.blas_threads import ONE_BLAS_THREAD
 from minippl.ir.builder import MOST_MESSAGE_VALUES
 from minippl.ir.nodes import OUTPUT, REASON
 
@@ -112,6 +113,7 @@ def format_number(number: float) -> str:
 def _foreign_address(name: str) -> int:
     module, function = name.split(":")
     capsule = import_module(module).__pyx_capi__[function]
+    ONE_BLAS_THREAD.notice_libraries()
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     pointer_type = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(pointer_type(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, get_name(capsule)))

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from minippl.codegen.blas_threads import ONE_BLAS_THREAD
 from minippl.codegen.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def check(posterior: Posterior, workspace: Workspace) -> None:
     posterior.native.raise_if_fatal(workspace)
 
 
+@ONE_BLAS_THREAD.held()
 def on_threads(
     work: Callable[[int], Result],
     count: int,
