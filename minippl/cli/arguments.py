@@ -85,7 +85,7 @@ def _setting(text: str) -> tuple[str, Any]:
     try:
         return name, json.loads(value)
     except (ValueError, RecursionError):
-        return name, value.split(",")
+        return name, value.split(",") if "," in value else value
 
 
 def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -19,7 +19,7 @@ MAX_VALUES = 250_000_000  # in one variable: 2 GB
 _MAX_RANK = 32
 _NESTED = (list, tuple, range, np.ndarray)
 _PLAIN = {int, float, bool}
-_NUMBER = r"(?ai)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
+_NUMBER = r"(?ai)[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _TEXT_HINT = "Write numbers without units. A missing value is null in JSON, and NA or empty in a table."
 
@@ -40,7 +40,7 @@ class Array(NamedTuple):
         """Says what the first marked element is, as in `y[2] is 1.5`."""
         position = int(np.argmax(where))
         number = float(self.numbers.flat[position])
-        value = self.labels[int(number) - 1] if self.labels else number
+        value = self.labels[int(number) - 1] if self.labels and number > 0 else number
         return f"{self.given.element(position, self.numbers.shape)} is {quote(value)}"
 
     def refuse_labels(self, hint: str = _TEXT_HINT) -> None:

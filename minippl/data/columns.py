@@ -66,8 +66,36 @@ def match(header: Sequence[str], variables: list[Variable], origin: str) -> dict
     return found
 
 
-def fill(variable: Variable, columns: list[Any], origin: str, lines: Sequence[int] = ()) -> Given:
-    """A variable's value, from its columns."""
+def assemble(
+    variables: list[Variable], columns: dict[str, list[Any]], origin: str, lines: Sequence[int] = ()
+) -> dict[str, Given]:
+    """The values of the variables, from the columns that `match` found for each."""
+    present = [each for each in variables if each.name in columns]
+    values = {}
+    for variable in present:
+        row_counts = {each.sizes[0].span.text for each in present if each.sizes and each is not variable}
+        size = variable.index_size
+        if size and row_counts == {size} and len(variable.sizes) == 1 and variable.sizes[0].span.text != size:
+            # The table has a row for each group, and this column says which.
+            if labels := _row_labels(Given(variable.name, columns[variable.name][0], origin, lines=lines)):
+                values[size] = Given(size, labels, origin)
+        else:
+            values.setdefault(variable.name, _fill(variable, columns[variable.name], origin, lines))
+    return values
+
+
+def _row_labels(given: Given) -> list[str]:
+    array = to_array(given)
+    numbers = array.numbers.ravel()
+    if (odd := numbers != np.arange(1, numbers.size + 1)).any():  # labels are numbered as they first appear
+        raise DataError(
+            f"{array.first(odd)}, but each row of this table must stand for the next group.",
+            hint="Give each row a label of its own, or number the rows 1, 2, 3 and so on.",
+        )
+    return list(array.labels)
+
+
+def _fill(variable: Variable, columns: list[Any], origin: str, lines: Sequence[int]) -> Given:
     given = Given(variable.name, columns[0], origin, lines=lines)
     if len(variable.sizes) == 2:
         arrays = [to_array(given._replace(value=each)) for each in columns]
@@ -94,9 +122,5 @@ def read_frame(frame: Any, variables: list[Variable]) -> Found:
     origin, labels = "the data frame", list(frame.columns)
     header = [str(each) for each in labels]
     found = match(header, variables, origin)
-    values = {
-        each.name: fill(each, [frame[labels[position]] for position in found[each.name]], origin)
-        for each in variables
-        if each.name in found
-    }
-    return Found(values, header)
+    columns = {name: [frame[labels[position]] for position in each] for name, each in found.items()}
+    return Found(assemble(variables, columns, origin), header)

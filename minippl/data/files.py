@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Container
 from pathlib import Path
@@ -16,14 +17,17 @@ MAX_FILE_BYTES = 2**30
 
 def read_bytes(path: Path) -> bytes:
     try:
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise DataError(
-                f"{path} has {size:,} bytes; the limit for a data file is {MAX_FILE_BYTES:,}.",
-                hint="Pass larger data as NumPy arrays, from Python.",
-            )
-        return path.read_bytes()
+        with open(os.path.expanduser(path), "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) <= MAX_FILE_BYTES:
+                content = file.read(size or MAX_FILE_BYTES + 1)  # a pipe has no size
+                if len(content) <= MAX_FILE_BYTES:
+                    return content
     except (OSError, ValueError) as cause:
         raise DataError(f"Cannot read the data file {path}: {getattr(cause, 'strerror', cause)}.") from None
+    raise DataError(
+        f"{path} is over the limit for a data file, which is {MAX_FILE_BYTES:,} bytes.",
+        hint="Pass larger data as NumPy arrays, from Python.",
+    )
 
 
 def read_json(path: Path, wanted: Container[str]) -> dict[str, Any]:

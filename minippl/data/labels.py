@@ -15,12 +15,12 @@ from minippl.data.variables import Variable
 from minippl.errors import DataError
 
 
-def is_label_list(given: Given) -> bool:
+def is_label_list(given: Given, bounds_an_index: bool) -> bool:
     """Whether a size is given as its labels in order, as in `"J": ["low", "high"]`."""
     value = given.value
     if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
         return False
-    return len(value) > 0
+    return len(value) > (0 if bounds_an_index else 1)  # R may write the number 2 as ["2"]
 
 
 def encode(
@@ -42,6 +42,8 @@ def encode(
     labels = {}
     for size, labelled in indices.items():
         labels[size] = order = _order(size, labelled, listed.get(size))
+        if size not in listed and not any(array.has_own_order for array in labelled):
+            _refuse_unstated_order(size, order, variables, arrays)
         for array in labelled:
             arrays[array.given.name] = _recode(array, order, size)
         if size not in arrays:
@@ -81,6 +83,19 @@ def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
                 hint=f"Spell them alike or, if they are distinct, give {size} as the list of its labels.",
             )
     return order
+
+
+def _refuse_unstated_order(
+    size: str, order: list[str], variables: list[Variable], arrays: dict[str, Array]
+) -> None:
+    """Values for each group would be paired with the sorted labels, whatever order they are in."""
+    for each in variables:
+        if each.name in arrays and any(written.span.text == size for written in each.sizes):
+            raise DataError(
+                f"{arrays[each.name].given} has a value for each of the labels {listing(order, 3)}, "
+                "but nothing says in which order.",
+                hint=f"Give {size} as the list of its labels, or put them in a table beside {each.name}.",
+            )
 
 
 def _essence(label: str) -> str:

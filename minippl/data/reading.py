@@ -83,14 +83,15 @@ def _gather(
             hint=close and f"Did you mean {close}?",
         )
     overrides = find_in_mapping(settings, variables, "as set").values
-    counts = {each.index_size for each in variables}
+    counts = {each.name for each in variables if each.is_int and not each.sizes}
+    bounds = {each.index_size for each in variables}
     indices = {each.name for each in variables if each.index_size}
     arrays: dict[str, Array] = {}
     listed: dict[str, Given] = {}
     names: list[str] = []
 
     def add(given: Given) -> None:
-        if given.name in counts and is_label_list(given):
+        if given.name in counts and is_label_list(given, given.name in bounds):
             if list(listed.setdefault(given.name, given).value) != list(given.value):
                 raise _conflict(listed[given.name], given)
         elif not _same(arrays.setdefault(given.name, array := to_array(given, given.name in indices)), array):

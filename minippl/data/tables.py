@@ -12,7 +12,7 @@ from pathlib import Path
 
 import chardet
 
-from minippl.data.columns import candidates, fill, match
+from minippl.data.columns import assemble, candidates, match
 from minippl.data.files import read_bytes
 from minippl.data.given import Found, listing, quote
 from minippl.data.numerals import read_columns
@@ -50,12 +50,8 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
     if not lines:
         raise DataError(f"{path} has no rows below its header.")
     values = read_columns(columns, header, delimiter, str(path), lines)
-    givens = {
-        each.name: fill(each, [values[position] for position in found[each.name]], str(path), lines)
-        for each in variables
-        if each.name in found
-    }
-    return Found(givens, [cell.strip() for cell in header])
+    by_name = {name: [values[position] for position in each] for name, each in found.items()}
+    return Found(assemble(variables, by_name, str(path), lines), [cell.strip() for cell in header])
 
 
 def _decode(content: bytes) -> str:

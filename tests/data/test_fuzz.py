@@ -24,6 +24,7 @@ BLOCKS = [
     "int N; int K; matrix[N, K] X; real s; vector<upper=s * 2>[N] y;",
     "int N; int K; array[N] int g; array[N] real<upper=g> y; cov_matrix[K] X; vector[N %/% K] v;",
     "int N; array[N] tuple(int, vector[N - 1]) t; real<lower=1.0 / N> s; array[max(N, 1)] int g;",
+    "int N; int J; array[N] int<upper=J> g; vector[J] y;",
     "int J; int<upper=J> K; array[J, K] int<upper=J> X; vector[J * K] v;",
 ]
 GOOD = {

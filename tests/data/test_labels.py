@@ -71,5 +71,21 @@ def test_faults(refusal, source, words):
     assert all(word in message for word in words), message
 
 
+def test_a_table_of_groups_gives_their_order(read, refusal):
+    block, rows = GROUPS + "vector[J] area;", ("rows.csv", "g\na\nb\na\n")
+    data = read(block, rows, ("groups.csv", "g,area\nc,30\nb,20\na,10\n"))
+    assert data.labels == {"J": ["c", "b", "a"]}
+    assert data.values["area"][data.values["g"] - 1].tolist() == [10, 20, 10]
+    assert read(block, {"g": [2]}, pd.DataFrame({"g": [1, 2], "area": [5, 6]})).values["J"] == 2
+    assert "which order" in refusal(block, rows, {"area": [20, 10]})
+    assert "line 3" in refusal(block, rows, ("groups.csv", "g,area\na,1\na,2\n"))
+    assert "line 2" in refusal(block, {"g": [2]}, ("groups.csv", "g,area\n2,1\n1,2\n"))
+
+
+def test_any_size_may_be_given_as_labels(read):
+    data = read("int J; int K; vector[J] y;", {"J": ["x", "w"], "K": ["2"], "y": [1, 2]})
+    assert (data.labels, data.values["J"], data.values["K"]) == ({"J": ["x", "w"]}, 2, 2)
+
+
 def test_a_count_is_never_taken_for_an_index(refusal):
     assert "lower=1" in refusal("int M; array[2] int<lower=0, upper=M> k;", {"k": ["some", "none"]})
