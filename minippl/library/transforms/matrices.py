@@ -10,6 +10,8 @@ from minippl.ir.arrays import Array, Stored, empty, stored, total
 from minippl.ir.builder import require
 from minippl.ir.kernel import kernel
 from minippl.ir.ops import exp, log, log1p, sqrt, with_partials
+from minippl.library.containers.slicing import diagonal
+from minippl.library.linalg.cholesky import is_factored, unchecked_cholesky
 from minippl.library.transforms.kinds import Transform
 from minippl.library.transforms.vectors import (
     SIMPLEX,
@@ -92,10 +94,6 @@ SUM_TO_ZERO_MATRIX = Transform(
 )
 
 
-def diagonal(x: Array) -> Array:
-    return Array((ops.minimum(*x.shape),), lambda i: x[i, i])
-
-
 def _pairs(size: Any) -> Any:
     return ops.quotient(size * (size - 1), 2)
 
@@ -141,7 +139,7 @@ def _is_factor(x: Array) -> Any:
 
 
 @kernel
-def _times_transpose(factor: Stored, x: Stored) -> None:
+def times_transpose(factor: Stored, x: Stored) -> None:
     """Fill an exactly symmetric matrix from its lower triangular factor."""
     for i in range(len(x)):
         for j in range(i + 1):
@@ -153,7 +151,7 @@ def _covariance(u: Array, x: Stored) -> float:
     size = len(x)
     factor = empty(size, size)
     _covariance_factor(u, factor)
-    _times_transpose(factor, x)
+    times_transpose(factor, x)
     return size * math.log(2) + total(Array((size,), lambda i: (size + 1 - i) * u[_row_start(i, size) + i]))
 
 
@@ -205,7 +203,7 @@ def _correlation(u: Array, x: Stored) -> float:
     size = len(x)
     factor = empty(size, size)
     log_jacobian = _correlation_factor(u, factor, _in_columns)
-    _times_transpose(factor, x)
+    times_transpose(factor, x)
     for i in range(size):
         x[i, i] = 1.0
         log_jacobian += (size - 1 - i) * log(factor[i, i])
@@ -216,14 +214,8 @@ def is_symmetric(x: Array) -> Any:
     return every(is_near, x, x.T)
 
 
-def _factor(x: Array) -> Any:
-    from minippl.library.linalg.cholesky import factor
-
-    return factor(x)
-
-
 def _is_covariance(x: Array) -> Any:
-    return is_symmetric(x) & every(lambda each: each > 0, diagonal(_factor(x)))
+    return is_symmetric(x) & is_factored(unchecked_cholesky(x))
 
 
 CHOLESKY_FACTOR_COV = Transform(
@@ -244,13 +236,13 @@ COV_MATRIX = Transform(
     "symmetric and positive definite",
     lambda size, _=None: _pairs(size + 1),
     _covariance,
-    lambda x, u: _free_covariance_factor(_factor(x), u),
+    lambda x, u: _free_covariance_factor(unchecked_cholesky(x), u),
     _is_covariance,
 )
 CORR_MATRIX = Transform(
     "a correlation matrix (symmetric and positive definite, with ones on its diagonal)",
     lambda size, _=None: _pairs(size),
     _correlation,
-    lambda x, u: _free_correlation_factor(_factor(x), u, _in_columns),
+    lambda x, u: _free_correlation_factor(unchecked_cholesky(x), u, _in_columns),
     lambda x: _is_covariance(x) & every(lambda each: is_near(each, 1), diagonal(x)),
 )

@@ -1,0 +1,125 @@
+"""Choosing the steps of an ODE solver.
+
+The gradient is that of the steps taken. A state at rest would allow any step, however fast its sensitivities
+move, so a neighbouring solution is followed too, and the error of their difference is also kept small.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from minippl.ir import ops
+from minippl.ir.arrays import Array, Stored, copy, empty
+from minippl.ir.builder import require
+from minippl.ir.kernel import kernel
+from minippl.ir.ops import select
+from minippl.library.solvers.detached import Staged, detached, length
+from minippl.library.solvers.runge_kutta import Method
+
+MOST_STEPS = 10**6  # in one solution, since the gradient keeps them all
+_DISTANCE = 1e-5  # to the neighbour, relative to the state
+_TIGHTEST_SENSITIVITY = 1e-6
+_MOST_STEPS_FOR_SENSITIVITY = 2000  # between two output times
+
+
+class Controls(NamedTuple):
+    relative: Any
+    absolute: Any  # one for all states, or one for each
+    most_steps: Any  # between two output times
+
+
+def _estimated(method: Method, tolerance: Any) -> Any:
+    """The tolerance for the estimate of the error. The implicit method's is of lower order, so too large."""
+    return 0.1 * tolerance ** (2 / 3) if method.is_stiff else tolerance
+
+
+def _size(x: Array) -> Any:
+    return length(x) * (1 / ops.sqrt(x.size))
+
+
+def _growth(method: Method, error: Any) -> Any:
+    wanted = 0.9 * ops.exp(ops.log(error) * (-1 / method.error_order))
+    return ops.minimum(ops.maximum(0.2, wanted), 10.0)
+
+
+@kernel
+def _place_neighbour(pair: Stored, y: Array, scales: Stored, nearest: float) -> None:
+    """Keep the direction from one state to the other, at a distance that is small but not lost in rounding."""
+    gap = (pair[1] - pair[0]) / scales
+    distance = _size(gap)
+    if not 0 < distance < math.inf:
+        # Unequal, so as to have a part along every mode.
+        gap[:] = Array(gap.shape, lambda i: 1 + (i * 37 % 59) / 59)
+        distance = _size(gap) / _DISTANCE
+        gap *= 1 / distance
+        distance = _DISTANCE
+    pair[0] = y
+    pair[1] = y + gap * scales * (min(max(distance, nearest), _DISTANCE) / distance)
+
+
+@kernel
+def solve(
+    who: str,
+    method: Method,
+    slope: Staged,
+    fixed_slope: Staged,
+    y0: Array,
+    t0: float,
+    times: Stored,
+    controls: Controls,
+) -> Any:
+    """The state at each time. `fixed_slope` is `slope` without a gradient."""
+    n = len(y0)
+    result, y, t = empty(len(times), n), copy(y0), t0
+    pair, after, scales = empty(2, n), empty(2, n), empty(n)
+    pair[:] = 0.0
+    allowed = _estimated(method, controls.relative)
+    allowed_gap = _DISTANCE * _estimated(method, max(controls.relative, _TIGHTEST_SENSITIVITY))
+    # An explicit method must stay stable for sensitivities that have died down.
+    nearest = 0.0 if method.is_stiff else 10 * allowed_gap
+    h, all_steps = 0.01 * detached(times[0] - t0), 0
+    for i in range(len(times)):
+        shortest = detached(times[i] - t) / min(0.25 * controls.most_steps, _MOST_STEPS_FOR_SENSITIVITY)
+        steps = 0
+        while True:
+            steps, all_steps = steps + 1, all_steps + 1
+            require(
+                steps <= controls.most_steps,
+                f"{who}: {{}} steps did not reach time {{}}",
+                steps - 1,
+                times[i],
+            )
+            require(
+                all_steps <= MOST_STEPS, f"{who}: the solution needs over {MOST_STEPS} steps; is it stiff?"
+            )
+            now, left = detached((t, times[i] - t))
+            scales[:] = abs(detached(y)) + controls.absolute / controls.relative
+            _place_neighbour(pair, detached(y), scales, nearest)
+            notes, taken = method.notes(n), 0.0
+            while True:
+                taken = min(h, left)
+                error, gap_error = method.attempt(
+                    fixed_slope,
+                    now,
+                    taken,
+                    pair,
+                    lambda e: (_size(e[0] / scales) / allowed, _size((e[1] - e[0]) / scales) / allowed_gap),
+                    notes,
+                    after,
+                )
+                # The neighbour may be where the equation jumps or is undefined, so its say is limited.
+                growth = min(_growth(method, error), max(_growth(method, gap_error), shortest / taken))
+                if error <= 1 and (not gap_error > 1 or taken <= 1.01 * shortest):
+                    h = select(taken < h, max(h, taken * growth), taken * growth)
+                    break
+                h = taken * growth
+                require(now + h > now, f"{who}: the solution is not finite or not smooth at time {{}}", now)
+            pair[:] = after
+            arrives = taken >= left
+            method.advance(slope, t, select(arrives, times[i] - t, taken), y, notes)
+            t = select(arrives, times[i], t + taken)
+            if arrives:
+                break
+        result[i] = y
+    return result
