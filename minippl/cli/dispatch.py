@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -26,9 +28,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, by default that of this process, and returns its exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    if argv is None:
+        _prepare_process()
     try:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -46,6 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get("MINIPPL_TRACEBACK"):
             raise
         return _report(fault)
+
+
+def _prepare_process() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # The chains fill the cores already, and starting OpenBLAS's own threads slows the import of NumPy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # collecting garbage on the way out is a seventh of a small fit's time
 
 
 def _dispatch(argv: list[str]) -> int:
