@@ -43,8 +43,8 @@ def _checked(who: str, rows: int, columns: int, w: Array, v: Array, u: Array) ->
     require((u[0] == 1) & (u[rows] == len(w) + 1), message, u[0], u[rows], len(w) + 1, fatal=True)
     for i in range(rows):
         require(u[i] <= u[i + 1], f"{who}: row {{}} starts before the row above it", i + 2, fatal=True)
+    message = f"{who}: column {{}} is out of range; it must be between 1 and {{}}"
     for k in range(len(v)):
-        message = f"{who}: column {{}} is out of range; it must be between 1 and {{}}"
         require(1 <= v[k] <= columns, message, v[k], columns, fatal=True)
     return stored((w, v, u))
 

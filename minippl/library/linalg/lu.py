@@ -36,9 +36,8 @@ def _exchange(x: Stored, i: int, j: int) -> None:
 
 
 @routine
-def _eliminate(matrix: Stored, triangles: Stored, swaps: Stored) -> None:
-    size = len(matrix)
-    triangles.T[:] = matrix.T
+def _eliminate(triangles: Stored, swaps: Stored) -> None:
+    size = len(triangles)
     if size >= _LEAST_LAPACK_SIZE:
         lapack("dgetrf", size, size, triangles, size, swaps, writes=[triangles, swaps])
         for i in reversed(range(size)):  # LAPACK's ints come two to a word, and count from 1
@@ -58,8 +57,9 @@ def _eliminate(matrix: Stored, triangles: Stored, swaps: Stored) -> None:
 
 def factorise(matrix: Array) -> Factors:
     """The factors of a square matrix. They carry no gradient, and a singular one gives infinite solutions."""
-    triangles, swaps = empty(*matrix.shape).T, empty(matrix.shape[0], type="int")
-    _eliminate(operand(matrix), triangles, swaps)
+    triangles = copy(elementwise(ops.with_partials, matrix.T)).T
+    swaps = empty(matrix.shape[0], type="int")
+    _eliminate(triangles, swaps)
     return Factors(settled(triangles), settled(swaps))
 
 
