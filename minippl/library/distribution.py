@@ -66,6 +66,8 @@ class Distribution:
         self.log_cdf: Staged | None = None
         self.log_ccdf: Staged | None = None
         self.draw: Staged | None = None
+        # Where the arguments do not fix a draw's size or total: takes a variate that does, and then them.
+        self.draw_like: Staged | None = None
         # The least and greatest value of the variate, given the other arguments; None is no limit.
         self.limits: Staged = lambda *_: tuple(
             None if math.isinf(each) else each for each in (self.variate.lower, self.variate.upper)

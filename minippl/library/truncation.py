@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from minippl.ir.builder import require
+from minippl.ir.calls import routine
 from minippl.ir.kernel import kernel
-from minippl.library.elementary import LOG_2, log_diff_exp
+from minippl.ir.ops import from_bits, real, select, to_bits
+from minippl.library import random
+from minippl.library.distribution import Distribution
+from minippl.library.elementary import LOG_2, log_diff_exp, log_mix
 
 Tail = Callable[[Any], Any]
+_PLAIN_TRIES = 32  # together they cost about as much as a few values of a tail
+_LARGEST_INT = 2**31 - 1
+_NO_MASS = "has no mass between {} and {}"
 
 
 @kernel
@@ -23,3 +32,89 @@ def log_mass(lcdf: Tail, lccdf: Tail, lower: Any, upper: Any, is_discrete: bool)
     if below < -LOG_2:
         return log_diff_exp(lcdf(upper), below)
     return log_diff_exp(lccdf(before), lccdf(upper))
+
+
+def truncated_draw(distribution: Distribution, arguments: Sequence[Any], lower: Any, upper: Any) -> Any:
+    """A draw within the bounds, which may be None, from a univariate distribution that has tails.
+
+    The arguments are those after the variate, already checked. Bounds with no mass between them reject.
+    """
+    if distribution.is_discrete:
+        lower, upper = -_LARGEST_INT if lower is None else lower, _LARGEST_INT if upper is None else upper
+    else:
+        lower, upper = real(-math.inf if lower is None else lower), real(math.inf if upper is None else upper)
+    require(lower <= upper, f"{distribution.name} {_NO_MASS}", lower, upper)
+    if distribution.name in ("normal", "std_normal"):
+        mu, sigma = arguments or (0.0, 1.0)
+        return _clamped(
+            mu + sigma * _normal_between((lower - mu) / sigma, (upper - mu) / sigma), lower, upper
+        )
+    return _draw_between(distribution, tuple(arguments), lower, upper)
+
+
+def _clamped(x: Any, lower: Any, upper: Any) -> Any:
+    return select(x < lower, lower, select(x > upper, upper, x))
+
+
+@routine
+def _normal_between(lower: float, upper: float) -> float:
+    """By rejection from whichever proposal suits the interval. Each accepts at least about one in three."""
+    side, x = select(lower + upper < 0, -1.0, 1.0), 0.0
+    if side < 0:
+        lower, upper = -upper, -lower
+    nearest = max(lower, 0.0)
+    while True:
+        if (upper - nearest) * (upper + nearest) < 2:  # the density is nearly flat
+            x = lower + (upper - lower) * random.uniform()
+            is_refused = 2 * random.exponential() < (x - nearest) * (x + nearest)
+        else:
+            x = random.normal_beyond(lower) if lower > 0 else random.normal()
+            is_refused = x < lower or x > upper
+        if not is_refused:
+            break
+    return side * x
+
+
+@routine
+def _draw_between(distribution: Any, arguments: tuple[Any, ...], lower: Any, upper: Any) -> Any:
+    x = lower
+    for _ in range(_PLAIN_TRIES):
+        x = distribution.draw(*arguments)
+        if lower <= x <= upper:
+            break
+    if not lower <= x <= upper:
+        x = _by_inversion(distribution, arguments, lower - 1 if distribution.is_discrete else lower, upper)
+    return x
+
+
+@routine
+def _rising_tail(distribution: Any, arguments: tuple[Any, ...], is_upper: int, y: Any) -> float:
+    return -distribution.log_ccdf(y, *arguments) if is_upper else distribution.log_cdf(y, *arguments)
+
+
+def _order_of_bits(bits: Any) -> Any:
+    """Between a real's bits and an int in the same order as the reals. It is its own inverse."""
+    return select(bits < 0, bits ^ 2**63 - 1, bits)
+
+
+@kernel
+def _by_inversion(distribution: Any, arguments: tuple[Any, ...], before: Any, upper: Any) -> Any:
+    """Bisection on the log of the smaller tail. Reals are halved by their bits, so 64 steps always do."""
+    is_upper = _rising_tail(distribution, arguments, False, before) > -LOG_2
+    start, end = [_rising_tail(distribution, arguments, is_upper, each) for each in (before, upper)]
+    first = before + 1 if distribution.is_discrete else before
+    require(start < end, f"{distribution.name} {_NO_MASS}", first, upper)
+    side = select(is_upper, -1.0, 1.0)
+    target = side * log_mix(random.uniform(), side * start, side * end)
+    if distribution.is_discrete:
+        low, high, value_at = before, upper, lambda rank: rank
+    else:
+        low, high = _order_of_bits(to_bits(before)), _order_of_bits(to_bits(upper))
+        value_at = lambda rank: from_bits(_order_of_bits(rank))  # noqa: E731
+    while low + 1 < high:
+        middle = low + (high - low >> 1)
+        if _rising_tail(distribution, arguments, is_upper, value_at(middle)) < target:
+            low = middle
+        else:
+            high = middle
+    return value_at(high)
