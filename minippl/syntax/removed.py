@@ -86,7 +86,7 @@ def _replace_arrows(code: str) -> str:
 
 
 def _replace_lp(code: str) -> str:
-    code = re.sub(r"\blp__\s*(?:=\s*lp__\s*(?:\+\s*|(?=-))|\+=\s*)", "target += ", code)
+    code = re.sub(r"\blp__\s*(?:=\s*lp__\s*(?:\+|(-))|\+=)\s*", r"target += \1", code)
     return re.sub(r"\blp__\b", "target()", code)
 
 

@@ -37,11 +37,9 @@ def exists(name: str, scope: Scope) -> bool:
     return name in scope.functions or bool(registry.lookup(name))
 
 
-def check_call(call: tree.Call, scope: Scope) -> Type:
-    """Resolves a call whose arguments have their types."""
+def resolve_call(call: tree.Call, scope: Scope) -> Type:
+    """Resolves a call that is written out, once its arguments have their types."""
     name = normalised(call.name)
-    if not exists(name, scope):
-        raise messages.unknown_function(call, scope)
     if call.has_bar and not name.endswith(CONDITIONED):
         raise ModelError(
             f"'{name}' is not a probability function, so it takes no |", call.span, "Use a comma."

@@ -25,6 +25,13 @@ def check_condition(node: tree.Expression, scope: Scope) -> None:
         raise messages.not_a_condition(node)
 
 
+def check_call(call: tree.Call, scope: Scope) -> Type:
+    if not calls.exists(calls.normalised(call.name), scope):
+        raise messages.unknown_function(call, scope)
+    check_arguments(call, scope)
+    return calls.resolve_call(call, scope)
+
+
 def check_arguments(call: tree.Call, scope: Scope) -> None:
     for argument in call.arguments:
         name = argument.name if isinstance(argument, tree.Name) and not call.operator else ""
@@ -48,8 +55,7 @@ def _infer(node: tree.Expression, scope: Scope) -> Type:
         case tree.Literal():
             return INT if isinstance(node.value, int) else REAL
         case tree.Call():
-            check_arguments(node, scope)
-            if calls.check_call(node, scope) == VOID:
+            if check_call(node, scope) == VOID:
                 raise ModelError(
                     f"'{node.name}' returns nothing, so it cannot be part of an expression", node.span
                 )

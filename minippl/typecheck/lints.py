@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from minippl.errors import Span
 from minippl.syntax import tree
@@ -23,6 +24,17 @@ _RANGES = {
     "corr_matrix": (-1, 1),
     "cholesky_factor_corr": (-1, 1),
     "positive_ordered": (0, math.inf),
+}
+
+# The types whose values are all in the support of a distribution that is not confined to an interval.
+_STRUCTURES = {
+    "dirichlet": ("simplex", "row_stochastic_matrix", "column_stochastic_matrix"),
+    "lkj_corr": ("corr_matrix",),
+    "lkj_corr_cholesky": ("cholesky_factor_corr",),
+    **dict.fromkeys(("wishart", "inv_wishart"), ("cov_matrix", "corr_matrix")),
+    **dict.fromkeys(
+        ("wishart_cholesky", "inv_wishart_cholesky"), ("cholesky_factor_cov", "cholesky_factor_corr")
+    ),
 }
 
 
@@ -67,7 +79,7 @@ def _without_prior(program: tree.Program, flow: Dataflow) -> _Warnings:
     used = {node.name for node in outside_functions if isinstance(node, tree.Name)}
     weighted = _freely_weighted(flow).union(*(flow.sources(each.arguments[0]) for each in _densities(flow)))
     for each in program.declarations("parameters"):
-        is_bounded = not any(map(_is_infinite, _declared_range(each.declared)))
+        is_bounded = not any(map(math.isinf, _declared_range(each.declared)))
         if each.name not in used:
             yield each.span, f"the parameter '{each.name}' is never used. Use it or remove it."
         elif each.name not in weighted and not is_bounded:
@@ -75,31 +87,61 @@ def _without_prior(program: tree.Program, flow: Dataflow) -> _Warnings:
             yield each.span, f"the parameter '{each.name}' has no prior, so it is flat and improper. {advice}"
 
 
-def _number(node: tree.Expression | None, absent: float) -> float | None:
-    """The value of a bound; None if it is not written as a number."""
+def _number(node: tree.Expression | None, absent: float = math.nan) -> float:
+    """The value of a bound or an argument; NaN if it is not written as a number."""
     match node:
         case None:
             return absent
         case tree.Literal():
             return node.value
-        case tree.Call(name="minus", arguments=[tree.Literal(value=value)]):
-            return -value
-    return None
+        case tree.Call(name="minus", arguments=[operand]):
+            return -_number(operand)
+    return math.nan
 
 
-def _is_infinite(value: float | None) -> bool:
-    return value is not None and math.isinf(value)
-
-
-def _declared_range(declared: tree.SizedType) -> tuple[float | None, float | None]:
+def _declared_range(declared: tree.SizedType) -> tuple[float, float]:
     return _RANGES.get(declared.kind) or (
         _number(declared.lower, -math.inf),
         _number(declared.upper, math.inf),
     )
 
 
+def _support(density: tree.Call) -> tuple[float, float]:
+    """The limits of a distribution's variate; NaN for one that is set by something other than a number."""
+    distribution: Any = getattr(density.overload.callee, "distribution", None)
+    if not hasattr(distribution, "limits") or density.name.endswith("_lpmf"):
+        return -math.inf, math.inf
+    lower, upper = distribution.limits(*(float(_number(each)) for each in density.arguments[1:]))
+    return -math.inf if lower is None else lower, math.inf if upper is None else upper
+
+
+def _exceeds(bound: float, limit: float) -> bool:
+    return bound > limit or (bound == math.inf and math.isnan(limit))
+
+
 def _outside_support(program: tree.Program, flow: Dataflow) -> _Warnings:
-    yield from ()
+    declared = {each.name: each.declared for each in program.declarations("parameters")}
+    statements = {node.density: node for node in flow.nodes if isinstance(node, tree.Tilde)}
+    for density in _densities(flow):
+        family, (lower, upper) = density.name[:-5], _support(density)
+        if statement := statements.get(density):
+            lower, upper = _number(statement.lower, lower), _number(statement.upper, upper)
+        for name in roots(density.arguments[0]):
+            if name not in declared or declared[name].type.base in ("int", "tuple"):
+                continue
+            if advice := _narrower(declared[name], family, lower, upper):
+                problem = f"'{name}' may take values that this '{family}' rules out, which stalls sampling"
+                yield density.span, f"{problem}. Declare it {advice}."
+
+
+def _narrower(declared: tree.SizedType, family: str, lower: float, upper: float) -> str | None:
+    """How to declare a variable so that it stays in a distribution's support, if it does not already."""
+    if kinds := _STRUCTURES.get(family):
+        return None if declared.kind in kinds else f"as a {kinds[0]}"
+    least, greatest = _declared_range(declared)
+    sides = [("lower", lower)] * _exceeds(-least, -lower) + [("upper", upper)] * _exceeds(greatest, upper)
+    bounds = [f"{side}={'...' if math.isnan(limit) else f'{limit:g}'}" for side, limit in sides]
+    return f"with <{', '.join(bounds)}>" if bounds else None
 
 
 def _without_jacobian(flow: Dataflow) -> _Warnings:

@@ -98,7 +98,7 @@ def unknown_variable(node: tree.Name, scope: Scope) -> ModelError:
     elif name == "pi":
         hint = "Write pi()."
     else:
-        hint = _did_you_mean(name, scope.variables) or ""
+        hint = _did_you_mean(name, [*scope.variables, *scope.functions]) or ""
     if scope.function and name in scope.block_variables:
         hint = "A function sees only its own arguments, so pass it as one."
     return ModelError(f"'{name}' is not declared", node.span, hint or None)
@@ -163,7 +163,8 @@ def mismatch(call: tree.Call, names: list[str], scope: Scope) -> ModelError:
         )
     known = [_signature(each) for name in names for each in scope.functions.get(name, [])]
     for definition in (each for name in names for each in registry.lookup(name)):
-        known += [definition.name + each for each in definition.signatures if isinstance(each, str)]
+        # A rule is listed if it can describe itself.
+        known += [definition.name + each for each in map(str, definition.signatures) if each.startswith("(")]
     hint = _lines("Its signatures are:", known) if known else None
     if names == [call.name] or call.name != re.sub(_SUFFIX, "", call.name):
         return ModelError(f"'{call.name}' cannot take ({listed(types)})", call.span, hint)

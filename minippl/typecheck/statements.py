@@ -7,7 +7,13 @@ from minippl.syntax import tree
 from minippl.syntax.types import INT, REAL, VOID
 from minippl.typecheck import calls, messages
 from minippl.typecheck.declarations import check_assignment, check_declaration
-from minippl.typecheck.expressions import check_arguments, check_condition, check_expression, check_int
+from minippl.typecheck.expressions import (
+    check_arguments,
+    check_call,
+    check_condition,
+    check_expression,
+    check_int,
+)
 from minippl.typecheck.promotion import promotes
 from minippl.typecheck.scope import Place, Scope
 
@@ -28,8 +34,7 @@ def check_statement(node: tree.Statement, scope: Scope) -> None:
             if check_expression(node.value, scope).base == "tuple":
                 raise ModelError(f"a tuple cannot be added to {node.accumulator}", node.value.span)
         case tree.CallStatement():
-            check_arguments(node.call, scope)
-            if calls.check_call(node.call, scope) != VOID:
+            if check_call(node.call, scope) != VOID:
                 is_density = node.call.name.endswith(calls.CONDITIONED)
                 hint = "Add it to the density with target +=." if is_density else "Assign it to a variable."
                 raise ModelError(f"the result of '{node.call.name}' is not used", node.span, hint)
