@@ -44,8 +44,8 @@ class Bound:
         # Transformed data and the setups allocate here. Its seed is fixed, so that data are data.
         self._memory = Workspace(0, verbose=True)
         self._supply_data()
-        words = self._run_setup(Closure(compiler.unit(binding).main, self.environment))
-        self.environment.update(zip(self.lowered.bind.exports, words, strict=True))
+        words = self.run_once(Closure(compiler.unit(binding).main, self.environment))
+        self.environment.update(zip(self.lowered.handed, words, strict=True))
         self.shapes = {name: tuple(map(self.number, shape)) for name, shape in self.lowered.shapes.items()}
         self.dim, self.constrained_dim = (
             self.number(self.lowered.dim),
@@ -68,14 +68,15 @@ class Bound:
 
     def _supply_data(self) -> None:
         self.gaps: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
-        for name, (source, shape, mask) in self.lowered.inputs.items():
+        for name, (source, shape, mask, unguarded) in self.lowered.inputs.items():
             array = self.dataset.values[name]
             self.environment.update(zip(shape, array.shape, strict=True))
             if isinstance(source, Value):
                 self.environment[source] = word(array.item(), source.type)
             else:  # every array has room for one element
                 self.supply(source, array if array.size else np.zeros(1, array.dtype))
-            if mask is not None:
+            if mask and unguarded:
+                self.supply(unguarded, array)
                 self.supply(mask, self.dataset.missing[name].astype(np.int64, order="C"))
                 positions = np.flatnonzero(self.dataset.missing[name]).astype(np.int64)
                 self.gaps[name] = positions, np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
@@ -112,8 +113,9 @@ class Bound:
             unknown.leaf,
         )
 
-    def _run_setup(self, closure: Closure) -> list[int]:
-        run_interruptibly(self._memory, lambda: closure(self._memory))
+    def run_once(self, closure: Closure, *arguments: np.ndarray) -> list[int]:
+        """Run a function of the data alone, and give what it exports."""
+        run_interruptibly(self._memory, lambda: closure(self._memory, *arguments))
         if failure := self._memory.take_failure():
             raise self.error(failure, DataError)
         return closure.exported()
@@ -123,7 +125,7 @@ class Bound:
         with self._lock:
             if (build, *options) not in self._closures:
                 main, setup, handed = self.compiler.unit(build, *options)
-                words = self._run_setup(Closure(setup, self.environment)) if setup else []
+                words = self.run_once(Closure(setup, self.environment)) if setup else []
                 environment = {**self.environment, **dict(zip(handed, words, strict=True))}
                 self._closures[build, *options] = Closure(main, environment, (self._memory, self._alive))
             return self._closures[build, *options]

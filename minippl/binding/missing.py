@@ -1,8 +1,14 @@
-"""The supports of missing elements."""
+"""The support of each missing element, which the statement that it is the variate of decides."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.errors import DataError
+from minippl.lowering.gaps import ALWAYS, SOMETIMES, supports
+from minippl.lowering.program import UNBOUNDED
 
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound
@@ -10,3 +16,21 @@ if TYPE_CHECKING:
 
 def settle_supports(bound: Bound) -> None:
     """Narrow `bound.gaps` and the discrete ranges; refuse an element that no statement gives a distribution."""
+    parts = [each for each in bound.unknowns if each.is_missing]
+    found = [np.full((bound.dataset.values[each.name].size, 2, 2), np.nan) for each in parts]
+    bound.run_once(bound.closure(supports), *found)
+    for part, every in zip(parts, found, strict=True):
+        positions, lower, upper = bound.gaps[part.name]
+        ends = every[positions]
+        lower[:], upper[:] = np.where(np.isnan(ends[:, ALWAYS]), ends[:, SOMETIMES], ends[:, ALWAYS]).T
+        for position in positions[np.isnan(lower)][:1]:
+            index = ",".join(
+                str(i + 1) for i in np.unravel_index(position, bound.dataset.values[part.name].shape)
+            )
+            element = f"{part.name}[{index}]" if index else part.name
+            message = f"`{element}` is missing, but no statement gives it a distribution"
+            hint = f"Fill it in, or give it a model, such as `{part.name} ~ normal(mu, sigma);`, and it is inferred."
+            raise DataError(message, part.leaf.declared.span, hint)
+        if part.is_discrete:
+            bound.discrete_lower[part.values] = np.clip(np.ceil(lower), -UNBOUNDED, UNBOUNDED)
+            bound.discrete_upper[part.values] = np.clip(np.floor(upper), -UNBOUNDED, UNBOUNDED)

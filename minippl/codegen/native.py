@@ -110,6 +110,10 @@ class Native:
     def __call__(self, workspace: Workspace, *arguments: Any) -> float:
         return self.bind(workspace, *arguments)()
 
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._instances)
+
     def bind(self, workspace: Workspace, *arguments: Any) -> Callable[[], float]:
         """The call, ready to be made many times at little cost."""
         passed: list[Any] = []

@@ -87,6 +87,12 @@ def can_vectorise(loop: For) -> bool:
     return True
 
 
+def fills_vectors(loop: For, lanes: int) -> bool:
+    """Whether the loop counts from 0 to an evident multiple of the lanes, and so needs no mask."""
+    factor = builder.known(loop.stop.args[1]) if loop.stop.op == "mul" else None
+    return loop.start is builder.ZERO and factor is not None and factor % lanes == 0
+
+
 class VectorLoop:
     def __init__(self, writer: FunctionWriter, loop: For) -> None:
         self.writer, self.loop, self.lanes = writer, loop, writer.module.lanes
@@ -111,7 +117,10 @@ class VectorLoop:
             writer.names[loop.index] = first
             steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
             index = self.vectors[loop.index] = writer.put(f"add {ints} {self.spread(INT, first)}, <{steps}>")
-            self.block(loop.body, writer.put(f"icmp slt {ints} {index}, {limit}"))
+            if fills_vectors(loop, self.lanes):
+                self.block(loop.body, literal(BOOL, 1, self.lanes))
+            else:
+                self.block(loop.body, writer.put(f"icmp slt {ints} {index}, {limit}"))
         for (buffer, position), total in self.sums.items():
             with writer.when(
                 writer.put(f"icmp slt i64 {start}, {stop}") if buffer.kind != "cell" else "true"

@@ -17,7 +17,7 @@ from minippl.ir.builder import MOST_MESSAGE_VALUES
 from minippl.ir.nodes import OUTPUT, REASON
 
 # Positions in the context, an array of 64-bit words whose address every native function receives.
-TOP, START, END, FAILED, STOP, VERBOSE, SERVICE, DEPTH, MESSAGE, PLACE, RANDOM = range(11)
+TOP, START, END, FAILED, STOP, VERBOSE, SERVICE, MESSAGE, PLACE, RANDOM = range(10)
 VALUES = RANDOM + 4
 _WORDS = VALUES + MOST_MESSAGE_VALUES + 16  # padded, so that threads share no cache line
 
@@ -77,7 +77,7 @@ class Workspace:
         values = map(format_number, words[VALUES : VALUES + MOST_MESSAGE_VALUES].view(np.float64).tolist())
         message = self._text[REASON] + ctypes.string_at(int(words[MESSAGE])).decode().format(*values)
         self._text[REASON] = ""
-        words[FAILED] = words[DEPTH] = 0
+        words[FAILED] = 0
         if is_fatal:
             words[STOP] = 0
         return Failure(message, int(words[PLACE]), is_fatal)

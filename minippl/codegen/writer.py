@@ -10,12 +10,13 @@ from typing import Any
 from minippl.codegen import workspace as ws
 from minippl.codegen.instructions import TYPES, instruction, literal
 from minippl.codegen.module import Module
-from minippl.codegen.vector import VectorLoop, can_vectorise
+from minippl.codegen.vector import VectorLoop, can_vectorise, fills_vectors
 from minippl.ir.builder import MOST_MESSAGE_VALUES
 from minippl.ir.nodes import (
     BOOL,
     CONTEXT,
     INT,
+    NOWHERE,
     OPTIONAL_REASON,
     REAL,
     Alloc,
@@ -60,6 +61,8 @@ class FunctionWriter:
                 self.names[each] = self.put(f"load {_type_of(each)}, ptr {self.offset('%table', position)}")
         frees = not (function.exports or function.keeps_memory) and any(map(_allocates, walk(function.body)))
         mark = self.put(f"load i64, ptr {self.context(ws.TOP)}")
+        if function.is_recursive:
+            self._poll()
         self.block(function.body)
         for position, each in enumerate(function.exports, 1 + len(captures or ())):
             text = self.name(each) if isinstance(each, Value) else self.pointer(each)
@@ -251,7 +254,7 @@ class FunctionWriter:
         is_short = count is not None and count < _SHORTEST_VECTOR_LOOP
         if self.function.is_cold or self.module.lanes == 1 or is_short or not can_vectorise(node):
             self._scalar_loop(node, start, stop)
-        elif self._depth == 0 or count is not None:
+        elif self._depth == 0 or count is not None or fills_vectors(node, self.module.lanes):
             VectorLoop(self, node).write()
         else:  # an inner loop is often very short, and then vectors cost more than they save
             is_long = self.put(
@@ -321,7 +324,8 @@ class FunctionWriter:
             result = self.put(f"call {TYPES[kind]} {callee}({', '.join(['ptr %ctx', *arguments])})")
             failed = self.put(f"load i64, ptr {self.context(ws.FAILED)}")
             with self.leaving_unless(self.put(f"icmp eq i64 {failed}, 0")):
-                self.line(f"store i64 {node.place}, ptr {self.context(ws.PLACE)}")
+                if node.place != NOWHERE:
+                    self.line(f"store i64 {node.place}, ptr {self.context(ws.PLACE)}")
         else:
             table = self.put(f"inttoptr i64 {self.name(node.callee)} to ptr")
             callee = self.put(f"load ptr, ptr {table}")

@@ -28,7 +28,7 @@ class Routine:
             function.__module__,
         )
         self._instances: dict[Any, tuple[Function, list[int]]] = {}
-        self._adjoint: Callable[..., Any] | None = None
+        self.emit_adjoint: Callable[..., Any] | None = None
 
     def adjoint(self, function: Callable[..., Any]) -> Routine:
         """Give the derivative of a routine whose outputs are fresh arrays, which nothing writes afterwards.
@@ -37,7 +37,7 @@ class Routine:
         shape, one of a single element for a scalar, or None where no gradient flows. It adds to the inputs'.
         """
         backward = Routine(function)
-        self._adjoint = backward
+        self.emit_adjoint = backward
         return backward
 
     def __call__(self, *arguments: Any) -> Any:
@@ -55,11 +55,11 @@ class Routine:
         passed = list(leaves(arguments))
         buffers = [*(each.buffer for each in passed if isinstance(each, Stored)), CONTEXT]
         outputs = [buffers[i] for i in positions]
-        if self._adjoint is not None:
+        if self.emit_adjoint is not None:
             assert function.result is None and len(passed) == len(arguments)
             passed = [each if _stays(each, outputs) else _snapshot(each) for each in passed]
         result = None if function.result is None else builder.cell(function.result.type)
-        builder.emit(Call(function, passed, outputs, result, self._adjoint, builder.state.place))
+        builder.emit(Call(function, passed, outputs, result, self.emit_adjoint, builder.state.place))
         return None if result is None else builder.load(result)
 
 

@@ -272,6 +272,7 @@ class Function:
         self.name, self.parameters, self.body = name, list(parameters), body
         self.result, self.exports = result, list(exports)
         self.is_cold = False  # runs once, so it is not worth optimising
+        self.is_recursive = False
         self.keeps_memory = False  # its caller goes on to use what it allocated
 
     def captures(self) -> list[Value | Buffer]:

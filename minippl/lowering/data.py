@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from minippl.errors import DataError
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.calls import leaves
-from minippl.ir.nodes import INT, REAL, Buffer, Value
+from minippl.ir.nodes import INT, REAL, Block, Buffer, Function, Value
 from minippl.lowering.declarations import Leaf, build, check_constraints, leaves_of, shape_of, value_of
-from minippl.lowering.frame import Frame
+from minippl.lowering.frame import Frame, Places
+from minippl.lowering.origins import names_read
 from minippl.lowering.statements import run_all
-from minippl.lowering.values import settle
+from minippl.lowering.values import settle, unset
+from minippl.passes.prune import prune
+from minippl.passes.tape import inserted
 from minippl.syntax import tree
+
+_MOVE_HINT = "Move that work to transformed parameters or the model block."
 
 
 class Input(NamedTuple):
@@ -21,7 +28,9 @@ class Input(NamedTuple):
 
     value: Value | Buffer
     shape: list[Value]
-    mask: Buffer | None = None  # for a variable with missing elements: 1 where it has one
+    # For a variable with missing elements: 1 where it has one, and a name for `value` that may read them.
+    mask: Buffer | None = None
+    unguarded: Buffer | None = None
 
 
 def read_data_block(frame: Frame, program: tree.Program, missing: Collection[str]) -> dict[str, Input]:
@@ -31,14 +40,18 @@ def read_data_block(frame: Frame, program: tree.Program, missing: Collection[str
         given = [Value("param", INT) for _ in leaf.sizes]
         mask = Buffer(INT, "mask") if leaf.name in missing else None
         source = Buffer(leaf.kind, leaf.name) if given or mask else Value("param", leaf.kind)
-        inputs[leaf.name] = Input(source, given, mask)
+        inputs[leaf.name] = Input(source, given, mask, unguarded := mask and Buffer(leaf.kind))
         value: Any = source
         if isinstance(source, Buffer):
             shape = shape_of(frame, leaf)
             _require_declared_shape(frame, leaf, shape, given)
             value = Stored(source, shape)
-        check_constraints(frame, leaf, value, mask and Stored(mask, value.shape))
-        return value if given or not mask else builder.load(value.buffer)
+        if mask is None or unguarded is None:
+            check_constraints(frame, leaf, value)
+            return value
+        check_constraints(frame, leaf, Stored(unguarded, value.shape), Stored(mask, value.shape))
+        frame.changing.add(value.buffer)  # so that transformed data copy it, which is a read
+        return value if given else value.at()
 
     for node in program.declarations("data"):
         with frame.at(node):
@@ -54,6 +67,53 @@ def _require_declared_shape(frame: Frame, leaf: Leaf, shape: list[Any], given: l
         with frame.at(node):
             message = f"`{leaf.name}` has size {{}}{where} in the data, but is declared with size {{}}"
             builder.require(ops.eq(wanted, actual) | both_empty, message, actual, wanted, fatal=True)
+
+
+def forget_missing_scalars(frame: Frame, program: tree.Program, missing: Collection[str]) -> None:
+    """Exporting one would count as reading it."""
+
+    def kept(leaf: Leaf) -> Any:
+        return unset(leaf.kind) if leaf.name in missing and not leaf.sizes else value_of(frame, leaf)
+
+    for node in program.declarations("data"):
+        frame.variables[node.name] = build(node, kept)
+
+
+def refuse_reads_of_gaps(
+    bind: Function, program: tree.Program, inputs: Mapping[str, Input], places: Places
+) -> None:
+    """A missing element has no value for a size, a bound or transformed data to read."""
+    guarded = {each.value: (name, each) for name, each in inputs.items() if each.mask}
+
+    def guard(block: Block) -> None:
+        for node in list(block):
+            for inner in node.blocks:
+                guard(inner)
+            for name, (_, shape, mask, _) in (guarded[each] for each in node.reads if each in guarded):
+                assert mask is not None
+                with inserted(block, block.index(node)), ExitStack() as stack:
+                    whole = Stored(mask, shape)
+                    stack.enter_context(places.at(declared[name]))
+                    position = (
+                        node.args[0]
+                        if isinstance(node, Value)
+                        else stack.enter_context(builder.loop(0, whole.size))
+                    )
+                    indices = [
+                        position // stride % size + 1
+                        for size, stride in zip(shape, whole.strides, strict=True)
+                    ][:4]
+                    element = f"{name}[{','.join(['{}'] * len(indices))}]" if indices else name
+                    message = f"`{element}` is missing, but a size, a bound or transformed data read it. {_MOVE_HINT}"
+                    builder.require(ops.eq(builder.load(mask, position), 0), message, *indices, fatal=True)
+
+    declared = {leaf.name: leaf.declared for leaf in leaves_of(program.declarations("data"))}
+    guard(prune(bind).body)
+    for node in (each for block in tree.BLOCKS[2:] for each in program.declarations(block)):
+        for name in names_read([node.declared]) & {name for name, _ in guarded.values()}:
+            raise DataError(
+                f"`{name}` has missing elements, so a size or a bound cannot read it", node.declared.span
+            )
 
 
 def run_checked_block(frame: Frame, program: tree.Program, block: str) -> None:
@@ -75,4 +135,9 @@ def nodes_of(value: Any) -> list[Value | Buffer]:
         found += (
             [each.buffer, each.offset, *each.shape, *each.strides] if isinstance(each, Stored) else [each]
         )
+    seen = set(found)
+    for each in found:  # folding looks through these operations, and may use their arguments instead
+        if isinstance(each, Value) and each.op in ("add", "neg", "xor", "select", "convert"):
+            found += [arg for arg in each.args if arg not in seen]
+            seen.update(each.args)
     return [each for each in found if not (each.op == "const" if isinstance(each, Value) else each.table)]

@@ -9,7 +9,7 @@ from minippl.ir import arrays
 from minippl.ir.arrays import Array
 from minippl.lowering.expressions import arguments_of, call, evaluate
 from minippl.lowering.frame import Frame
-from minippl.lowering.functions import enter
+from minippl.lowering.functions import enter, is_recursive
 from minippl.lowering.origins import origin_of
 from minippl.lowering.terms import Role, Term, truncation
 from minippl.syntax import tree
@@ -91,7 +91,7 @@ def _user_body(frame: Frame, node: tree.Call, term: Term, arguments: list[Any]) 
     returns = [
         each for top in body for each in top.walk() if isinstance(each, tree.Jump) and each.kind == "return"
     ]
-    if not body or returns != body[-1:] or callee in frame.calls:
+    if not body or returns != body[-1:] or is_recursive(callee):
         frame.collector.bare(Term(node, term.role, within=term), call(frame, node.overload, arguments, node))
         return
     inner = enter(frame, callee, arguments, node)

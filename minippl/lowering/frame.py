@@ -42,10 +42,12 @@ class Frame:
         self.assigned: set[str] = set()
         self.add_statements(body)
         self.missing: dict[str, Any] = {}  # the vector of each data variable's missing elements
+        self.completed: dict[Buffer, str] = {}  # the copies of those variables that have them filled in
         self.changing: set[Buffer] = (
             set()
         )  # the arrays of variables that are assigned to, here or in a caller
         self.calls: tuple[tree.FunctionDefinition, ...] = ()  # being inlined, outermost first
+        self.depth: Any = 0  # of calls of recursive functions
         self.within: Term | None = None
         self.routines: dict[tree.FunctionDefinition, Any] = {}  # of recursive functions, shared by all frames
 

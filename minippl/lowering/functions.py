@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.errors import ModelError
 from minippl.ir import arrays
 from minippl.ir.flow import Flow
 from minippl.lowering.frame import Frame
 from minippl.lowering.origins import Origin, origin_of
 from minippl.syntax import tree
+
+
+def is_recursive(definition: tree.FunctionDefinition) -> bool:
+    reached: set[tree.FunctionDefinition] = set()
+    pending = [definition]
+    while pending:
+        for node in pending.pop().walk():
+            callee = node.overload.callee if isinstance(node, tree.Call) else getattr(node, "function", None)
+            if isinstance(callee, tree.FunctionDefinition) and callee not in reached:
+                reached.add(callee)
+                pending.append(callee)
+    return definition in reached
 
 
 def enter(
@@ -33,7 +44,7 @@ def enter(
         caller.places, flow, [definition.body], dict(zip(names, origins, strict=True)), caller.collector
     )
     frame.calls, frame.within = (*caller.calls, definition), caller.within
-    frame.changing, frame.routines = caller.changing, caller.routines
+    frame.changing, frame.routines, frame.depth = caller.changing, caller.routines, caller.depth
     return frame
 
 
@@ -42,6 +53,8 @@ def call_user_function(
 ) -> Any:
     from minippl.lowering.statements import run_function_body
 
-    if definition in caller.calls:
-        raise ModelError("recursion is not supported", (node or definition).span)
+    if is_recursive(definition):
+        from minippl.lowering.recursion import call_recursive
+
+        return call_recursive(caller, definition, arguments)
     return run_function_body(enter(caller, definition, arguments, node), definition)

@@ -10,14 +10,21 @@ from minippl.ir.arrays import Stored
 from minippl.ir.builder import ZERO
 from minippl.ir.flow import Flow
 from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
-from minippl.lowering.data import nodes_of, read_data_block, run_checked_block
+from minippl.lowering.data import (
+    forget_missing_scalars,
+    nodes_of,
+    read_data_block,
+    refuse_reads_of_gaps,
+    run_checked_block,
+)
 from minippl.lowering.declarations import Leaf, build, leaves_of, limits, shape_of, value_of
 from minippl.lowering.frame import Frame, Places
 from minippl.lowering.origins import Origin, varies
 from minippl.lowering.statements import run_all
 from minippl.lowering.terms import Collector
 from minippl.lowering.unknowns import Constrained, Gaps, Unknown, free_size, with_gaps_filled
-from minippl.lowering.values import settle
+from minippl.lowering.values import each_leaf, settle
+from minippl.passes.rewrite import Rewriter
 from minippl.syntax import tree
 
 UNBOUNDED = 2**62  # stands for no bound on a discrete unknown
@@ -41,6 +48,7 @@ class Lowered:
             frame = Frame(self.places, Flow({}), program.blocks["transformed data"], {})
             self.inputs = read_data_block(frame, program, missing)
             run_checked_block(frame, program, "transformed data")
+            forget_missing_scalars(frame, program, missing)
             self.constants = {
                 name: value for name, value in frame.variables.items() if not name.startswith("$")
             }
@@ -54,7 +62,23 @@ class Lowered:
             (self.dim, self.constrained_dim, self.discrete_range),
         )
         self.bind = Function("bind", [], body, None, list(dict.fromkeys(nodes_of(exported))))
+        if missing:
+            refuse_reads_of_gaps(self.bind, program, self.inputs, self.places)
         self.bind.is_cold = self.bind.keeps_memory = True
+        self.handed = self._capture()
+
+    def _capture(self) -> list[Value | Buffer]:
+        """Refer to the exports of `bind` as other functions see them."""
+        names = Rewriter()
+        captured = names.capture(self.bind.exports)
+        self.constants = {name: each_leaf(names.argument, value) for name, value in self.constants.items()}
+        self.shapes = {name: [names.value(each) for each in shape] for name, shape in self.shapes.items()}
+        for name, (leaf, *layout, gaps) in self.unknowns.items():
+            offset, free_offset, size = map(names.value, layout)
+            self.unknowns[name] = Unknown(leaf, offset, free_offset, size, gaps)
+        sizes = self.dim, self.constrained_dim, self.discrete_range
+        self.dim, self.constrained_dim, self.discrete_range = map(names.argument, sizes)
+        return captured
 
     def _lay_out(self, frame: Frame, with_gaps: list[Leaf]) -> None:
         for leaf in (each for block in self.reported.values() for each in block):
@@ -122,5 +146,5 @@ class Lowered:
         unknown = self.unknowns.get(leaf.name)
         if unknown is None or unknown.gaps is None:
             return value_of(frame, leaf)
-        missing = frame.missing[leaf.name] = source.value(frame, unknown)
-        return with_gaps_filled(value_of(frame, leaf), unknown.gaps, missing, leaf.name)
+        frame.missing[leaf.name] = source.value(frame, unknown)
+        return with_gaps_filled(frame, leaf.name, value_of(frame, leaf), unknown.gaps)

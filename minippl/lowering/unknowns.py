@@ -158,12 +158,11 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
         free[()] = value
 
 
-def with_gaps_filled(data: Any, gaps: Gaps, missing: Any, name: str) -> Any:
-    """A data variable whose missing elements have these values."""
-    if not isinstance(data, Stored):
-        return missing[0]
-    whole = arrays.copy(data)
-    whole.buffer.name = name
+def with_gaps_filled(frame: Frame, name: str, data: Any, gaps: Gaps) -> Any:
+    """A copy of a data variable, with the values of `frame.missing` in its gaps."""
+    whole = arrays.empty(*getattr(data, "shape", ()), type=data.type, name=name)
+    whole[()] = data
     with builder.loop(0, gaps.positions.shape[0]) as i:
-        builder.store(whole.buffer, gaps.positions[i], missing[i])
-    return whole
+        builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])
+    frame.completed[whole.buffer] = name
+    return _plain(whole)

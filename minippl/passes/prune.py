@@ -26,7 +26,9 @@ def has_effect(statement: Statement) -> bool:
     """Whether it does more than compute values and write buffers."""
     if isinstance(statement, Call) and isinstance(statement.callee, Function):
         body = statement.callee.body
-        return any(isinstance(each, Check | Print | Call) for each in walk(body))
+        return statement.callee.is_recursive or any(
+            isinstance(each, Check | Print | Call) for each in walk(body)
+        )
     return isinstance(statement, Check | Print)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from minippl.ir import builder, ops
@@ -9,6 +10,7 @@ from minippl.ir.arrays import Stored
 from minippl.ir.nodes import (
     Alloc,
     Block,
+    Buffer,
     Call,
     Check,
     Factor,
@@ -37,10 +39,20 @@ class Rewriter:
         exports = [self.value(each) if isinstance(each, Value) else each for each in function.exports]
         copy = Function(function.name, function.parameters, body, result, exports)
         copy.is_cold, copy.keeps_memory = function.is_cold, function.keeps_memory
+        copy.is_recursive = function.is_recursive
         return copy
 
     def value(self, value: Value) -> Value:
         return self.values.get(value, value)
+
+    def capture(self, nodes: Iterable[Value | Buffer]) -> list[Value | Buffer]:
+        """Name anew what another function computes, so that no folding looks into how it did."""
+        found: list[Value | Buffer] = []
+        for each in nodes:
+            if isinstance(each, Value) and each.op != "param":
+                self.values[each] = Value("param", each.type)
+            found.append(self.value(each) if isinstance(each, Value) else each)
+        return found
 
     def argument(self, argument: Value | Stored) -> Any:
         if isinstance(argument, Value):

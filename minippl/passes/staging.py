@@ -84,7 +84,8 @@ def split(function: Function, sums: Sequence[Buffer] = (), moves_rejections: boo
     second = _Main(
         needed - set(handed), tables, {value: table.buffer for value, table in first.tables.items()}
     )
-    return Stages(prune(setup), prune(second.function(function)), [*handed, *second.buffers.values()])
+    captured = [*second.capture(handed), *second.buffers.values()]
+    return Stages(prune(setup), prune(second.function(function)), captured)
 
 
 def _can_move(effect: Statement, moves_rejections: bool) -> bool:
