@@ -35,7 +35,7 @@ def _divide(a: Any, b: Any) -> Any:
 _define("add", ops.add, *_SCALARS, *_BROADCAST)
 _define("subtract", ops.sub, *_SCALARS, *_BROADCAST)
 _define("multiply", ops.mul, *_SCALARS, _SCALAR_LAST, _SCALAR_FIRST)
-_define("divide", _divide, *_SCALARS, _SCALAR_LAST)
+_define("divide", _divide, *_SCALARS, _SCALAR_LAST, "(real, vector|row_vector) -> $2")
 _define("elt_multiply", ops.mul, *_SCALARS, *_BROADCAST)
 _define("elt_divide", _divide, *_SCALARS, *_BROADCAST)
 _define("int_divide", _divide, "(int, int) -> int")
