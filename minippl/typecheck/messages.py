@@ -175,8 +175,6 @@ def mismatch(call: tree.Call, names: list[str], scope: Scope) -> ModelError:
 
 def _operator_advice(call: tree.Call) -> str | None:
     types = [argument.type for argument in call.arguments]
-    if call.operator == "!" and types == [REAL]:
-        return f"Write {call.arguments[0].span.text} == 0."
     if call.operator == "%" and all(each.is_scalar for each in types):
         return "For reals, use fmod."
     if call.name.startswith("logical"):

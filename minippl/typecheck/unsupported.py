@@ -1,16 +1,22 @@
 """The functions of Stan's reference that minippl does not have."""
 
-COMPLEX = (
-    "complex_schur_decompose complex_schur_decompose_t complex_schur_decompose_u conj eigendecompose "
-    "eigenvalues eigenvectors fft fft2 get_imag get_real inv_fft inv_fft2 polar proj to_complex arg norm"
-)
-OTHERS = "dae dae_tol"
+import re
+
+_FEATURES = {
+    "complex numbers": (
+        r"arg|conj|norm|polar|proj|get_(real|imag)|to_complex|(inv_)?fft2?"
+        r"|eigen(decompose|values|vectors)|complex_schur_decompose(_[tu])?"
+    ),
+    "differential-algebraic equations": r"dae(_tol)?",
+    "embedded Laplace approximations": r"laplace_(marginal|latent)\w*|generate_laplace_options",
+    "the cumulative functions of the Wiener distribution": r"wiener_lc?cdf_unnorm",
+    "the integrators of Stan 2.40": r"integrate_1d_(double_exponential|gauss_kronrod)(_tol)?",
+}
 
 
 def reason(name: str) -> str | None:
-    """Why a function or a distribution of Stan cannot be used; None if Stan has no such name either."""
-    if name in COMPLEX.split():
-        return f"complex numbers are not supported, so neither is '{name}'"
-    if name in OTHERS.split():
-        return f"Stan's '{name}' is not supported"
+    """Why a function or a distribution of Stan cannot be used; None if it is not one of these."""
+    for feature, names in _FEATURES.items():
+        if re.fullmatch(names, name):
+            return f"{feature} are not supported, so neither is '{name}'"
     return None

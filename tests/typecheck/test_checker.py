@@ -3,9 +3,11 @@ import sys
 import pytest
 
 from minippl import resources
+from minippl.library import registry
 from minippl.syntax.parser import parse, parse_file
 from minippl.syntax.printer import show
 from minippl.syntax.types import INT, REAL, VECTOR
+from minippl.typecheck import unsupported
 from minippl.typecheck.checker import check
 from minippl.typecheck.lints import lint
 
@@ -107,6 +109,10 @@ def test_the_gallery_is_clean():
 def test_types(expression, expected):
     (statement,) = checked(f"{DATA} model {{ print({expression}); }}").blocks["model"]
     assert str(statement.parts[0].type) == expected
+
+
+def test_nothing_built_in_is_listed_as_unsupported():
+    assert [name for name in registry.names() if unsupported.reason(name)] == []
 
 
 def test_fewest_promotions_win():
