@@ -152,8 +152,8 @@ def inv_logit(x: Any) -> Any:
 
 @vectorised()
 def logit(p: Any) -> Any:
-    odds_less_one = (2 * p - 1) / ops.minimum(p, 1 - p)
-    return with_partials(sign(p - 0.5) * log1p(absolute(odds_less_one)), (p, 1 / (p * (1 - p))))
+    odds_less_one = absolute(2 * p - 1) / ops.minimum(p, 1 - p)
+    return with_partials(sign(p - 0.5) * log1p(odds_less_one), (p, 1 / (p * (1 - p))))
 
 
 @vectorised()

@@ -18,14 +18,14 @@ _NEGLIGIBLE = 1e-18
 
 
 @kernel
-def log_scaled_bessel_i(v: float, x: float) -> float:
-    """log I_v(x) - x, for v > -1 and x >= 0."""
+def log_bessel_i(v: float, x: float, is_scaled: bool = False) -> float:
+    """log I_v(x), less x if it is scaled, for v > -1 and x >= 0."""
     total, term = 0.0, 1.0
     if x > 30 + 0.5 * v * v:  # Hankel's expansion
         for j in range(1, 30):
             term *= ((2 * j - 1) ** 2 - 4 * v * v) / (8 * j * x)
             total += term
-        return log1p(total) - 0.5 * log(x) - LOG_SQRT_2PI
+        return log1p(total) - 0.5 * log(x) - LOG_SQRT_2PI + (0.0 if is_scaled else x)
     # The power series, outwards from its largest term.
     peak, quarter = floor(0.5 * (sqrt(v * v + x * x) - v)), 0.25 * x * x
     require(not peak > 1e12, "a Bessel function of order {} at {} is beyond what can be computed", v, x)
@@ -39,14 +39,15 @@ def log_scaled_bessel_i(v: float, x: float) -> float:
         term *= k * (k + v) / quarter
         total += term
         k -= 1
-    return lmultiply(2 * peak + v, 0.5 * x) - log_factorial(peak) - log_factorial(peak + v) + log1p(total) - x
+    largest = lmultiply(2 * peak + v, 0.5 * x) - log_factorial(peak) - log_factorial(peak + v)
+    return largest + log1p(total) - (x if is_scaled else 0.0)
 
 
 @vectorised(BINARY)
 def log_modified_bessel_first_kind(v: Any, z: Any) -> Any:
     require_argument(v >= -1, "log_modified_bessel_first_kind: v", v, "-1 or more")
     require_argument(z >= 0, "log_modified_bessel_first_kind: z", z, "0 or more")
-    return select(eq(z, math.inf), z, log_scaled_bessel_i(select(eq(v, -1), 1.0, v), z) + z)
+    return select(eq(z, math.inf), z, log_bessel_i(select(eq(v, -1), 1.0, v), z))
 
 
 def _parity(v: Any, applies: Any) -> Any:
@@ -83,13 +84,13 @@ def _second_kind(v: int, x: float) -> float:
 
 @routine
 def _modified_first_kind(v: int, x: float) -> float:
-    size = select(abs(x) == math.inf, abs(x), exp(log_scaled_bessel_i(float(abs(v)), abs(x)) + abs(x)))
+    size = select(abs(x) == math.inf, abs(x), exp(log_bessel_i(float(abs(v)), abs(x))))
     return size * _parity(v, x < 0)
 
 
 @routine
 def _modified_second_kind(v: int, x: float) -> float:
-    """Orders 0 and 1 are integrals of exp(-x cosh t) cosh(v t), on which the trapezoid rule is exact enough."""
+    """Orders 0 and 1 are integrals of exp(-x cosh t) cosh(v t), which suit the trapezoid rule."""
     step, zeroth, first, term, k = 0.2 / sqrt(1 + x / 8), 0.5, 0.5, 1.0, 0
     while term > _NEGLIGIBLE:
         k += 1

@@ -16,7 +16,13 @@ from minippl.ir.ops import exp, log, log1p, real, select, with_partials
 from minippl.library.define import function, vectorised
 from minippl.library.elementary import BINARY, LOG_SQRT_2PI, inv_logit, log1m_exp, require_argument
 from minippl.library.special.fractions import Dual, continued_fraction
-from minippl.library.special.gamma import digamma_change, log_beta, positive_digamma, stirling_error
+from minippl.library.special.gamma import (
+    digamma_change,
+    log_beta,
+    log_rising,
+    positive_digamma,
+    stirling_error,
+)
 
 _TERNARY = "(real, real, real) -> real"
 
@@ -110,7 +116,10 @@ def log_beta_tail(is_upper: bool, a: Any, b: Any, x: Any, y: Any) -> Any:
 @kernel
 def _log_exceeds(a: float, b: float, c: float, d: float) -> float:
     """Raising b and c by one in turn takes known amounts from the chance (Cook, 2005). Add them up."""
-    first = log_beta(a + c, b + d) - log_beta(a, b) - log_beta(c, d)
+    # B(a + c, b + d) / (B(a, b) B(c, d)), without the large logs of the larger pair.
+    large, small = ((a, b), (c, d)) if a + b > c + d else ((c, d), (a, b))
+    first = log_rising(large[0], small[0]) + log_rising(large[1], small[1]) - log_beta(*small)
+    first -= log_rising(large[0] + large[1], small[0] + small[1])
     total, term, k = 0.0, 1.0, 0.0
     while term * (1 / (b + k) + 1 / (c + k)) > 1e-17 * total:
         size = a + b + c + d + 2 * k

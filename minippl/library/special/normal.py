@@ -51,7 +51,8 @@ def log_phi(z: Any) -> Any:
 def log_scaled_phi(z: Any) -> Any:
     """log Phi(z) + z^2 / 2."""
     value, slope = _cdf_parts(z)
-    return with_partials(value + select(z < 0, 0.0, 0.5 * z * z), (z, slope + z))
+    far_slope = polynomial(1 / (z * z), (-1, 2, -10, 74, -706)) / z  # where slope + z would cancel
+    return with_partials(value + select(z < 0, 0.0, 0.5 * z * z), (z, select(z < -50, far_slope, slope + z)))
 
 
 @vectorised(name="Phi")

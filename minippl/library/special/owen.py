@@ -1,4 +1,4 @@
-"""Owen's T function, which is the integral of exp(-h^2 (1 + x^2) / 2) / (2 pi (1 + x^2)) over x from 0 to a."""
+"""Owen's T function: the integral of exp(-h^2 (1 + x^2) / 2) / (2 pi (1 + x^2)) over x from 0 to a."""
 
 from __future__ import annotations
 

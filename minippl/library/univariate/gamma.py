@@ -35,7 +35,7 @@ def _exponential_draw(beta: float) -> float:
     return random.exponential() / beta
 
 
-@distribution(y=FINITE_NON_NEGATIVE, alpha=POSITIVE, beta=POSITIVE)
+@distribution(y=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
 def gamma(y: float, alpha: float, beta: float) -> float:
     return alpha * log(beta) - positive_lgamma(alpha) + lmultiply(alpha - 1, y) - beta * y
 

@@ -10,7 +10,7 @@ from minippl.ir.ops import exp, log, select, sqrt
 from minippl.library import random
 from minippl.library.distribution import FINITE, FINITE_NON_NEGATIVE, distribution
 from minippl.library.elementary import LOG_SQRT_2PI, floor, square
-from minippl.library.special.bessel import log_scaled_bessel_i
+from minippl.library.special.bessel import log_bessel_i
 from minippl.library.special.quadrature import falling_integral
 from minippl.library.special.trigonometry import sin
 from minippl.library.univariate.shared import symmetric_tail
@@ -18,7 +18,7 @@ from minippl.library.univariate.shared import symmetric_tail
 
 @distribution(y=FINITE, mu=FINITE, kappa=FINITE_NON_NEGATIVE)
 def von_mises(y: float, mu: float, kappa: float) -> float:
-    return -2 * kappa * square(sin(0.5 * (y - mu))) - log_scaled_bessel_i(0.0, kappa) - 2 * LOG_SQRT_2PI
+    return -2 * kappa * square(sin(0.5 * (y - mu))) - log_bessel_i(0.0, kappa, True) - 2 * LOG_SQRT_2PI
 
 
 def _whole_turns(angle: Any) -> Any:
