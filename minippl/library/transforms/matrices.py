@@ -64,14 +64,21 @@ COLUMN_STOCHASTIC_MATRIX = Transform(
 )
 
 
+def _rolled(x: Array, places: int) -> Array:
+    rows, columns = x.shape
+    return Array(x.shape, lambda i, j: x[(i + rows - places) % rows, (j + columns - places) % columns])
+
+
 @kernel
 def _sum_to_zero_matrix(u: Array, x: Stored) -> float:
+    """The vector's transform along each axis, except that Stan moves the first row and column to the end."""
     rows, columns = x.shape
-    free, half = by_columns(u, rows - 1, columns - 1), empty(rows, columns - 1)
+    free, half, whole = by_columns(u, rows - 1, columns - 1), empty(rows, columns - 1), empty(rows, columns)
     for j in range(columns - 1):
         sum_to_zero(free[:, j], half[:, j])
     for i in range(rows):
-        sum_to_zero(half[i], x[i])
+        sum_to_zero(half[i], whole[i])
+    x[:] = _rolled(whole, -1)
     return 0.0
 
 
@@ -80,7 +87,7 @@ def _free_sum_to_zero_matrix(x: Array, u: Stored) -> None:
     rows, columns = x.shape
     free, half = by_columns(u, rows - 1, columns - 1), empty(rows, columns - 1)
     for i in range(rows):
-        free_sum_to_zero(x[i], half[i])
+        free_sum_to_zero(_rolled(x, 1)[i], half[i])
     for j in range(columns - 1):
         free_sum_to_zero(half[:, j], free[:, j])
 
