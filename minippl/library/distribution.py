@@ -66,6 +66,7 @@ class Distribution:
         self.log_cdf: Staged | None = None
         self.log_ccdf: Staged | None = None
         self.draw: Staged | None = None
+        self.period: float | None = None  # of a circular variate
         # Where the arguments do not fix a draw's size or total: takes a variate that does, and then them.
         self.draw_like: Staged | None = None
         # The least and greatest value of the variate, given the other arguments; None is no limit.

@@ -9,7 +9,7 @@ from typing import Any
 from minippl.ir.builder import require
 from minippl.ir.calls import routine
 from minippl.ir.kernel import kernel
-from minippl.ir.ops import from_bits, real, select, to_bits
+from minippl.ir.ops import floor, from_bits, real, select, to_bits
 from minippl.library import random
 from minippl.library.distribution import Distribution
 from minippl.library.elementary import LOG_2, log_diff_exp, log_mix
@@ -80,6 +80,9 @@ def _draw_between(distribution: Any, arguments: tuple[Any, ...], lower: Any, upp
     x = lower
     for _ in range(_PLAIN_TRIES):
         x = distribution.draw(*arguments)
+        if distribution.period:  # take the turn of the circle that starts at the bound
+            start = select(lower > -math.inf, lower, -distribution.period / 2)
+            x -= distribution.period * floor((x - start) / distribution.period)
         if lower <= x <= upper:
             break
     if not lower <= x <= upper:

@@ -56,7 +56,8 @@ FAMILIES = {
         lambda mu, sigma, rate: stats.exponnorm(1 / (sigma * rate), mu, sigma),
         [(0.3, 1.7, 0.1), (-1.0, 2.0, 6.0)],
     ),
-    "von_mises": Family(lambda mu, kappa: stats.vonmises(kappa, mu), [(0.3, 0.6), (2.0, 4.0), (1.0, 40.0)]),
+    # Its draws lie around mu, as SciPy's do, but its tails start from -pi.
+    "von_mises": Family(lambda mu, k: stats.vonmises(k, mu), [(0.3, 0.6), (2.0, 4.0), (1.0, 40.0)], False),
     "exponential": Family(lambda rate: stats.expon(0, 1 / rate), FREEDOM),
     "gamma": Family(lambda a, b: stats.gamma(a, 0, 1 / b), SHAPES),
     "inv_gamma": Family(lambda a, b: stats.invgamma(a, 0, b), SHAPES),

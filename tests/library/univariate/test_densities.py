@@ -56,6 +56,12 @@ def skew_normal_cdf(y, xi, omega, alpha):
     return mp.log(2 * top * relative)
 
 
+def von_mises_arc(start, stop, mu, kappa):
+    top = max(mp.cos(start - mu), mp.cos(stop - mu))
+    area = mp.quad(lambda t: mp.exp(kappa * (mp.cos(t - mu) - top)), [start, stop], method="gauss-legendre")
+    return mp.log(area / (2 * mp.pi * mp.besseli(0, kappa))) + kappa * top
+
+
 def wiener(y, alpha, tau, beta, delta, sd=0):
     t, gap = y - tau, alpha * (1 - beta)
     images = sum((gap + 2 * k * alpha) * mp.npdf((gap + 2 * k * alpha) / mp.sqrt(t)) for k in range(-60, 60))
@@ -73,22 +79,54 @@ FAR = [
         lambda y, nu, m, s: beta_tail(nu / 2, 0.5, nu / (nu + ((y - m) / s) ** 2)) - mp.log(2),
         [(1e100, 3.0, 0.0, 1.0), (60.0, 2000.0, 0.0, 1.0), (1e-9, 5.0, 0.0, 1.0)],
     ),
-    ("cauchy_lcdf", lambda y, m, s: mp.log(mp.atan2(s, m - y) / mp.pi), [(-1e18, 0.0, 1.0), (1e18, 0.0, 2.0)]),
-    ("logistic_lccdf", lambda y, m, s: -mp.log1p(mp.exp((y - m) / s)), [(900.0, 0.0, 1.0), (-50.0, 0.0, 1.0)]),
+    (
+        "cauchy_lcdf",
+        lambda y, m, s: mp.log(mp.atan2(s, m - y) / mp.pi),
+        [(-1e18, 0.0, 1.0), (1e18, 0.0, 2.0)],
+    ),
+    (
+        "logistic_lccdf",
+        lambda y, m, s: -mp.log1p(mp.exp((y - m) / s)),
+        [(900.0, 0.0, 1.0), (-50.0, 0.0, 1.0)],
+    ),
     ("gumbel_lccdf", lambda y, m, s: mp.log(-mp.expm1(-mp.exp((m - y) / s))), [(900.0, 0.0, 1.0)]),
-    ("weibull_lcdf", lambda y, a, s: mp.log(-mp.expm1(-((y / s) ** a))), [(1e-9, 50.0, 1.0), (30.0, 1.0, 1.0)]),
+    (
+        "weibull_lcdf",
+        lambda y, a, s: mp.log(-mp.expm1(-((y / s) ** a))),
+        [(1e-9, 50.0, 1.0), (30.0, 1.0, 1.0)],
+    ),
     ("exponential_lcdf", lambda y, b: mp.log(-mp.expm1(-y * b)), [(1e-30, 2.0), (20.0, 2.0)]),
-    ("gamma_lcdf", lambda y, a, b: gamma_tail(a, y * b, False), [(1e-8, 90.0, 1.0), (0.5, 1e-3, 1.0), (60.0, 3.0, 1.0)]),
-    ("gamma_lccdf", lambda y, a, b: gamma_tail(a, y * b, True), [(1e9, 2.0, 3.0), (0.5, 1e-3, 1.0), (3000.0, 3000.0, 1.0)]),
+    (
+        "gamma_lcdf",
+        lambda y, a, b: gamma_tail(a, y * b, False),
+        [(1e-8, 90.0, 1.0), (0.5, 1e-3, 1.0), (60.0, 3.0, 1.0)],
+    ),
+    (
+        "gamma_lccdf",
+        lambda y, a, b: gamma_tail(a, y * b, True),
+        [(1e9, 2.0, 3.0), (0.5, 1e-3, 1.0), (3000.0, 3000.0, 1.0)],
+    ),
     ("inv_gamma_lcdf", lambda y, a, b: gamma_tail(a, b / y, True), [(1e-4, 3.0, 2.0)]),
     ("poisson_lcdf", lambda n, rate: gamma_tail(n + 1, rate, True), [(2, 5000.0)]),
     ("poisson_lccdf", lambda n, rate: gamma_tail(n + 1, rate, False), [(900, 2.0)]),
-    ("beta_lcdf", lambda x, a, b: beta_tail(a, b, x), [(1e-9, 80.0, 3.0), (1e-9, 2.0, 1e9), (0.3, 1e-3, 2e-3)]),
+    (
+        "beta_lcdf",
+        lambda x, a, b: beta_tail(a, b, x),
+        [(1e-9, 80.0, 3.0), (1e-9, 2.0, 1e9), (0.3, 1e-3, 2e-3)],
+    ),
     ("beta_lccdf", lambda x, a, b: beta_tail(b, a, 1 - x), [(0.9, 3.0, 900.0), (1e-12, 2.0, 3.0)]),
-    ("binomial_lcdf", lambda n, trials, p: beta_tail(trials - n, n + 1, 1 - p), [(3, 5000, 0.5), (0, 9, 1e-20)]),
+    (
+        "binomial_lcdf",
+        lambda n, trials, p: beta_tail(trials - n, n + 1, 1 - p),
+        [(3, 5000, 0.5), (0, 9, 1e-20)],
+    ),
     ("bernoulli_lpmf", lambda y, p: mp.log1p(-p), [(0, 1e-20), (0, 3e-9)]),
     ("bernoulli_logit_lpmf", lambda y, a: -mp.log1p(mp.exp(-a)), [(1, -800.0), (1, 50.0)]),
-    ("neg_binomial_2_lpmf", neg_binomial_2, [(7, 3.0, 1e16), (7, 3.0, 1e-12), (0, 1e-9, 2.0), (5, 1e12, 2.0)]),
+    (
+        "neg_binomial_2_lpmf",
+        neg_binomial_2,
+        [(7, 3.0, 1e16), (7, 3.0, 1e-12), (0, 1e-9, 2.0), (5, 1e12, 2.0)],
+    ),
     (
         "neg_binomial_2_lcdf",
         lambda n, mu, phi: mp.log(sum(mp.exp(neg_binomial_2(k, mu, phi)) for k in range(n + 1))),
@@ -106,7 +144,11 @@ FAR = [
         [(150, 2.0, 12.0, 1.5), (40, 3.0, 0.05, 2.0)],
     ),
     ("skew_normal_lcdf", skew_normal_cdf, [(-12.0, 0.0, 1.0, 5.0)]),
-    ("exp_mod_normal_lpdf", lambda *a: mp.log(a[3] * overshoot(*a)), [(0.5, 0.0, 1.0, 3e3), (1e6, 0.0, 1.0, 2.0)]),
+    (
+        "exp_mod_normal_lpdf",
+        lambda *a: mp.log(a[3] * overshoot(*a)),
+        [(0.5, 0.0, 1.0, 3e3), (1e6, 0.0, 1.0, 2.0)],
+    ),
     (
         "exp_mod_normal_lcdf",
         lambda *a: mp.log(mp.ncdf(*a[:3]) - overshoot(*a)),
@@ -117,9 +159,11 @@ FAR = [
         lambda y, mu, k: k * mp.cos(y - mu) - mp.log(2 * mp.pi * mp.besseli(0, k)),
         [(1e-4, 0.0, 1e8), (7.0, 0.0, 29.0), (1.0, 0.0, 0.0)],
     ),
+    ("von_mises_lcdf", lambda y, *a: von_mises_arc(-mp.pi, y, *a), [(1.0, 0.0, 2.0), (-2.0, 7.0, 90.0)]),
+    ("von_mises_lccdf", lambda y, *a: von_mises_arc(y, mp.pi, *a), [(-2.5, -1.0, 0.5), (0.5, 0.5, 9.0)]),
     ("wiener_lpdf", wiener, [(y, 1.3, 0.2, 0.3, 0.8) for y in (0.201, 0.6, 1.04, 1.05, 9.0)]),
     ("wiener_lpdf", wiener, [(0.9, 2.0, 0.1, 0.8, -1.5, 0.7)]),
-]  # fmt: skip
+]
 
 EDGES = [
     ("binomial_lpmf", (4, 4, 1.0), 0, [4]),
@@ -147,7 +191,7 @@ EDGES = [
     ("chi_square_lpdf", (0.0, 2.0), -math.log(2), None),
     ("weibull_lpdf", (0.0, 1.0, 3.0), -math.log(3), None),
     ("uniform_lpdf", (2.0, 0.0, 2.0), -math.log(2), None),
-    ("von_mises_lcdf", (math.pi, 0.0, 2.0), 0, None),
+    ("von_mises_lcdf", (math.pi, 1.0, 2.0), 0, None),
 ]
 IMPOSSIBLE = [
     ("binomial_lpmf", (3, 4, 1.0)), ("poisson_lpmf", (1, 0.0)), ("poisson_lpmf", (1, inf)),
@@ -163,7 +207,7 @@ REFUSED = [
     ("lognormal_lpdf", (-1.0, 0.0, 1.0)), ("exponential_lpdf", (-1.0, 1.0)), ("beta_lpdf", (1.1, 1.0, 1.0)),
     ("uniform_lpdf", (1.0, 1.0, 1.0)), ("uniform_lcdf", (1.0, 2.0, 1.0)), ("bernoulli_lpmf", (2, 0.5)),
     ("binomial_lpmf", (5, 4, 0.5)), ("poisson_lpmf", (-1, 1.0)), ("discrete_range_lpmf", (1, 2, 1)),
-    ("gamma_lpdf", (0.0, 1.0, 1.0)),
+    ("gamma_lpdf", (0.0, 1.0, 1.0)), ("von_mises_lcdf", (4.0, 3.0, 1.0)),
     ("hypergeometric_lpmf", (0, 5, 9, 4)), ("wiener_lpdf", (0.1, 1.0, 0.2, 0.5, 0.0)),
 ]  # fmt: skip
 

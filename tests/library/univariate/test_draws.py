@@ -89,12 +89,16 @@ def test_containers_give_an_array_of_draws():
 
 
 TRUNCATED = [
-    ("normal", (1.0, 2.0), [(0.0, None), (81.0, None), (None, -3.0), (0.5, 1.6), (-1.0, 9.0), (21.0, 21.1), (-9.0, -6.0)]),
+    (
+        "normal",
+        (1.0, 2.0),
+        [(0.0, None), (81.0, None), (None, -3.0), (0.5, 1.6), (-1.0, 9.0), (21.0, 21.1), (-9.0, -6.0)],
+    ),
     ("gamma", (2.5, 3.0), [(0.5, 1.0), (40.0, None), (None, 1e-30), (0.7, 0.7001)]),
     ("student_t", (3.0, 0.0, 1.0), [(None, -1e4), (-1e-3, 1e-3)]),
     ("poisson", (4.0,), [(1, None), (40, None), (25, 27), (None, 1)]),
     ("binomial", (300, 0.5), [(None, 100)]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("name", "arguments", "intervals"), TRUNCATED, ids=[each[0] for each in TRUNCATED])
@@ -123,6 +127,12 @@ def test_truncated_draws_and_masses(name, arguments, intervals):
         assert before < draws.min() and draws.max() <= last
         cuts = np.quantile(draws[:200], [0.1, 0.3, 0.5, 0.7, 0.9], method="lower")
         assert_follows(draws[200:], cuts, lambda y, total=total: np.exp(log_mass_to(y) - total))
+
+
+def test_a_truncated_angle_is_taken_from_the_turn_that_the_bounds_are_in():
+    cdf = stats.vonmises(2.0, -1.0).cdf
+    draws = sample(truncated_draw, distribution_named("von_mises"), (-1.0, 2.0), -math.pi, math.pi, size=9000)
+    assert_follows(draws, np.linspace(-3, 3, 9), lambda y: cdf(y) - cdf(-math.pi))
 
 
 def test_bounds_with_no_mass_between_them_reject():

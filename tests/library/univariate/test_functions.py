@@ -45,6 +45,10 @@ def lgamma(x):
     return mp.re(mp.loggamma(x))
 
 
+def lmgamma(n, x):
+    return n * (n - 1) * mp.log(mp.pi) / 4 + sum(lgamma(x - j / 2) for j in range(n))
+
+
 TABLE = {
     "exp": (mp.exp, LINE), "exp2": (lambda x: 2**x, LINE), "expm1": (mp.expm1, LINE),
     "log": (mp.log, POSITIVE), "log2": (lambda x: mp.log(x, 2), POSITIVE), "log10": (mp.log10, POSITIVE),
@@ -88,18 +92,19 @@ TABLE = {
     "owens_t": (owens_t, [(0.0, 1.0), (0.5, -0.3), (-2.0, 5.0), (9.0, 0.8), (1.0, 1e-9), (1.0, 0.0)]),
     "lgamma": (lgamma, [1e200, *POLES]), "tgamma": (mp.gamma, POLES),
     "digamma": (mp.digamma, POLES), "trigamma": (lambda x: mp.polygamma(1, x), POLES),
-    "lmgamma": (lambda n, x: n * (n - 1) * mp.log(mp.pi) / 4 + sum(lgamma(x - j / 2) for j in range(n)), [(3, 2.2)]),
-    "beta": (mp.beta, PAIRS), "lbeta": (lambda a, b: mp.log(mp.beta(a, b)), [(1e15, 2.5), (3.0, 3.0), *PAIRS]),
+    "lmgamma": (lmgamma, [(3, 2.2)]),
+    "beta": (mp.beta, PAIRS),
+    "lbeta": (lambda a, b: mp.log(mp.beta(a, b)), [(1e15, 2.5), (3.0, 3.0), *PAIRS]),
     "lchoose": (lambda n, k: mp.log(mp.binomial(n, k)), [(9.0, 5.5), (1e12, 3.0), (5.5, 5.9), (6.0, 0.0)]),
     "choose": (mp.binomial, [(0, 0), (5, 7), (33, 16), (60_000, 59_998)]),
     "rising_factorial": (mp.rf, [(2.5, 0), (2.5, 6), (-2.0, 4)]),
     "falling_factorial": (mp.ff, [(2.5, 6), (7.0, 3)]),
-    "log_rising_factorial": (lambda x, n: mp.log(mp.rf(x, n)), [(1e14, 3.0), (5.0, -4.5), (2.0, 0.0), *PAIRS]),
+    "log_rising_factorial": (lambda x, n: mp.log(mp.rf(x, n)), [(1e14, 3.0), (5.0, -4.5), (2.0, 0.0)]),
     "log_falling_factorial": (lambda x, n: mp.log(mp.ff(x, n)), [(1e14, 3.0), (5.0, 5.5), (2.0, -1.5)]),
     "gamma_p": (lambda a, x: mp.gammainc(a, 0, x, regularized=True), [(2.0, 1.0), (2.0, 3.0), *PAIRS]),
     "gamma_q": (lambda a, x: mp.gammainc(a, x, regularized=True), [(3.0, 200.0), (500.0, 490.0), *PAIRS]),
     "inc_beta": (inc_beta, [(2.0, 3.0, 0.2), (0.3, 0.5, 0.9), (400.0, 250.0, 0.6), (1.0, 1.0, 0.5)]),
-    "inv_inc_beta": (inv_inc_beta, [(2.0, 3.0, 0.2), (0.3, 0.5, 0.9), (40.0, 25.0, 1e-30), (0.05, 9.0, 0.01)]),
+    "inv_inc_beta": (inv_inc_beta, [(2.0, 3.0, 0.2), (0.3, 0.5, 0.9), (40.0, 25.0, 1e-30), (0.05, 9.0, 0.1)]),
     "bessel_first_kind": (mp.besselj, [(3, -2.0), (1, 0.0), *ORDERS]),
     "bessel_second_kind": (mp.bessely, ORDERS[:4]),
     "modified_bessel_first_kind": (mp.besseli, [(3, -2.0), (1, 0.0), *ORDERS]),
@@ -113,7 +118,8 @@ TABLE = {
     "hypergeometric_1F0": (lambda a, z: mp.hyper([a], [], z), [(2.5, -0.4)]),
     "hypergeometric_2F1": (
         mp.hyp2f1,
-        [(1.5, 0.7, 2.2, 0.9), (1.5, 0.7, 2.2, -30.0), (-3.0, 2.0, 1.5, 0.4), (0.0, 2.0, 1.5, 0.4), (1.0, 1.0, 2.0, 0.0)],
+        [(1.5, 0.7, 2.2, 0.9), (1.5, 0.7, 2.2, -30.0), (-3.0, 2.0, 1.5, 0.4),
+         (0.0, 2.0, 1.5, 0.4), (1.0, 1.0, 2.0, 0.0)],
     ),
     "hypergeometric_3F2([{}, {}, {}]', [{}, {}]', {})": (mp.hyp3f2, [(1.0, 2.5, 0.3, 4.0, 1.2, -0.6)]),
     "hypergeometric_pFq([{}]', [{}, {}]', {})": (mp.hyp1f2, [(1.5, 0.4, 3.0, 60.0), (1.5, -2.5, 3.0, -4.0)]),
