@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from minippl.lowering import entries
 from minippl.lowering.declarations import Leaf
 
 if TYPE_CHECKING:
+    from minippl.binding.prior import Prior
     from minippl.results.record import Record
 
 
@@ -134,6 +136,30 @@ class Bound:
     density = property(lambda self: self.closure(entries.density))
     generate = property(lambda self: self.closure(entries.generate))
     compile_seconds = property(lambda self: self.compiler.seconds)
+
+    @cached_property
+    def prior(self) -> Prior:
+        from minippl.binding.prior import Prior
+
+        return Prior(self)
+
+    @property
+    def parts(self) -> Closure:
+        """`(u, z, out)` gives the log density, and writes the log prior, log Jacobian and log likelihood."""
+        from minippl.lowering.roles import parts
+
+        return self.closure(parts)
+
+    @property
+    def prior_draw(self) -> Closure | None:
+        """`(u, z)` draws both and gives a log weight (see `lowering/priors.py`). None without a proper prior."""
+        return self.prior.draw
+
+    def require_split(self, purpose: str) -> None:
+        self.prior.require_split(purpose)
+
+    def require_proper_prior(self, purpose: str) -> None:
+        self.prior.require_proper(purpose)
 
     def error(self, failure: Failure, kind: type[MinipplError] = ModelError, lead: str = "") -> MinipplError:
         span = self.lowered.places.spans[failure.place] if failure.place >= 0 else None
