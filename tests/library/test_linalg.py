@@ -91,7 +91,7 @@ SMALL = {
     "chol2inv(cholesky_decompose(S))": "linalg.inv(positive(A))",
     "log_determinant_spd(S)": "linalg.slogdet(positive(A))[1]",
     "inverse(H)": "linalg.inv(shuffled(A))",
-    "matrix_power(G / 2, 3 * M - 3 * (M > 0))": "linalg.matrix_power(conditioned(A) / 2, 3 * M - 3 * (M > 0))",
+    "matrix_power(G / 2, 3 * M)": "linalg.matrix_power(conditioned(A) / 2, 3 * M)",
     "matrix_exp(A)": "la.expm(A)",
     "scale_matrix_exp_multiply(s, 5 * (A - A'), B)": "la.expm(5 * s * (A - A.T)) @ B",
     "qr_thin_Q(B)": "signed_qr(B, 'reduced')[0]",
@@ -106,6 +106,7 @@ SMALL = {
     "generalized_inverse(u * q)": "linalg.pinv(outer(u, q), 1e-12)",
 }
 NOT_EMPTY = {
+    "is_inf((exp([s, t]) * rep_matrix(positive_infinity(), 2, M))[1])": "1",
     "svd_U(B)": "signed_svd(B)[0]",
     "svd(B).3": "signed_svd(B)[2]",
     "determinant(rep_matrix(D[1, 1], N + 1, N + 1))": "0",
@@ -145,7 +146,7 @@ TABLE = Table(DENSE | SMALL | NOT_EMPTY, FAULTS, PRELUDE, **{each.__name__: each
 @pytest.mark.parametrize("expression", TABLE.cases)
 def test_value_and_gradient(expression):
     empty = [] if expression in NOT_EMPTY else [(0, 2), (3, 0)]
-    large = [(70, 41), (261, 3)] if expression in DENSE else []
+    large = [(70, 41), (170, 33)] if expression in DENSE else []
     for n, m in [(1, 1), (2, 5), (4, 4), (11, 3), *empty, *large]:
         TABLE.check(expression, n, m)
 
@@ -153,6 +154,28 @@ def test_value_and_gradient(expression):
 @pytest.mark.parametrize(("expression", "message"), FAULTS.items())
 def test_bad_arguments(expression, message):
     TABLE.check_fault(expression, message)
+
+
+def test_products_and_solves_inside_a_loop_that_overwrites_their_arguments():
+    prelude = """
+    vector[N] state = u;
+    matrix[N, N] P = crossprod(A) + identity_matrix(N);
+    for (step in 1:M) {
+      state = mdivide_left_tri_low(cholesky_decompose(P), A * state) + P \\ v;
+      P = add_diag(quad_form_sym(P, A) / 9, 1 + dot_self(state) / 99);
+    }
+    """
+
+    def recursion(a, state, v, steps):
+        p = a.T @ a + np.eye(len(a))
+        for _ in range(steps):
+            state = np.linalg.solve(np.linalg.cholesky(p), a @ state) + np.linalg.solve(p, v)
+            p = a.T @ p @ a / 9 + (1 + state @ state / 99) * np.eye(len(a))
+        return state
+
+    table = Table({"state": "recursion(A, u, v, M)"}, prelude=prelude, recursion=recursion)
+    for n, m in [(1, 1), (3, 0), (5, 4)]:
+        table.check("state", n, m)
 
 
 def test_blas_has_one_thread_only_while_ours_run():

@@ -7,8 +7,9 @@ from typing import Any
 
 from minippl.ir import ops
 from minippl.ir.arrays import Array, elementwise, empty, flat, loops, stored, total
-from minippl.ir.builder import known, require
+from minippl.ir.builder import require
 from minippl.ir.kernel import kernel
+from minippl.library import elementary
 from minippl.library.containers.reductions import OF_REALS
 from minippl.library.define import function, require_same_size
 
@@ -31,22 +32,16 @@ def _log(mass: Any) -> Any:
     return ops.with_partials(ops.log(mass), (mass, ops.select(ops.eq(mass, 0), 0.0, 1 / mass)))
 
 
-def _of_two(a: Any, b: Any) -> Any:
-    """One exponential serves the value and both partials."""
-    larger = ops.maximum(a, b)
-    ratio = ops.exp(ops.select(ops.eq(a, b), 0.0, -ops.absolute(a - b)))
-    most = 1 / (1 + ratio)
-    shares = ((a, ops.select(a < b, ratio * most, most)), (b, ops.select(a < b, most, ratio * most)))
-    return ops.with_partials(larger + ops.log1p(ratio), *shares)
+def _of_many(x: Array) -> Any:
+    shift = _shift(_largest(x))
+    return shift + _log(total(elementwise(ops.exp, x - shift)))
 
 
 @function(OF_REALS)
-def log_sum_exp(x: Array) -> Any:
-    if known(x.size) == 2 and x.ndim == 1:
-        return _of_two(x[0], x[1])
-    x = flat(stored(x))
-    shift = _shift(_largest(x))
-    return shift + _log(total(elementwise(ops.exp, x - shift)))
+@kernel
+def log_sum_exp(x: Array) -> float:
+    items = flat(stored(x))
+    return elementary.log_sum_exp(items[0], items[1]) if len(items) == 2 else _of_many(items)
 
 
 @function("(vectors) -> $1")

@@ -13,8 +13,8 @@ from minippl.ir.kernel import kernel
 from minippl.library.containers.building import identity_matrix
 from minippl.library.containers.slicing import diagonal
 from minippl.library.define import function
-from minippl.library.linalg.operands import blas, computed, lapack, operand, require_square, require_symmetric
-from minippl.library.linalg.products import add_product, matmul
+from minippl.library.linalg.operands import computed, lapack, operand, require_square, require_symmetric
+from minippl.library.linalg.products import PASS, add_product, four_dots, matmul
 from minippl.library.linalg.triangular import (
     LEFT_DIVISION,
     RIGHT_DIVISION,
@@ -24,49 +24,47 @@ from minippl.library.linalg.triangular import (
     transposed,
 )
 
-_LEAST_LAPACK_SIZE = 128
+_LEAST_LAPACK_SIZE = 160
 
 
 @routine
-def _factor(matrix: Stored, upper: Stored) -> None:
-    """The transposed factor, so that each step fills a row from the rows above it."""
+def _factor(matrix: Stored, lower: Stored) -> None:
     size = len(matrix)
-    upper[:] = 0.0
-    for j in range(size):
-        upper[j, j:] = matrix[j:, j]
+    lower[:] = 0.0
     if size >= _LEAST_LAPACK_SIZE:
-        if not lapack("dpotrf", "L", size, upper, size, writes=[upper]):
-            upper[size - 1, size - 1] = math.nan
+        for i in range(size):
+            lower[i, : i + 1] = matrix[i, : i + 1]
+        if not lapack("dpotrf", "U", size, lower, size, writes=[lower]):
+            lower[size - 1, size - 1] = math.nan
         return
     for j in range(size):
-        add_product(upper[j, j:], -1.0, upper[:j, j:].T, upper[:j, j])
-        pivot = ops.sqrt(upper[j, j])
-        upper[j, j:] *= 1 / pivot
-        upper[j, j] = pivot
+        square = matrix[j, j] - total(lower[j, :j] ** 2)
+        lower[j, j] = ops.sqrt(square)
+        scale = 1 / lower[j, j]
+        for group in range((size - j + 2) // 4):
+            i, dots = four_dots(lower, lower[j, :j], j + 1 + 4 * group)
+            for k in PASS:
+                lower[i[k], j] = (matrix[i[k], j] - dots[k]) * scale
 
 
 @_factor.adjoint
-def _factor_adjoint(matrix: Stored, upper: Stored, d_matrix: Any, d_upper: Any) -> None:
-    """d_upper is the upper triangle of `upper @ s` for one symmetric s, which is twice the gradient.
+def _factor_adjoint(matrix: Stored, lower: Stored, d_matrix: Any, d_lower: Any) -> None:
+    """d_lower is the lower triangle of `s @ lower` for one symmetric s, which is twice the gradient.
 
-    Each row of s follows from the rows below it. As in Stan, only the lower triangle receives it.
+    Each row of s follows from the rows below it, with a fifth of the work of the usual formula by BLAS.
+    As in Stan, only the lower triangle receives the gradient.
     """
     size = len(matrix)
     s = empty(size, size)
-    if size >= 2 * _LEAST_LAPACK_SIZE:
-        s[:] = Array(s.shape, lambda i, j: ops.select(j >= i, d_upper[i, j], 0.0))
-        blas("dtrmm", "L", "L", "T", "N", size, size, 1.0, upper, size, s, size, writes=s)
-        for j in range(size):
-            s[j, :j] = s[:j, j]
-        for side, form in (("L", "T"), ("R", "N")):
-            blas("dtrsm", side, "L", form, "N", size, size, 1.0, upper, size, s, size, writes=s)
-    else:
-        for j in reversed(range(size)):
-            row, factors, scale = s[j, j + 1 :], upper[j, j + 1 :], 1 / upper[j, j]
-            row[:] = d_upper[j, j + 1 :] * scale
-            add_product(row, -scale, s[j + 1 :, j + 1 :].T, factors)
-            s[j, j] = (d_upper[j, j] - total(factors * row)) * scale
-            s[j + 1 :, j] = row
+    for j in reversed(range(size)):
+        row, column, scale = s[j, j + 1 :], lower[j + 1 :, j], 1 / lower[j, j]
+        row[:] = d_lower[j + 1 :, j] * scale
+        add_product(row, -scale, s[j + 1 :, j + 1 :].T, column)
+        remainder = d_lower[j, j]
+        for i in range(len(row)):
+            remainder -= column[i] * row[i]
+            s[j + 1 + i, j] = row[i]
+        s[j, j] = remainder * scale
     for i in range(size):
         d_matrix[i, :i] += s[i, :i]
         d_matrix[i, i] += 0.5 * s[i, i]
@@ -74,7 +72,7 @@ def _factor_adjoint(matrix: Stored, upper: Stored, d_matrix: Any, d_upper: Any) 
 
 def unchecked_cholesky(matrix: Array) -> Any:
     """The lower factor of a square matrix's lower triangle. See `is_factored` for whether there is one."""
-    return computed(_factor, matrix.shape, operand(matrix)).T
+    return computed(_factor, matrix.shape, operand(matrix))
 
 
 @kernel

@@ -71,7 +71,8 @@ def _define_stationary(name: str, measure: Staged, correlation: Staged) -> None:
             points, length = [_in_units(name, each, length) for each in points], 1.0
         _require_positive(name, sigma=sigma, length_scale=length)
         gaps, variance, rate = _gaps(points, measure), sigma * sigma, 1 / length
-        return _for_pairs(points, lambda i, j: variance * correlation(gaps[i, j], rate))
+        # A vector exp of every element costs less than mirroring half of them.
+        return Array(gaps.shape, lambda i, j: variance * correlation(gaps[i, j], rate))
 
 
 def _matern32(gap: Any, rate: Any) -> Any:

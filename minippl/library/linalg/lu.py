@@ -16,7 +16,7 @@ from minippl.library.linalg.operands import by_rows, computed, lapack, operand, 
 from minippl.library.linalg.products import add_matrix_product, add_outer
 from minippl.library.linalg.triangular import LEFT_DIVISION, require_system, substitute, transposed
 
-_LEAST_LAPACK_SIZE = 48
+_LEAST_LAPACK_SIZE = 128
 
 
 class Factors(NamedTuple):
@@ -103,7 +103,7 @@ def _solve_adjoint(matrix: Stored, b: Stored, triangles: Stored, swaps: Stored, 
 
 @routine
 def _log_determinant(matrix: Stored, triangles: Stored, swaps: Stored, out: Stored) -> None:
-    out[0] = total(elementwise(ops.log, abs(diagonal(triangles))))
+    out[0] = total(elementwise(lambda x: ops.log(abs(x)), diagonal(triangles)))
 
 
 @_log_determinant.adjoint

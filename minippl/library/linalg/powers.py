@@ -29,7 +29,7 @@ _MOST_HALVINGS = 1024
 
 
 @kernel
-def _product(left: Stored, right: Stored) -> Any:
+def _product(left: Array, right: Array) -> Any:
     result = zeros(*left.shape)
     add_matrix_product(result, 1.0, left, right)
     return result

@@ -8,6 +8,7 @@ from minippl.ir import ops
 from minippl.ir.arrays import Array, Stored, stored, total
 from minippl.ir.builder import ONE, ZERO
 from minippl.ir.calls import routine
+from minippl.ir.kernel import kernel
 from minippl.library.define import function
 from minippl.library.linalg.operands import (
     blas,
@@ -19,8 +20,21 @@ from minippl.library.linalg.operands import (
     require_conformable,
 )
 
-_PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
+PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
 _LEAST_BLAS_WORK = 32**3
+
+
+@kernel
+def four_dots(matrix: Stored, x: Stored, first: int) -> Any:
+    """Four rows from `first` on, and their products with x. Past the end, the last row is repeated."""
+    i = [min(first + k, len(matrix) - 1) for k in PASS]
+    a, b, c, d = 0.0, 0.0, 0.0, 0.0
+    for j in range(len(x)):
+        a += matrix[i[0], j] * x[j]
+        b += matrix[i[1], j] * x[j]
+        c += matrix[i[2], j] * x[j]
+        d += matrix[i[3], j] * x[j]
+    return i, (a, b, c, d)
 
 
 @routine
@@ -30,23 +44,17 @@ def add_product(out: Stored, scale: float, matrix: Stored, x: Stored) -> None:
     if by_columns(matrix):
         for group in range((columns + 3) // 4):
             # A last group that is not full repeats its last column, and leaves the repeats out.
-            used = [4 * group + k < columns for k in _PASS]
-            j = [min(4 * group + k, columns - 1) for k in _PASS]
-            weights = [ops.select(used[k], scale * x[j[k]], 0.0) for k in _PASS]
+            used = [4 * group + k < columns for k in PASS]
+            j = [min(4 * group + k, columns - 1) for k in PASS]
+            weights = [ops.select(used[k], scale * x[j[k]], 0.0) for k in PASS]
             for i in range(rows):
-                rest = [ops.select(used[k], matrix[i, j[k]], 0.0) * weights[k] for k in _PASS[1:]]
+                rest = [ops.select(used[k], matrix[i, j[k]], 0.0) * weights[k] for k in PASS[1:]]
                 out[i] += sum(rest, matrix[i, 4 * group] * weights[0])
     else:
         for group in range((rows + 3) // 4):
-            i = [min(4 * group + k, rows - 1) for k in _PASS]
-            a, b, c, d = 0.0, 0.0, 0.0, 0.0
-            for j in range(columns):
-                a += matrix[i[0], j] * x[j]
-                b += matrix[i[1], j] * x[j]
-                c += matrix[i[2], j] * x[j]
-                d += matrix[i[3], j] * x[j]
-            for k in _PASS:
-                out[i[k]] += ops.select(4 * group + k < rows, scale * (a, b, c, d)[k], 0.0)
+            i, dots = four_dots(matrix, x, 4 * group)
+            for k in PASS:
+                out[i[k]] += ops.select(4 * group + k < rows, scale * dots[k], 0.0)
 
 
 @routine

@@ -23,7 +23,7 @@ from minippl.library.linalg.products import add_product
 LEFT_DIVISION = "(matrix, vector|matrix) -> $2"
 RIGHT_DIVISION = "(row_vector|matrix, matrix) -> $1"
 _OTHER_SIDE = {"lower": "upper", "upper": "lower"}
-_LEAST_BLAS_WORK = 48**3
+_LEAST_BLAS_WORK = 96**3
 
 
 def _beside(side: str, i: Any, size: Any) -> slice:
