@@ -112,6 +112,8 @@ def format_number(number: float) -> str:
 
 def _foreign_address(name: str) -> int:
     module, function = name.split(":")
+    if module.startswith("minippl."):
+        return ctypes.cast(getattr(import_module(module), function), ctypes.c_void_p).value or 0
     capsule = import_module(module).__pyx_capi__[function]
     ONE_BLAS_THREAD.notice_libraries()
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))

@@ -150,7 +150,8 @@ def call_closure(address: Any, *arguments: Any) -> Any:
 
 
 def call_foreign(name: str, *arguments: Any, writes: Sequence[Stored]) -> None:
-    """Call a Fortran-style function of a Cython module, such as "scipy.linalg.cython_blas:dgemm".
+    """Call a Fortran-style function of a Cython module, such as "scipy.linalg.cython_blas:dgemm",
+    or a ctypes callback of one of minippl's own modules.
 
     Every argument is passed by reference; a one-letter string is a character. The module is imported
     when the call first runs. An int that the function writes fills only the low half of its element.

@@ -135,9 +135,4 @@ def nodes_of(value: Any) -> list[Value | Buffer]:
         found += (
             [each.buffer, each.offset, *each.shape, *each.strides] if isinstance(each, Stored) else [each]
         )
-    seen = set(found)
-    for each in found:  # folding looks through these operations, and may use their arguments instead
-        if isinstance(each, Value) and each.op in ("add", "neg", "xor", "select", "convert"):
-            found += [arg for arg in each.args if arg not in seen]
-            seen.update(each.args)
     return [each for each in found if not (each.op == "const" if isinstance(each, Value) else each.table)]

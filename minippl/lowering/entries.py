@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from minippl.collapse.regression import collapse_regressions
 from minippl.ir import builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.builder import ZERO
@@ -61,7 +62,9 @@ def gradient(lowered: Lowered) -> Stages:
     with builder.function_body() as body:
         Stored(result, [lowered.dim])[:] = 0.0
         target, total = log_density_body(lowered, Unconstrained(u, z))
-    return with_gradient(Function("gradient", [u, z, result], body, total), target, u, result)
+    return with_gradient(
+        collapse_regressions(Function("gradient", [u, z, result], body, total), target), target, u, result
+    )
 
 
 def _value_function(
@@ -76,7 +79,7 @@ def _value_function(
 def density(lowered: Lowered) -> Stages:
     """`(u, z)` gives the log density with its Jacobian."""
     function, target = _value_function(lowered, Unconstrained, Collector)
-    return staged(function, [target])
+    return staged(collapse_regressions(function, target), [target])
 
 
 class _WithoutJacobian(Collector):

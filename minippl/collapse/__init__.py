@@ -1,0 +1,1 @@
+"""Algebra that makes a log density cheaper without changing it."""

@@ -1,0 +1,76 @@
+"""Replacing each group of rows by the triangular factor of its QR decomposition. Native code calls this."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from typing import Any
+
+import numpy as np
+
+_CHUNK = 2**20  # elements factorised at a time
+_NEGLIGIBLE = 1e-14  # what is left of a column that the earlier ones span, as a share of its length
+_INTS, _REALS = ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_double)
+
+
+@ctypes.CFUNCTYPE(None, _REALS, _INTS, _INTS, _INTS, _INTS, _INTS)
+def compress(table: Any, width: Any, keys: Any, key_count: Any, scale_keys: Any, count: Any) -> None:
+    """In place. Rows that cannot be compressed stay as they are, which is right too."""
+    if count[0] <= width[0]:
+        return
+    columns = np.ctypeslib.as_array(table, (width[0], count[0]))
+    labels = np.ctypeslib.as_array(keys, (max(key_count[0], 1) * count[0],))[: key_count[0] * count[0]]
+    labels = labels.reshape(key_count[0], count[0])
+    with contextlib.suppress(MemoryError), np.errstate(all="ignore"):
+        rows, sources, weights = compressed(columns[:-1], labels, has_one_scale=scale_keys[0] == 0)
+        if len(weights) < count[0] and np.isfinite(rows).all():
+            labels[:, : len(weights)] = labels[:, sources]
+            columns[:-1, : len(weights)], columns[-1, : len(weights)] = rows, weights
+            count[0] = len(weights)
+
+
+def compressed(columns: np.ndarray, keys: np.ndarray, has_one_scale: bool) -> tuple[np.ndarray, ...]:
+    """Fewer rows with the same cross-products in each group; for each, a row of its group and a weight."""
+    if len(keys) == 0:
+        rows = _triangle(columns)
+        return rows, np.zeros(rows.shape[1], int), np.r_[columns.shape[1], np.zeros(rows.shape[1] - 1)]
+    order = np.lexsort(keys)
+    starts = np.flatnonzero(np.r_[True, (np.diff(keys[:, order]) != 0).any(axis=0)])
+    sizes = np.diff(np.r_[starts, len(order)])
+    remainder, rows, groups = columns[:, order], [], []
+    for pivot, length in enumerate([_lengths(each, starts) for each in remainder]):
+        # Modified Gram-Schmidt, in all groups at once. Its triangular factor is as accurate as Householder's.
+        left = _lengths(remainder[pivot], starts)
+        kept = ~(left <= _NEGLIGIBLE * length)
+        if pivot == len(columns) - 1:
+            kept[np.setdiff1d(np.arange(len(starts)), np.concatenate([[], *groups]))] = (
+                True  # to carry the weight
+            )
+        direction = remainder[pivot] * np.repeat(np.where(kept & (left > 0), 1 / left, 0), sizes)
+        row = np.zeros((len(columns), len(starts)))
+        row[pivot] = left
+        for later in range(pivot + 1, len(columns)):
+            row[later] = np.add.reduceat(direction * remainder[later], starts)
+            remainder[later] -= direction * np.repeat(row[later], sizes)
+        rows.append(row[:, kept])
+        groups.append(np.flatnonzero(kept))
+    if has_one_scale:  # then what no unknown explains is one row, whatever its group
+        rows[-1], groups[-1] = np.linalg.norm(rows[-1], axis=1, keepdims=True), np.zeros(1, int)
+    group = np.concatenate(groups)
+    weights = np.zeros(len(group))
+    if has_one_scale:
+        weights[0] = len(order)
+    else:
+        weights[np.unique(group, return_index=True)[1]] = sizes
+    return np.concatenate(rows, axis=1), order[starts[group]], weights
+
+
+def _lengths(column: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.add.reduceat(column * column, starts))
+
+
+def _triangle(columns: np.ndarray) -> np.ndarray:
+    step, triangle = max(_CHUNK // len(columns), 2 * len(columns)), np.empty((0, len(columns)))
+    for start in range(0, columns.shape[1], step):
+        triangle = np.linalg.qr(np.concatenate([triangle, columns[:, start : start + step].T]), mode="r")
+    return triangle.T
