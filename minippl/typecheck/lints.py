@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from minippl.errors import Span
@@ -53,9 +54,8 @@ def lint(program: tree.Program) -> list[str]:
 
 
 def _everything(program: tree.Program) -> Iterator[tree.Node]:
-    for part in (program.functions, *program.blocks.values()):
-        for each in part:
-            yield from each.walk()
+    for each in chain[tree.Node](program.functions, *program.blocks.values()):
+        yield from each.walk()
 
 
 def _densities(flow: Dataflow) -> list[tree.Call]:
