@@ -53,7 +53,7 @@ def _prepare_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # The chains fill the cores already, and starting OpenBLAS's own threads slows the import of NumPy.
+    # Chains use one BLAS thread each, so a pool would only slow the import of NumPy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     atexit.register(gc.freeze)  # collecting garbage on the way out is a seventh of a small fit's time
 
