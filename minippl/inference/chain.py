@@ -34,7 +34,7 @@ class Chain(ABC):
 
     @abstractmethod
     def warm_up(self, count: int) -> int:
-        """Make up to `count` iterations of warm-up. Returns about how many are left, and 0 only at the end."""
+        """Make about `count` iterations of warm-up. Returns about how many are left: 0 at the end."""
 
     @abstractmethod
     def draw(self, batch: Batch) -> None:

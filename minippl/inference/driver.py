@@ -16,11 +16,13 @@ from minippl.inference.chain import ChainBackend
 from minippl.inference.outputs import Outputs, record_points
 from minippl.inference.registry import BUILT_IN, find_backend
 from minippl.inference.runner import Extras, run_chains
+from minippl.inference.starts import UNBOUNDED
 from minippl.inference.threads import cores
 from minippl.results.fit import Fit
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
+    from minippl.binding.bound import Bound, Part
     from minippl.posterior import Posterior
 
 MOST_CHAINS = 1024
@@ -59,7 +61,7 @@ def sample(
     **options: Any,
 ) -> Fit:
     """`options` are the common ones above and the back-end's own. None stands for an option's default."""
-    began = time.perf_counter()
+    began, compiled = time.perf_counter(), posterior.native.compile_seconds
     given = {name: value for name, value in {**options, "method": method}.items() if value is not None}
     earlier = None
     if resume is not None:
@@ -87,10 +89,14 @@ def sample(
     _require_needs(backend, posterior, common["evidence"])
     if isinstance(backend, ChainBackend) and executor is None:
         backend.prepare(posterior, run)
-    compiling = time.perf_counter() - began
+    prepared, compiled_by_now = time.perf_counter(), posterior.native.compile_seconds
 
     def finished(record: Record) -> Fit:
-        seconds = {"compile": compiling, "sample": time.perf_counter() - began - compiling}
+        since = posterior.native.compile_seconds - compiled_by_now
+        seconds = {
+            "compile": compiled + prepared - began + since,
+            "sample": time.perf_counter() - prepared - since,
+        }
         return Fit(record._replace(method=backend.name, settings=settings, seconds=seconds))
 
     extras = Extras(_read_init(init), common["thin"], common["target_ess"], common["evidence"], earlier)
@@ -128,8 +134,8 @@ def _choose(posterior: Posterior, method: Any, given: dict[str, Any], note: Call
     note(line)
     for name in given.keys() - {option.name for option in backend.options}:
         if any(name == option.name for other in BUILT_IN for option in find_backend(other).options):
-            if given.pop(name) is not None:
-                note(f"The option {name} has no effect on {backend.name}.")
+            del given[name]
+            note(f"The option {name} has no effect on {backend.name}.")
     return backend
 
 
@@ -146,15 +152,26 @@ def _require_needs(backend: Backend, posterior: Posterior, evidence: bool) -> No
     if "gradients" in needs and model.discrete_dim:
         names = ", ".join(each.name for each in model.unknowns if each.is_discrete)
         raise OptionError(
-            f"{backend.name} needs gradients, so it cannot sample the discrete unknowns of this model: {names}.",
+            f"{backend.name} needs gradients, so it cannot sample discrete unknowns ({names}).",
             hint="Use --method auto (the default) or --method gibbs.",
         )
     if "proper prior" in needs or evidence:
         model.require_proper_prior("the evidence" if evidence else backend.name)
     if "bounded support" in needs:
         for each in model.unknowns:
-            if not each.is_bounded:
+            if not _is_bounded(model, each):
                 raise OptionError(f"{backend.name} needs bounded support, but {each.name} is unbounded.")
+
+
+def _is_bounded(model: Bound, part: Part) -> bool:
+    from minippl.lowering.proposals import BOUNDED_KINDS
+
+    if part.is_discrete:
+        return bool((np.abs([model.discrete_lower, model.discrete_upper])[:, part.values] < UNBOUNDED).all())
+    if part.is_missing:
+        return bool(np.isfinite(model.gaps[part.name][1:]).all())
+    declared = part.leaf.declared
+    return declared.kind in BOUNDED_KINDS or bool(declared.lower and declared.upper)
 
 
 def _read_init(init: Any) -> Mapping[str, Any] | None:

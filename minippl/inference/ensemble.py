@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,6 +49,7 @@ class Snapshot(NamedTuple):
 
     words: np.ndarray  # its whole state, and a checksum
     diagnostics: Mapping[str, Any]
+    warnings: Sequence[str]
 
 
 class _Walker:
@@ -58,7 +58,7 @@ class _Walker:
     def __init__(self, job: Job, outputs: Outputs, number: int) -> None:
         self._job, self._outputs = job, outputs
         self.workspaces = Workspace((job.run.seed, number)), Workspace((job.run.seed, number, GENERATING))
-        self.done = self.left = 0
+        self.share = 0.0  # of warm-up
         self._chain: Chain
 
     def start(self, words: np.ndarray | None) -> Snapshot:
@@ -80,14 +80,13 @@ class _Walker:
         return self._snapshot()
 
     def _warm_up(self) -> None:
-        count = 1 if self._job.run.progress else _ALL
-        while True:
+        count, most = 1 if self._job.run.progress else _ALL, 1
+        while self.share < 1:
             began = time.monotonic()
-            self.left = self._chain.warm_up(count)
+            left = self._chain.warm_up(count)
             check(self._job.posterior, self.workspaces[0])
-            self.done += count
-            if not self.left:
-                return
+            most = max(most, left)
+            self.share = 1 - left / most
             count = min(_ALL, 4 * count) if time.monotonic() - began < TICK / 4 else count
 
     def draw(self, into: Table) -> Snapshot:
@@ -110,7 +109,7 @@ class _Walker:
     def _snapshot(self) -> Snapshot:
         words = np.concatenate([*(each.view(np.int64).ravel() for each in self._state()), [0]])
         words[-1] = _checksum(words[:-1])
-        return Snapshot(words, self._chain.diagnostics())
+        return Snapshot(words, self._chain.diagnostics(), self._outputs.faults[:1])
 
     def _restore(self, words: np.ndarray) -> None:
         state, first = self._state(), 0
@@ -121,7 +120,7 @@ class _Walker:
 
 
 def _checksum(words: np.ndarray) -> int:
-    return zlib.crc32(words.data)
+    return int(words.sum())
 
 
 def _require_intact(condition: bool) -> None:
@@ -142,8 +141,7 @@ class Local:
 
     def start(self, states: Sequence[Any], show: Callable[[float], None]) -> list[Snapshot]:
         def tick() -> None:
-            shares = [each.done / (each.done + each.left or 1) for each in self._walkers]
-            show(sum(shares) / len(shares))
+            show(sum(each.share for each in self._walkers) / len(self._walkers))
 
         return self._each(lambda i: self._walkers[i].start(states[i]), tick)
 
@@ -156,7 +154,7 @@ class Local:
 
 
 class Remote:
-    """Chains on an executor. A task carries its chain's state, so any worker may take it, or take it again."""
+    """Chains on an executor. A task carries its chain's state, so any worker may take or retake it."""
 
     round_seconds = 2.0, 20.0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,7 @@ class Outputs:
                     hint=f"Its variables are {', '.join(empty)}.",
                 )
         self._kept = {name: each for name, each in empty.items() if keep is None or name in keep}
+        self.faults: list[str] = []  # why generated quantities were rejected
         self.dropped = [name for name in empty if name not in self._kept]
         self.batch_rows = max(1, _BATCH_NUMBERS // (1 + model.dim + model.discrete_dim + _width(empty)))
 
@@ -45,8 +47,8 @@ class Outputs:
     def require_room(self, chains: int, draws: int) -> None:
         if draws > self.most_draws(chains):
             raise OptionError(
-                f"{chains:,} chains of {draws:,} draws of {_width(self._kept):,} numbers would pass the limit "
-                f"of {MOST_DRAW_BYTES >> 30} GiB.",
+                f"{chains:,} chains of {draws:,} draws of {_width(self._kept):,} numbers would pass the "
+                f"limit of {MOST_DRAW_BYTES >> 30} GiB.",
                 hint="Ask for fewer --draws with --thin, or choose variables with --keep.",
             )
 
@@ -59,14 +61,14 @@ class Outputs:
         """Put the variables at these points in the rows of `into` that begin at `at`."""
         for first in range(0, len(u), self.batch_rows):
             rows = slice(first, first + self.batch_rows)
-            values = self._posterior.native.generate_draws(u[rows], z[rows], workspace)
+            values = self._posterior.native.generate_draws(u[rows], z[rows], workspace, self.faults)
             check(self._posterior, workspace)
             for name in self._kept:
                 into[name][at + first : at + first + len(values[name])] = values[name]
 
 
 def _width(variables: Mapping[str, np.ndarray]) -> int:
-    return sum(int(np.prod(each.shape[1:])) for each in variables.values())
+    return sum(math.prod(each.shape[1:]) for each in variables.values())
 
 
 def record_points(posterior: Posterior, run: Run, u: np.ndarray, z: np.ndarray, **fields: Any) -> Record:
@@ -80,4 +82,5 @@ def record_points(posterior: Posterior, run: Run, u: np.ndarray, z: np.ndarray, 
         outputs.write(*points, workspaces[chain], {name: each[chain] for name, each in draws.items()})
 
     on_threads(generate, len(u), run.jobs, workspaces)
+    fields["warnings"] = [*fields.get("warnings", ()), *outputs.faults[:1]]
     return posterior.native.record(draws, method="", seed=run.seed, dropped=outputs.dropped, **fields)

@@ -52,7 +52,8 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             if runner.position.length == runner.earlier:
                 raise
             return runner.record()._replace(partial=True)
-    record = runner.record()._replace(warnings=warnings)
+    record = runner.record()
+    record = record._replace(warnings=[*record.warnings, *warnings])
     return runner.with_evidence(record) if extras.evidence else record
 
 
@@ -75,6 +76,7 @@ class _Runner:
         self._began = time.monotonic()
         self._next_checkpoint = self._began + CHECKPOINT_SECONDS
         self._seconds_per_draw = math.inf
+        self._warnings: list[str] = []
 
     def start(self) -> None:
         job, resumed = self._job, self._extras.resume
@@ -103,6 +105,9 @@ class _Runner:
             into = {name: each[:, done : done + count] for name, each in self._table.items()}
             self.position = _Position(done + count, self._chains.draw(into, self._show))
             self._seconds_per_draw = (time.monotonic() - began) / count
+            self._warnings = self._warnings or [
+                text for each in self.position.snapshots for text in each.warnings
+            ]
             self._show()
             self._save_if_due()
 
@@ -149,6 +154,7 @@ class _Runner:
             diagnostics={
                 name: [each.diagnostics[name] for each in snapshots] for name in snapshots[0].diagnostics
             },
+            warnings=self._warnings[:1],
             resume={"state": np.stack([each.words for each in snapshots])},
             dropped=self._outputs.dropped,
         )

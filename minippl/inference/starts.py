@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.codegen.workspace import Workspace
-from minippl.errors import InferenceError
 from minippl.inference.threads import check
 
 if TYPE_CHECKING:
@@ -31,23 +30,15 @@ def find_start(
 ) -> Point:
     """A point of positive density, and with a finite gradient if asked. Call it off the main thread."""
     model, search = posterior.native, _Search(posterior, workspace, init, gradient)
-    # Hamiltonian moves find their way from anywhere, so for them the prior is not worth compiling.
-    if not gradient and model.prior_draw is not None:
-        best = max(search.from_prior(), key=search.log_density)
-        if search.log_density(best) > -math.inf:
-            return best
-    first = None
-    for point in search.guesses():
-        if search.log_density(point) > -math.inf:
-            return point
-        first = first or point
-    assert first is not None
-    if gradient and _Search(posterior, workspace, None, False).log_density(first) > -math.inf:
-        raise InferenceError(
-            f"The gradient is not finite at any of {_ATTEMPTS} starting points, though the density is.",
-            hint="Look for sqrt, abs or a power at zero. Or try --init, or --method slice.",
-        )
-    raise model.why_impossible(*first)
+    # The prior takes a while to compile. That pays where labels would lead guesses into a minor mode.
+    sources = (
+        [search.from_prior, search.guesses] if model.discrete_dim else [search.guesses, search.from_prior]
+    )
+    for source in sources:
+        for point in source():
+            if search.log_density(point) > -math.inf:
+                return point
+    raise model.why_impossible(*next(search.guesses()))
 
 
 class _Search:
@@ -69,7 +60,9 @@ class _Search:
         return value if is_usable else -math.inf
 
     def from_prior(self) -> Iterator[Point]:
-        """A few draws of the prior, in which the coordinates that it leaves vague are near zero instead."""
+        """The best of a few draws of the prior. Coordinates that it leaves vague are near zero instead."""
+        if self._model.prior_draw is None:
+            return
         u = np.zeros((_PRIOR_DRAWS, self._model.dim))
         z = np.zeros((_PRIOR_DRAWS, self._model.discrete_dim), np.int64)
         for point in zip(u, z, strict=True):
@@ -77,9 +70,9 @@ class _Search:
             check(self._posterior, self._workspace)
         with np.errstate(all="ignore"):
             is_vague = ~(np.ptp(u, axis=0) < _VAGUE_SPREAD)
-        for reals, ints in zip(u, z, strict=True):
-            inside = np.clip(ints, self._model.discrete_lower, self._model.discrete_upper)
-            yield self._with_init(np.where(is_vague, self._reals(2.0), reals), inside)
+        z = np.clip(z, self._model.discrete_lower, self._model.discrete_upper)
+        u = np.where(is_vague, [self._reals(2.0) for _ in u], u)
+        yield max(map(self._with_init, u, z), key=self.log_density)
 
     def guesses(self) -> Iterator[Point]:
         """Points near zero at first, then ever more varied ones."""
@@ -111,6 +104,6 @@ class _Search:
         share = self._uniform(lower.size)
         for unknown in self._model.unknowns:
             if unknown.is_discrete and attempt > 2:
-                part, common = share[unknown.slice], self._random.random()
+                part, common = share[unknown.values], self._random.random()
                 part[:] = self._random.choice([part, np.sort(part), 0.0, 1.0, 1.0, common, (1 + common) / 2])
         return np.minimum(low + (share * (high - low + 1)).astype(np.int64), high)

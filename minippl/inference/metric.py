@@ -1,0 +1,203 @@
+"""The metric of NUTS: a linear map T under which the posterior is nearly a standard normal.
+
+T is a diagonal of scales, plus a correction that is absent, of low rank, or dense. It is fitted to draws x
+and gradients g so as to minimise the Fisher divergence, the mean of |T⁻¹x + Tᵀg|² (Seyboldt, Carlson and
+Carpenter, arXiv 2603.18845). Along any one direction the best scale is (var x / var g)^(1/4). So the axes
+are scaled first, and then, one at a time, the directions in which the two variances still differ most.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minippl.errors import OptionError
+from minippl.inference import vectors
+from minippl.inference.vectors import BLOCK, add_product, as_matrix, dot, padded
+from minippl.ir.arrays import Stored, empty, zeros
+from minippl.ir.calls import routine
+from minippl.ir.kernel import kernel
+from minippl.ir.ops import log, select, sqrt
+from minippl.library.random import uniform
+
+FORMS = ("auto", "diagonal", "dense", "low-rank")
+FORWARD, BACKWARD = 0, 1  # T and its transpose
+
+_MOST_RANK = 32
+_WIDEST_CHOSEN_DENSE = 128
+_WIDEST_CORRECTED = 2048
+_FEWEST_DRAWS = 6
+_POWER_STEPS = 8
+_MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gradient that is nearly constant
+
+
+class Metric(NamedTuple):
+    scale: Any
+    rank: Any  # one int: the rows of the correction, which is dense if they are as many as the scales
+    corrections: Any  # for each way, a matrix (rank, width), then for a low rank another (width, rank)
+    most_rank: Any  # beyond which a correction is dense
+    most_directions: Any
+
+
+def new_metric(dim: int, form: str) -> Metric:
+    width = padded(max(dim, 1))
+    if form in ("dense", "low-rank") and width > _WIDEST_CORRECTED:
+        raise OptionError(f"A {form} metric takes up to {_WIDEST_CORRECTED:,} unknowns, not {dim:,}.")
+    if form == "diagonal" or dim < 2 or width > _WIDEST_CORRECTED:
+        most_rank = directions = size = 0
+    elif form == "dense" or (form == "auto" and width <= _WIDEST_CHOSEN_DENSE):
+        # A low rank takes two products, so from half the width on it saves nothing.
+        most_rank, directions, size = (0 if form == "dense" else width // 2 - 1), 3 * dim, width * width
+    else:
+        most_rank = directions = min(_MOST_RANK, width - BLOCK) or BLOCK
+        size = 2 * most_rank * width
+    scale, corrections = vectors.aligned_zeros((width,), (2, size))
+    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions)
+
+
+def form_of(metric: Metric) -> str:
+    rank = metric.rank[0]
+    return "diagonal" if rank == 0 else "dense" if rank == len(metric.scale) else "low-rank"
+
+
+@kernel
+def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stored, room: Stored) -> None:
+    """Add `factor` times the correction, or its transpose, applied to `x`."""
+    rank, width, matrices = padded(metric.rank[0]), padded(len(x)), metric.corrections[way]
+    if rank == width:
+        add_product(out, factor, x, as_matrix(matrices, width, width))
+    else:
+        _add_low_rank(out, factor, x, as_matrix(matrices, rank, width), room)
+
+
+@routine
+def _add_low_rank(out: Stored, factor: float, x: Stored, second: Stored, room: Stored) -> None:
+    rank, width = padded(len(second)), padded(len(x))
+    room[:rank] = 0.0
+    add_product(room, 1.0, x, as_matrix(second, width, rank, rank * width))
+    add_product(out, factor, room, second)
+
+
+@routine
+def fit_metric(metric: Metric, history: Stored, newest: int, count: int) -> float:
+    """Fit to the last `count` draws and gradients in a ring (2, capacity, width).
+
+    Returns the root mean square change in the logs of the scales.
+    """
+    width, rows = padded(len(metric.scale)), padded(count)
+    corrects = metric.most_directions > 0 and count >= _FEWEST_DRAWS
+    window, sd = zeros(2, rows if corrects else 0, width), zeros(2, width)
+    mean, squares = empty(width), empty(width)
+    for kind in range(2):
+        mean[:] = 0.0
+        squares[:] = 0.0
+        for centred in range(2):
+            for age in range(count):
+                row = history[kind, (newest - age) % history.shape[1]]
+                if centred:
+                    for i in range(width):
+                        squares[i] += (row[i] - mean[i]) ** 2
+                    if corrects:
+                        window[kind, age] = row - mean
+                else:
+                    mean += row * (1 / count)
+        for i in range(width):
+            sd[kind, i] = sqrt(squares[i] * (1 / count))
+    change, factors = 0.0, empty(2, width)
+    for i in range(width):
+        before = metric.scale[i]
+        scale = _best_scale(sd[0, i], sd[1, i], before)
+        scale = select((sd[0, i] > 0) & (scale > 1e-100) & (scale < 1e100), scale, before)
+        change += select(before > 0, log(scale / before) ** 2, 0.0)
+        metric.scale[i] = scale
+    if corrects:
+        for i in range(width):
+            factors[0, i] = select(metric.scale[i] > 0, 1 / metric.scale[i], 0.0)
+        factors[1] = metric.scale
+        for kind in range(2):
+            for age in range(count):
+                for i in range(width):
+                    window[kind, age, i] *= factors[kind, i] * (1 / sqrt(count))
+        _fit_correction(metric, as_matrix(window, 2 * rows, width), count)
+    return sqrt(change / width)
+
+
+@kernel
+def _best_scale(draws_sd: float, gradients_sd: float, present: float) -> float:
+    return min(max(_MOST_GROWTH * draws_sd, present), sqrt(draws_sd / gradients_sd))
+
+
+@kernel
+def _fit_correction(metric: Metric, window: Stored, count: int) -> None:
+    """`window` has the scaled draws above the scaled gradients, and is whitened further at each step."""
+    width, half, most = window.shape[1], len(window) >> 1, padded(metric.most_directions)
+    # The map so far is the identity plus the sum of the outer products images[k] directions[k]ᵀ.
+    directions, images = empty(most, width), empty(most, width)
+    along, overlaps, image = empty(2 * half), zeros(most), empty(width)
+    least_stretch = 1.07 + min(0.35, 0.15 * sqrt(width / count))  # what noise or the cost would outweigh
+    found = 0
+    while found < metric.most_directions:
+        if found % BLOCK == 0:
+            directions[found : found + BLOCK] = 0.0
+            images[found : found + BLOCK] = 0.0
+        direction = _most_mismatched(window, along)
+        vectors.multiply(along, window, direction)
+        draws, gradients = along[:half], along[half:]
+        stretch = _best_scale(sqrt(dot(draws, draws)), sqrt(dot(gradients, gradients)), 1.0)
+        if not least_stretch < max(stretch, 1 / stretch) < 1e8:
+            break
+        for j in range(2 * half):
+            along[j] *= select(j < half, 1 / stretch, stretch) - 1
+        vectors.add_outer(window, along, direction)
+        vectors.multiply(overlaps, directions[:found], direction)
+        vectors.combine_rows(image, overlaps, images[: padded(found)])
+        images[found] = (stretch - 1) * (direction + image)
+        directions[found] = direction
+        found += 1
+    _store(metric, directions, images, found)
+
+
+@kernel
+def _most_mismatched(window: Stored, along: Stored) -> Stored:
+    """A unit vector near the leading eigenvector of cov(draws) - cov(gradients), by power iteration."""
+    width, half = window.shape[1], len(window) >> 1
+    direction, following = empty(width), empty(width)
+    for i in range(width):
+        direction[i] = uniform() - 0.5
+    for step in range(_POWER_STEPS):
+        vectors.multiply(along, window, direction)
+        for j in range(padded(half)):
+            along[half + j] *= -1.0
+        vectors.combine_rows(following, along, window)
+        length = sqrt(dot(following, following))
+        cosine = dot(following, direction) / length
+        # Eigenvalues of equal size and opposite signs would take turns for ever; a shift favours one.
+        shift = select(step < _POWER_STEPS - 2, 0.0, select(cosine > 0, 1.0, -1.0))
+        norm = 1 / sqrt(1 + shift * (shift + 2 * cosine))
+        for i in range(width):
+            direction[i] = (following[i] * (1 / length) + shift * direction[i]) * norm
+        if step > 0 and not abs(cosine) < 0.995:
+            break
+    return direction
+
+
+@kernel
+def _store(metric: Metric, directions: Stored, images: Stored, found: int) -> None:
+    width, rank = directions.shape[1], padded(found)
+    for k in range(found):
+        for i in range(width):
+            images[k, i] *= metric.scale[i]
+    forward, backward = metric.corrections[FORWARD], metric.corrections[BACKWARD]
+    if rank > metric.most_rank or rank == width:
+        metric.rank[0] = width
+        dense = as_matrix(forward, width, width)
+        dense[:] = 0.0
+        for k in range(found):
+            vectors.add_outer(dense, directions[k], images[k])
+        vectors.transpose(as_matrix(backward, width, width), dense)
+    else:
+        metric.rank[0] = rank
+        for rows, one, other in ((images, forward, backward), (directions, backward, forward)):
+            as_matrix(one, rank, width)[:] = rows[:rank]
+            vectors.transpose(as_matrix(other, width, rank, rank * width), rows[:rank])
