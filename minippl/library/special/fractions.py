@@ -11,7 +11,7 @@ from minippl.ir import ops
 from minippl.ir.builder import known
 from minippl.ir.kernel import kernel
 
-_MOST_TERMS = 10**6
+MOST_TERMS = 10**6
 _TOLERANCE = 2.0**-54
 
 
@@ -80,8 +80,8 @@ def continued_fraction(first: Dual, terms: Terms) -> tuple[Any, Any, Any]:
     It is NaN if a million terms do not settle it.
     """
     state, n = _start(first, terms), 1.0
-    while _is_moving(state) and n < _MOST_TERMS:
+    while _is_moving(state) and n < MOST_TERMS:
         n += 1
         state = _advance(state, terms, n)
-    value = ops.select(n < _MOST_TERMS, state[0][0], math.nan)
+    value = ops.select(n < MOST_TERMS, state[0][0], math.nan)
     return value, state[0][1] / value, state[0][2] / value

@@ -10,8 +10,8 @@ from minippl.ir.kernel import kernel
 from minippl.ir.ops import absolute, eq, exp, select
 from minippl.library.define import function
 from minippl.library.elementary import log1m
+from minippl.library.special.fractions import MOST_TERMS
 
-_MOST_TERMS = 10**6
 _MOST_CANCELLATION = 1e8
 _OF_LISTS = "(vector|row_vector|array[] real, vector|row_vector|array[] real, real) -> real"
 
@@ -22,7 +22,7 @@ def _series(who: str, a: Array, b: Array, z: float) -> float:
     converges = len(a) <= len(b) or (is_balanced and (abs(z) < 1 or (abs(z) == 1 and surplus > 0)))
     # `size` passes over factors of 0: they end the series, but not its derivatives.
     value, term, size, largest, k, is_growing = 1.0, 1.0, 1.0, 1.0, 0, 1
-    while (is_growing or size > 1e-18 * abs(value)) and (converges or term != 0) and k < _MOST_TERMS:
+    while (is_growing or size > 1e-18 * abs(value)) and (converges or term != 0) and k < MOST_TERMS:
         ratio, rise, is_growing = z / (k + 1), abs(z) / (k + 1), 0
         for i in range(len(a)):
             ratio, rise = ratio * (a[i] + k), rise * select(a[i] + k == 0, 1.0, abs(a[i] + k))
@@ -35,7 +35,7 @@ def _series(who: str, a: Array, b: Array, z: float) -> float:
     is_algebraic = is_balanced and z == 1 and surplus > 0
     if is_algebraic:  # the terms fall only as a power of k, so the rest of them still count
         value += term * k / surplus
-    is_settled = term == 0 or (converges and (k < _MOST_TERMS or (is_algebraic and size < 1e-8 * abs(value))))
+    is_settled = term == 0 or (converges and (k < MOST_TERMS or (is_algebraic and size < 1e-8 * abs(value))))
     require(is_settled, f"{who}: the series does not converge at z = {{}}", z)
     is_accurate = largest <= _MOST_CANCELLATION * abs(value) or largest < 10 or (term == 0 and value == 0)
     require(is_accurate, f"{who}: the series loses too many digits at z = {{}}", z)

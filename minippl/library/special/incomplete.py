@@ -15,7 +15,7 @@ from minippl.ir.kernel import kernel
 from minippl.ir.ops import exp, log, log1p, real, select, with_partials
 from minippl.library.define import function, vectorised
 from minippl.library.elementary import BINARY, LOG_SQRT_2PI, inv_logit, log1m_exp, require_argument
-from minippl.library.special.fractions import Dual, continued_fraction
+from minippl.library.special.fractions import MOST_TERMS, Dual, continued_fraction
 from minippl.library.special.gamma import (
     digamma_change,
     log_beta,
@@ -121,13 +121,13 @@ def _log_exceeds(a: float, b: float, c: float, d: float) -> float:
     first = log_rising(large[0], small[0]) + log_rising(large[1], small[1]) - log_beta(*small)
     first -= log_rising(large[0] + large[1], small[0] + small[1])
     total, term, k = 0.0, 1.0, 0.0
-    while term * (1 / (b + k) + 1 / (c + k)) > 1e-17 * total:
+    while term * (1 / (b + k) + 1 / (c + k)) > 1e-17 * total and k < MOST_TERMS:
         size = a + b + c + d + 2 * k
         halfway = term * ((b + d + k) / size) * ((a + b + k) / (b + k))
         total += term / (b + k) + halfway / (c + k)
         term = halfway * ((a + c + k) / (size + 1)) * ((c + d + k) / (c + k))
         k += 1
-    return first + log(total)
+    return first + log(total) + select(k < MOST_TERMS, 0.0, math.nan)
 
 
 @kernel

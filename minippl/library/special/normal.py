@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from minippl.codegen.vector_math import polynomial
+from minippl.ir.builder import known
 from minippl.ir.calls import routine
 from minippl.ir.kernel import kernel
-from minippl.ir.ops import absolute, eq, exp, libm, log, select, sqrt, with_partials
+from minippl.ir.ops import absolute, eq, exp, libm, log, real, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import LOG_2, LOG_SQRT_2PI, inv_logit, log1m_exp, require_argument
 
@@ -44,6 +45,8 @@ def _cdf_parts(z: Any) -> tuple[Any, Any]:
 
 
 def log_phi(z: Any) -> Any:
+    if known(z) == 0:  # as in a half-normal prior
+        return real(-LOG_2)
     value, slope = _cdf_parts(z)
     return with_partials(value - select(z < 0, 0.5 * z * z, 0.0), (z, slope))
 

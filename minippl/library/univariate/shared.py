@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from minippl.ir.builder import known
 from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, select
-from minippl.library.elementary import log1m_exp
+from minippl.ir.ops import exp, log, real, select
+from minippl.library.elementary import LOG_2, log1m_exp
 
 
 def standardised(y: Any, mu: Any, sigma: Any) -> Any:
-    return (y - mu) * (1 / sigma)  # the division can then leave a loop
+    gap = real(y - mu)
+    return gap if known(gap) == 0 else gap * (1 / sigma)  # the division can then leave a loop
 
 
 def inside(holds: Any) -> Any:
@@ -33,6 +35,8 @@ def unless_other(is_other: Any, log_p: float) -> float:
 
 def symmetric_tail(is_upper: bool, z: Any, log_beyond: Callable[[Any], Any]) -> Any:
     """A tail of a distribution symmetric about 0, from the log of its mass beyond a distance."""
+    if known(z) == 0:  # as in a half-t prior, which then has no special function to compile
+        return -LOG_2
     return unless_other(z < 0 if is_upper else z >= 0, log_beyond(select(z < 0, -z, z)))
 
 

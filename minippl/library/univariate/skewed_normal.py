@@ -34,7 +34,10 @@ def _skewed_log_cdf(z: float, alpha: float) -> float:
     else:
         value = log(erf(z * math.sqrt(0.5)) + exp(light))
     by_z = exp(LOG_2 + std_normal.log_density(z) + log_phi(alpha * z) - value)
-    return with_partials(value, (z, by_z), (alpha, -2 * exp(log_integrand(z, alpha) - value)))
+    by_alpha = -2 * exp(log_integrand(z, alpha) - value)
+    if z < 0 and value < -1e9:  # those differences have no digits left, and the exponent is all that counts
+        by_z, by_alpha = -z * (1 + max(alpha, 0.0) ** 2), -max(alpha, 0.0) * z * z
+    return with_partials(value, (z, by_z), (alpha, by_alpha))
 
 
 @skew_normal.tails

@@ -9,6 +9,9 @@ import pytest
 from support.distributions import FAMILIES
 from support.scalars import REJECTS, Calls, assert_same, precisely, real_positions
 
+import minippl
+from minippl.library.registry import lookup
+
 
 def forms(name):
     family = FAMILIES[name]
@@ -179,6 +182,7 @@ EDGES = [
     ("cauchy_lccdf", (0.0, 0.0, 1.0), -math.log(2), [-2 / math.pi, 2 / math.pi, 0]),
     ("double_exponential_lcdf", (0.0, 0.0, 1.0), -math.log(2), [1, -1, 0]),
     ("normal_lcdf", (inf, 0.0, 1.0), 0, [0, 0, 0]),
+    ("skew_normal_lcdf", (-1e5, 0.0, 1.0, 3e4), -5e9 * (1 + 9e8), None),
     ("gamma_lccdf", (0.0, 2.0, 3.0), 0, [0, 0, 0]),
     ("weibull_lccdf", (0.0, 0.5, 3.0), 0, [0, 0, 0]),
     ("weibull_lcdf", (1e30, 20.0, 3.0), 0, [0, 0, 0]),
@@ -273,6 +277,35 @@ def test_edges_of_the_support(name, point, value, slopes):
 def test_what_is_impossible_and_what_is_refused():
     assert [each for each in IMPOSSIBLE if CALLS(each[0], *each[1])[0] != -inf] == []
     assert [each for each in REFUSED if CALLS(each[0], *each[1])[0] != REJECTS] == []
+
+
+def test_half_distributions_have_a_known_mass():
+    calls = "normal_lccdf(0 | 0, s) + student_t_lcdf(1 | s, 1, 2.5) + cauchy_lccdf(0 | 0, s)"
+    model = minippl.Model(f"parameters {{ real s; }} model {{ target += {calls}; }}")
+    value, gradient = model.condition({}).log_density_gradient([2.0])
+    assert (value, gradient[0]) == pytest.approx((-3 * math.log(2), 0))
+
+
+def scattered(domain, rng):
+    """A value in a domain, of any size from 1e-6 to 1e6."""
+    size = float(10 ** rng.uniform(-6, 6))
+    if "int" in domain.signature:
+        return int(min(max(size**0.5, domain.lower), domain.upper))
+    return (
+        size / (1 + size) if domain.upper == 1 else size * (1 if domain.lower == 0 else rng.choice([-1, 1]))
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if FAMILIES[name].has_tails])
+def test_tails_add_up_to_one_at_scattered_arguments(name):
+    rng, domains = np.random.default_rng(0), lookup(name + "_lcdf")[0].distribution.domains.values()
+    for _ in range(25):
+        point = [scattered(each, rng) for each in domains]
+        if name in ("uniform", "discrete_range"):
+            point[1:] = sorted(point[1:])
+        tails = [CALLS(name + suffix, *point) for suffix in ("_lcdf", "_lccdf")]
+        assert sum(math.exp(value) for value, _ in tails) == pytest.approx(1, rel=1e-9), point
+        assert all(np.isfinite(slopes).all() for value, slopes in tails if value > -1e290), point
 
 
 def test_a_cdf_is_the_exp_of_its_log():
