@@ -1,4 +1,4 @@
-"""Multivariate, matrix, ordinal and regression densities, and their gradients, against SciPy and closed forms."""
+"""Multivariate, matrix, ordinal and regression densities and gradients, against SciPy and closed forms."""
 
 import itertools
 
@@ -42,7 +42,9 @@ def ordinal(noise, categories, eta, cutpoints):
     edges = np.pad(np.broadcast_to(cutpoints, (len(categories), np.shape(cutpoints)[-1])), ((0, 0), (1, 1)))
     edges[:, 0], edges[:, -1] = -np.inf, np.inf
     rows = np.arange(len(categories))
-    return np.log(noise.cdf(edges[rows, categories] - eta) - noise.cdf(edges[rows, categories - 1] - eta)).sum()
+    return np.log(
+        noise.cdf(edges[rows, categories] - eta) - noise.cdf(edges[rows, categories - 1] - eta)
+    ).sum()
 
 
 def dlm(y, design, transition, noise, drift, start, doubt):
@@ -50,7 +52,10 @@ def dlm(y, design, transition, noise, drift, start, doubt):
     count, zero = y.shape[1], np.zeros_like(transition)
     power = np.linalg.matrix_power
     states = np.block(
-        [[power(transition, t - s) if s <= t else zero for s in range(count + 1)] for t in range(1, count + 1)]
+        [
+            [power(transition, t - s) if s <= t else zero for s in range(count + 1)]
+            for t in range(1, count + 1)
+        ]
     )
     seen = np.kron(np.eye(count), design.T) @ states
     shocks = np.kron(np.eye(count + 1), drift)
@@ -73,10 +78,11 @@ def smoothed(log_omega, moves, start):
 
 
 PRELUDE = """
-matrix[N, N] S = add_diag(A * A', 1); matrix[N, N] W = add_diag(B * B', 1); matrix[M, M] T = add_diag(C' * C, 1);
-matrix[N, N] R = quad_form_diag(S, inv_sqrt(diagonal(S)));
+matrix[N, N] S = add_diag(A * A', 1); matrix[N, N] W = add_diag(B * B', 1);
+matrix[M, M] T = add_diag(C' * C, 1); matrix[N, N] R = quad_form_diag(S, inv_sqrt(diagonal(S)));
 vector[M] c = cumulative_sum(exp(w)) - 1;
-array[N] int n; array[N] int g; array[N] int b; array[N] vector[M] cs; array[N] vector[M] ps; matrix[N, N] G;
+array[N] int n; array[N] int g; array[N] int b;
+array[N] vector[M] cs; array[N] vector[M] ps; matrix[N, N] G;
 for (i in 1:N) {
   n[i] = abs(k[i]); g[i] = n[i] % M + 1; b[i] = n[i] % 2;
   cs[i] = cumulative_sum(exp(p[i])); ps[i] = softmax(p[i]); G[i] = softmax(A[i]')';
@@ -104,7 +110,9 @@ CASES = {
     "multi_gp_lpdf(B' | S, exp(w))": "gp(B.T, spd(A), exp(w))",
     "multi_gp_cholesky_lpdf(B' | cholesky_decompose(S), exp(w))": "gp(B.T, spd(A), exp(w))",
     "gaussian_dlm_obs_lpdf(D' | C, A / 2, T, W, u, S)": "dlm(D.T, C, A / 2, spd(C.T), spd(B), u, spd(A))",
-    "gaussian_dlm_obs_lpdf(D' | C, A / 2, exp(w), 0 * W, u, S)": "dlm(D.T, C, A / 2, diag(exp(w)), 0 * A, u, spd(A))",
+    "gaussian_dlm_obs_lpdf(D' | C, A / 2, exp(w), 0 * W, u, S)": (
+        "dlm(D.T, C, A / 2, diag(exp(w)), 0 * A, u, spd(A))"
+    ),
     "lkj_corr_lpdf(R | exp(s))": "lkj(correlation(A), exp(s))",
     "lkj_corr_cholesky_lpdf(cholesky_decompose(R) | exp(s))": "lkj_of_factor(correlation(A), exp(s))",
     "wishart_lpdf(W | N + exp(s), S)": "st.wishart.logpdf(spd(B), N + exp(s), spd(A))",
@@ -177,10 +185,13 @@ def test_bad_arguments_reject_the_point_and_bad_sizes_end_the_run(expression):
 
 
 @pytest.mark.parametrize(
-    ("name", "cdf"), [("ordered_logistic", lambda x: 1 / (1 + mpmath.exp(-x))), ("ordered_probit", mpmath.ncdf)]
+    ("name", "cdf"),
+    [("ordered_logistic", lambda x: 1 / (1 + mpmath.exp(-x))), ("ordered_probit", mpmath.ncdf)],
 )
 def test_ordinal_densities_keep_their_digits_in_far_tails(name, cdf):
-    model = minippl.Model(f"data {{ int k; }} parameters {{ real eta; }} model {{ k ~ {name}(eta, [-1, 0.5]'); }}")
+    model = minippl.Model(
+        f"data {{ int k; }} parameters {{ real eta; }} model {{ k ~ {name}(eta, [-1, 0.5]'); }}"
+    )
     edges = [-mpmath.inf, -1, 0.5, mpmath.inf]
     for k, eta in itertools.product((1, 2, 3), (-40.0, 0.0, 40.0)):
 

@@ -53,7 +53,10 @@ CASES = {
     "dirichlet_rng(1e-6 * exp(mu))": ("vector[3]", of_counts(stats.dirichlet(1e-6 * ALPHA))),
     "multinomial_rng(theta, 9)": ("array[3] int", of_counts(stats.multinomial(9, THETA))),
     "multinomial_logit_rng(mu, 90)": ("array[3] int", of_counts(stats.multinomial(90, special.softmax(MU)))),
-    "dirichlet_multinomial_rng(exp(mu), 9)": ("array[3] int", of_counts(stats.dirichlet_multinomial(ALPHA, 9))),
+    "dirichlet_multinomial_rng(exp(mu), 9)": (
+        "array[3] int",
+        of_counts(stats.dirichlet_multinomial(ALPHA, 9)),
+    ),
     "multi_normal_rng(mu, Sigma)": ("vector[3]", (MU, SIGMA)),
     "multi_normal_cholesky_rng({-mu', mu'}, L)[2]": ("vector[3]", (MU, SIGMA)),
     "multi_normal_prec_rng(mu, Sigma)": ("vector[3]", (MU, np.linalg.inv(SIGMA))),
@@ -114,6 +117,8 @@ def test_gaussian_process_outputs():
 
 
 def test_dynamic_linear_model():
-    design, transition, noise, drift, start, doubt = (np.full((1, 1), each) for each in (2.0, 0.5, 3.0, 0.0, 1.0, 4.0))
+    design, transition, noise, drift, start, doubt = (
+        np.full((1, 1), each) for each in (2.0, 0.5, 3.0, 0.0, 1.0, 4.0)
+    )
     draws = drawn_like(gaussian_dlm_obs, (1, 2), design, transition, noise, drift, start[0], doubt)
     assert_moments(draws, [1, 0.5], np.array([[7, 2], [2, 4]]))

@@ -21,6 +21,7 @@ array[] real robertson(real t, array[] real y, array[] real k, array[] real x_r,
 }
 vector curves(vector y, real a, real b) { return [y[1]^2 + y[2]^2 - 9 * a, exp(y[1]) - b * y[2]]'; }
 vector flat(vector y, vector theta, array[] real x_r, array[] int x_i) { return atan(y - 20 * theta); }
+vector unlike(vector y, real a, real b) { return [y[1] - 1e7 * a, log(y[2]) + 15 * b]'; }
 vector rootless(vector y, real a) { return square(y) + a; }
 real bell(real x, real xc, array[] real p, array[] real x_r, array[] int x_i) {
   return p[3] * exp(normal_lpdf(x | p[1], p[2]));
@@ -70,17 +71,17 @@ def bell(low, high, mean, sd):
 POINT = a0, b0, c0 = 1.25, 0.75, 0.5
 CASES = {
     "times": (
-        "array[3] vector[1] y = ode_rk45(decay, [c]', -c, {b, b, 2 * a}, a, b); target += y[2, 1] + y[3, 1];",
+        "target += sum(ode_rk45(decay, [c]', -c, {b, b, 2 * a}, a, b)[2:, 1]);",
         lambda a, b, c: decay(c, b + c, a, b) + decay(c, 2 * a + c, a, b),
         (1e-6, 1e-4),
     ),
     "at rest": (
-        "array[2] vector[1] y = ode_ckrk(decay, [b]', 0, {2, 500}, a, c + 0.25); target += y[1, 1] + y[2, 1];",
+        "target += sum(ode_ckrk(decay, [b]', 0, {2, 500}, a, c + 0.25)[:, 1]);",
         lambda a, b, c: decay(b, 2, a, c + 0.25) + c + 0.25,
         (1e-6, 1e-4),
     ),
     "stiff at rest": (
-        "array[2] vector[1] y = ode_bdf(decay, [b]', 0, {2, 1e9}, a, c + 0.25); target += y[1, 1] + y[2, 1];",
+        "target += sum(ode_bdf(decay, [b]', 0, {2, 1e9}, a, c + 0.25)[:, 1]);",
         lambda a, b, c: decay(b, 2, a, c + 0.25) + c + 0.25,
         (1e-9, 1e-5),
     ),
@@ -91,8 +92,8 @@ CASES = {
         (1e-7, 1e-6),
     ),
     "adjoint": (
-        """array[2] vector[2] y = ode_adjoint_tol_ctl(spring, [c, 0]', 0, {1, 20}, 1e-9, [1e-9, 1e-9]', 1e-9,
-          [1e-9, 1e-9]', 1e-9, 1e-9, 10000, 100, 1, 2, 2, (a, b)); target += y[1, 1] + y[2, 2];""",
+        """array[2] vector[2] y = ode_adjoint_tol_ctl(spring, [c, 0]', 0, {1, 20}, 1e-9, [1e-9, 1e-9]',
+          1e-9, [1e-9, 1e-9]', 1e-9, 1e-9, 10000, 100, 1, 2, 2, (a, b)); target += y[1, 1] + y[2, 2];""",
         spring,
         (1e-6, 1e-5),
     ),
@@ -102,8 +103,8 @@ CASES = {
         (1e-5, 1e-4),
     ),
     "robertson": (
-        f"""array[2, 3] real y = integrate_ode_bdf(robertson, {{1, 0, 0}}, 0, {{0.4, 4e6}}, {{a, b, c}}, {NONE},
-          1e-8, 1e-14, 500); target += 1e4 * y[1, 2] + log(y[2, 1]);""",
+        f"""array[2, 3] real y = integrate_ode_bdf(robertson, {{1, 0, 0}}, 0, {{0.4, 4e6}}, {{a, b, c}},
+          {NONE}, 1e-8, 1e-14, 500); target += 1e4 * y[1, 2] + log(y[2, 1]);""",
         robertson,
         (1e-7, 1e-4),
     ),
@@ -112,6 +113,11 @@ CASES = {
         f"target += sum(algebra_solver(flat, [0, 0]', [a, b * c]', {NONE}, 1e-10, 1e-8, 1e3));",
         lambda a, b, c: 20 * (a + b * c),
         (1e-12, 1e-7),
+    ),
+    "unknowns of unlike sizes": (
+        "target += sum(log(solve_newton(unlike, [0, 1]', a, b)));",
+        lambda a, b, c: np.log(1e7 * a) - 15 * b,
+        (1e-10, 1e-7),
     ),
     "finite limits": (
         f"target += integrate_1d(bell, -c, 2 * c, {{a, b, 1}}, {NONE});",
@@ -151,6 +157,7 @@ REJECTED = {
     "too many steps": "target += ode_rk45_tol(decay, [1]', 0, {1000}, 1e-6, 1e-6, 10, a, b)[1];",
     "times out of order": "target += ode_rk45(decay, [1]', 0, {a, b}, a, b)[1];",
     "no root": "target += solve_powell(rootless, [1]', a);",
+    "no root by Newton": "target += solve_newton(rootless, [1]', a);",
     "divergent integral": f"target += integrate_1d(poles, 0, 1, {{a - 1.25, b}}, {NONE});",
     "limits out of order": f"target += integrate_1d(poles, a, b, {{a, b}}, {NONE});",
 }
@@ -160,7 +167,9 @@ BODIES["wrong size"] = "target += ode_rk45(short, [a, b]', 0, {1})[1];"
 
 @cache
 def posterior_of(name):
-    source = f"functions {{ {FUNCTIONS} }} parameters {{ real a; real b; real c; }} model {{ {BODIES[name]} }}"
+    source = (
+        f"functions {{ {FUNCTIONS} }} parameters {{ real a; real b; real c; }} model {{ {BODIES[name]} }}"
+    )
     return minippl.Model(source).condition({})
 
 

@@ -68,7 +68,9 @@ def test_range_inverse_and_jacobian(kind):
         assert run(chosen.holds, x)
         run(chosen.unconstrain, x, back)
         np.testing.assert_allclose(back, u, atol=1e-9)
-        slopes = [(constrained(u + step)[1] - constrained(u - step)[1]) / 2e-6 for step in 1e-6 * np.eye(len(u))]
+        slopes = [
+            (constrained(u + step)[1] - constrained(u - step)[1]) / 2e-6 for step in 1e-6 * np.eye(len(u))
+        ]
         # Without coordinates, volume is measured within the subspace.
         jacobian = np.array([(coordinates or np.ravel)(each) for each in slopes], ndmin=2)[: len(u)]
         assert log_jacobian == pytest.approx(np.log(linalg.svdvals(jacobian)).sum(), abs=1e-6)
@@ -117,17 +119,24 @@ def test_bounds_out_of_order_reject(low, high):
 
 
 def test_gradients_of_declared_parameters_match_finite_differences():
-    names = [f"{kind}[{3 if 'cov' in kind or 'corr' in kind or 'matrix' not in kind else '3, 2'}]" for kind in KINDS]
+    names = [
+        f"{kind}[{3 if 'cov' in kind or 'corr' in kind or 'matrix' not in kind else '3, 2'}]"
+        for kind in KINDS
+    ]
     names += ["unit_vector[3]", "vector<lower=a, upper=b>[2]", "vector<offset=a, multiplier=b - a>[2]"]
     names += ["vector<lower=[a, -far]', upper=[far, b]'>[2]"]
     declarations = " ".join(f"{each} x{i};" for i, each in enumerate(names))
     terms = " ".join(f"target += sum(sin(cumulative_sum(2 * to_vector(x{i}))));" for i in range(len(names)))
-    source = f"data {{ real far; }} parameters {{ real a; real<lower=a> b; {declarations} }} model {{ {terms} }}"
+    source = (
+        f"data {{ real far; }} parameters {{ real a; real<lower=a> b; {declarations} }} model {{ {terms} }}"
+    )
     posterior = minippl.Model(source).condition({"far": math.inf})
     point = np.random.default_rng(1).normal(size=posterior.dim) / 2
     for u in (point, np.where(np.arange(posterior.dim) % 2, point, 0.0)):
         steps = 1e-6 * np.eye(len(u))
-        slopes = [(posterior.log_density(u + each) - posterior.log_density(u - each)) / 2e-6 for each in steps]
+        slopes = [
+            (posterior.log_density(u + each) - posterior.log_density(u - each)) / 2e-6 for each in steps
+        ]
         np.testing.assert_allclose(posterior.log_density_gradient(u)[1], slopes, atol=1e-6)
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from minippl.ir import ops
-from minippl.ir.arrays import Array, empty, total, zeros
+from minippl.ir.arrays import Array, Stored, empty, total, zeros
 from minippl.ir.builder import require
 from minippl.ir.kernel import kernel
 from minippl.library import random
@@ -19,7 +19,7 @@ from minippl.library.linalg.operands import require_square
 from minippl.library.linalg.products import matmul
 from minippl.library.linalg.triangular import solve_lower, solve_transposed
 from minippl.library.multivariate.domains import COVARIANCE, POSITIVE_REAL, of_kind
-from minippl.library.multivariate.normal import FACTOR, factor_of, log_diagonal
+from minippl.library.multivariate.normal import FACTOR, factor_of, log_diagonal, variant
 from minippl.library.special.gamma import lmgamma, log_beta
 from minippl.library.transforms.matrices import CHOLESKY_FACTOR_CORR, CORR_MATRIX, times_transpose
 
@@ -32,7 +32,7 @@ def _weighted_logs(factor: Array, first: Any, skipped: int = 0) -> Any:
     return total(Array(factor.shape[:1], lambda i: (first - i) * ops.log(factor[i, i])))
 
 
-def _from_factor(factor: Array) -> Any:
+def _from_factor(factor: Stored) -> Any:
     result = empty(*factor.shape)
     times_transpose(factor, result)
     return result
@@ -71,44 +71,16 @@ def _draw_factor(who: str, nu: float, scale: Array) -> Any:
     return solve_transposed(noise, root.T).T if is_inverse else matmul(root, noise)
 
 
-@distribution(W=COVARIANCE, nu=_FREEDOM, Sigma=COVARIANCE)
-def wishart(w: Array, nu: float, sigma: Array) -> float:
-    return _wishart("wishart", w, nu, sigma)
+def _draw_matrix(who: str, nu: Any, scale: Array) -> Any:
+    return _from_factor(_draw_factor(who, nu, scale))
 
 
-@wishart.rng
-def _wishart_rng(nu: float, sigma: Array) -> Any:
-    return _from_factor(_draw_factor("wishart", nu, sigma))
-
-
-@distribution(W=COVARIANCE, nu=_FREEDOM, Sigma=COVARIANCE)
-def inv_wishart(w: Array, nu: float, sigma: Array) -> float:
-    return _wishart("inv_wishart", w, nu, sigma)
-
-
-@inv_wishart.rng
-def _inv_wishart_rng(nu: float, sigma: Array) -> Any:
-    return _from_factor(_draw_factor("inv_wishart", nu, sigma))
-
-
-@distribution(L_W=FACTOR, nu=_FREEDOM, L_S=FACTOR)
-def wishart_cholesky(lower: Array, nu: float, root: Array) -> float:
-    return _wishart("wishart_cholesky", lower, nu, root)
-
-
-@wishart_cholesky.rng
-def _wishart_cholesky_rng(nu: float, root: Array) -> Any:
-    return _draw_factor("wishart_cholesky", nu, root)
-
-
-@distribution(L_W=FACTOR, nu=_FREEDOM, L_S=FACTOR)
-def inv_wishart_cholesky(lower: Array, nu: float, root: Array) -> float:
-    return _wishart("inv_wishart_cholesky", lower, nu, root)
-
-
-@inv_wishart_cholesky.rng
-def _inv_wishart_cholesky_rng(nu: float, root: Array) -> Any:
-    return _draw_factor("inv_wishart_cholesky", nu, root)
+wishart = variant("wishart", _wishart, _draw_matrix, W=COVARIANCE, nu=_FREEDOM, Sigma=COVARIANCE)
+inv_wishart = variant("inv_wishart", _wishart, _draw_matrix, W=COVARIANCE, nu=_FREEDOM, Sigma=COVARIANCE)
+wishart_cholesky = variant("wishart_cholesky", _wishart, _draw_factor, L_W=FACTOR, nu=_FREEDOM, L_S=FACTOR)
+inv_wishart_cholesky = variant(
+    "inv_wishart_cholesky", _wishart, _draw_factor, L_W=FACTOR, nu=_FREEDOM, L_S=FACTOR
+)
 
 
 @kernel

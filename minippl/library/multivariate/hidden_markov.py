@@ -32,7 +32,7 @@ def _filter(who: str, log_omega: Array, moves: Stored, start: Stored) -> tuple[f
         logs, shift = log_omega[:, n], -1e300
         for k in range(states):  # a state that cannot be reached must not set the shift
             shift = max(shift, ops.with_partials(ops.select(predicted[k] > 0, logs[k], -math.inf)))
-        weights = predicted * elementwise(lambda x: ops.exp(min(x - shift, 700.0)), logs)
+        weights = predicted * elementwise(lambda x: ops.exp(min(x, 700.0)), logs - shift)
         mass = total(weights)
         filtered[n] = weights * (1 / ops.select(mass > 0, mass, 1.0))
         predicted[:] = matmul(filtered[n], moves)

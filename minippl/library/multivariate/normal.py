@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial, update_wrapper
 from typing import Any
 
 from minippl.ir import ops
@@ -11,7 +12,7 @@ from minippl.library import random
 from minippl.library.containers.reductions import dot_self
 from minippl.library.containers.slicing import diagonal
 from minippl.library.define import require_same_size
-from minippl.library.distribution import distribution
+from minippl.library.distribution import Distribution, Domain, Staged, distribution
 from minippl.library.elementary import LOG_SQRT_2PI
 from minippl.library.linalg.cholesky import cholesky_decompose
 from minippl.library.linalg.operands import require_square
@@ -30,6 +31,19 @@ from minippl.library.special.gamma import log_rising
 from minippl.library.transforms.matrices import CHOLESKY_FACTOR_COV
 
 FACTOR = of_kind(CHOLESKY_FACTOR_COV, "matrix", 2)
+
+
+def variant(who: str, log_density: Staged, draw: Staged, **domains: Domain) -> Distribution:
+    """One of several distributions that share their functions, which take its name first."""
+    named = update_wrapper(partial(log_density, who), log_density)
+    named.__name__ = who
+
+    def draw_one(*arguments: Any) -> Any:
+        return draw(who, *arguments)
+
+    family = Distribution(named, domains)
+    family.rng(draw_one)
+    return family
 
 
 def log_diagonal(factor: Array) -> Any:
@@ -70,27 +84,16 @@ def _noise(who: str, mu: Array, matrix: Array) -> Any:
     return matmul(factor_of(who, matrix, mu), normals(mu.size))
 
 
-@distribution(y=ANY_VECTORS, mu=FINITE_VECTORS, Sigma=COVARIANCE)
-def multi_normal(y: Array, mu: Array, sigma: Array) -> float:
-    return _normal("multi_normal", y, mu, sigma)
+def _draw_normal(who: str, mu: Array, matrix: Array) -> Any:
+    return mu + _noise(who, mu, matrix)
 
 
-@multi_normal.rng
-def _multi_normal_rng(mu: Array, sigma: Array) -> Any:
-    return mu + _noise("multi_normal", mu, sigma)
+_LOCATED = {"y": ANY_VECTORS, "mu": FINITE_VECTORS}
+multi_normal = variant("multi_normal", _normal, _draw_normal, **_LOCATED, Sigma=COVARIANCE)
+multi_normal_cholesky = variant("multi_normal_cholesky", _normal, _draw_normal, **_LOCATED, L=FACTOR)
 
 
-@distribution(y=ANY_VECTORS, mu=FINITE_VECTORS, L=FACTOR)
-def multi_normal_cholesky(y: Array, mu: Array, factor: Array) -> float:
-    return _normal("multi_normal_cholesky", y, mu, factor)
-
-
-@multi_normal_cholesky.rng
-def _multi_normal_cholesky_rng(mu: Array, factor: Array) -> Any:
-    return mu + _noise("multi_normal_cholesky", mu, factor)
-
-
-@distribution(y=ANY_VECTORS, mu=FINITE_VECTORS, Omega=COVARIANCE)
+@distribution(**_LOCATED, Omega=COVARIANCE)
 def multi_normal_prec(y: Array, mu: Array, omega: Array) -> float:
     factor = factor_of("multi_normal_prec", omega, y, mu)
     return -0.5 * dot_self(matmul(y - mu, factor)) + log_diagonal(factor) - len(factor) * LOG_SQRT_2PI
@@ -116,24 +119,11 @@ def _draw_student_t(who: str, nu: Any, mu: Array, matrix: Array) -> Any:
     return mu + _noise(who, mu, matrix) * ops.sqrt(0.5 * nu / random.gamma(0.5 * nu))
 
 
-@distribution(y=ANY_VECTORS, nu=POSITIVE_REAL, mu=FINITE_VECTORS, Sigma=COVARIANCE)
-def multi_student_t(y: Array, nu: float, mu: Array, sigma: Array) -> float:
-    return _student_t("multi_student_t", y, nu, mu, sigma)
-
-
-@multi_student_t.rng
-def _multi_student_t_rng(nu: float, mu: Array, sigma: Array) -> Any:
-    return _draw_student_t("multi_student_t", nu, mu, sigma)
-
-
-@distribution(y=ANY_VECTORS, nu=POSITIVE_REAL, mu=FINITE_VECTORS, L=FACTOR)
-def multi_student_t_cholesky(y: Array, nu: float, mu: Array, factor: Array) -> float:
-    return _student_t("multi_student_t_cholesky", y, nu, mu, factor)
-
-
-@multi_student_t_cholesky.rng
-def _multi_student_t_cholesky_rng(nu: float, mu: Array, factor: Array) -> Any:
-    return _draw_student_t("multi_student_t_cholesky", nu, mu, factor)
+_HEAVY = {"y": ANY_VECTORS, "nu": POSITIVE_REAL, "mu": FINITE_VECTORS}
+multi_student_t = variant("multi_student_t", _student_t, _draw_student_t, **_HEAVY, Sigma=COVARIANCE)
+multi_student_t_cholesky = variant(
+    "multi_student_t_cholesky", _student_t, _draw_student_t, **_HEAVY, L=FACTOR
+)
 
 
 def _process(who: str, y: Array, matrix: Array, w: Array) -> Any:

@@ -1,17 +1,19 @@
-"""Stan's ODE functions. The `bdf` ones use the implicit method, as does the adjoint one; the rest the explicit."""
+"""Stan's ODE functions. The `bdf` and adjoint ones use the implicit method, and the rest the explicit."""
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from minippl.ir import ops
-from minippl.ir.arrays import Array, stored
-from minippl.ir.builder import require
+from minippl.ir.arrays import Array, empty, stored
+from minippl.ir.builder import known, require
 from minippl.library.define import function, require_same_size
 from minippl.library.solvers.detached import Staged, bound, detached, require_positive, sized
 from minippl.library.solvers.runge_kutta import EXPLICIT, IMPLICIT, Method
 from minippl.library.solvers.stepping import Controls, solve
 from minippl.library.transforms.vectors import every
+from minippl.passes.unroll import unrolled
 from minippl.syntax.types import REAL
 
 _LOOSE, _TIGHT = Controls(1e-6, 1e-6, 10**6), Controls(1e-10, 1e-10, 10**8)
@@ -38,7 +40,11 @@ def _solution(
     require_positive(who, rel_tol=controls.relative, max_num_steps=controls.most_steps)
     require(every(lambda each: each > 0, controls.absolute), f"{who}: abs_tol must be positive")
     slope, fixed_slope = bound(sized(who, system, y0.size), extras)
-    return solve(who, method, slope, fixed_slope, y0, t0, times, controls)
+    result = empty(times.size, y0.size)
+    is_small = 0 < (known(y0.size) or 0) <= (4 if method.is_stiff else 8)  # else it compiles for too long
+    with unrolled() if is_small else nullcontext():
+        solve(who, method, slope, fixed_slope, y0, t0, times, controls, result)
+    return result
 
 
 def _callback(first_extra: int, stop: int | None = None) -> Any:

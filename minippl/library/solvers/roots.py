@@ -1,4 +1,4 @@
-"""Stan's algebraic solvers. All use Powell's dog leg, which is Newton's method while that makes progress."""
+"""Stan's algebraic solvers. Where Newton's step fails, they shorten it, or bend it as in Powell's dog leg."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ _MOST_RETREATS = 30
 _FINAL_STEPS = 3
 
 
+def _steepest_descent(jacobian: Stored, value: Stored) -> Any:
+    """The step down the slope of the squared residual that is best if the system is linear."""
+    uphill = matmul(value, jacobian)
+    return uphill * -((length(uphill) / length(matmul(jacobian, uphill))) ** 2)
+
+
 @kernel
 def _dog_leg(newton: Stored, steepest: Stored, radius: float, step: Stored) -> None:
     """The point at the radius on the path through the end of the steepest descent to Newton's point."""
@@ -45,20 +51,21 @@ def _dog_leg(newton: Stored, steepest: Stored, radius: float, step: Stored) -> N
 
 
 @kernel
-def _search(f: Staged, y: Stored, inverse: Stored, most_steps: Any) -> float:
+def _search(f: Staged, y: Stored, inverse: Stored, most_steps: Any, bends: bool) -> float:
     """Move `y` to a root, fill in the inverse of the Jacobian there, and return the residual's length."""
     value, jacobian, step = copy(f(y)), empty(*inverse.shape), empty(len(y))
-    radius, steps, retreats = 100 * max(length(y), 1.0), 0, 0
+    radius, steps, retreats = 100 * max(length(y), 1.0) if bends else math.inf, 0, 0
     while retreats < _MOST_RETREATS:
         fill_jacobian(f, y, value, jacobian)
         inverse[:] = lu.inverse(jacobian)
         newton = -matmul(inverse, value)
-        if steps >= most_steps or length(newton) <= _CONVERGED * length(y):
+        if steps >= most_steps or every(lambda dy, y: abs(dy) <= _CONVERGED * abs(y), newton, y):
             break
-        uphill = matmul(value, jacobian)
-        steepest = uphill * -((length(uphill) / length(matmul(jacobian, uphill))) ** 2)
+        steepest = _steepest_descent(jacobian, value) if bends else newton
+        if not length(steepest) > 0:
+            break
         steps, retreats = steps + 1, 0
-        while retreats < _MOST_RETREATS and length(steepest) > 0:
+        while retreats < _MOST_RETREATS:
             _dog_leg(newton, steepest, radius, step)
             moved = y + step
             found = f(moved)
@@ -66,8 +73,6 @@ def _search(f: Staged, y: Stored, inverse: Stored, most_steps: Any) -> float:
                 y[:], value[:], radius = moved, found, max(radius, 4 * length(step))
                 break
             radius, retreats = 0.25 * length(step), retreats + 1
-        if not length(steepest) > 0:
-            break
     return length(value)
 
 
@@ -79,7 +84,7 @@ def _root(who: str, system: Staged, guess: Array, extras: Any, tolerance: float,
     require(tolerance >= 0, f"{who}: f_tol is {{}}, but must not be negative", tolerance)
     require_positive(who, max_steps=most_steps)
     f, fixed = bound(sized(who, system, len(found)), extras)
-    _search(fixed, found, inverse, most_steps)
+    _search(fixed, found, inverse, most_steps, "newton" not in who)
     # Newton's steps from the root give its derivative, and each makes up for the last one's inexact Jacobian.
     y, residual = copy(found), 0.0
     for _ in range(_FINAL_STEPS):

@@ -121,7 +121,7 @@ def _attempt_implicit(
     inverse[:] = lu.inverse(inverse)
 
     moves, change = zeros(2, 3, n), empty(2, 3 * n)
-    left, previous = (math.inf, math.inf), (0.0, 0.0)
+    left, previous = [math.inf, math.inf], (0.0, 0.0)
     iterations[0] = 0
     while iterations[0] < _MOST_ITERATIONS and (left[0] > 1 or left[1] > 1):
         for k in range(2):
@@ -141,7 +141,7 @@ def _attempt_implicit(
                 table(_EIGENVECTOR)[stage] * _EIGENVALUE * (h * slopes[k] + _mix(_GAP, moves[k], 3))
             )
         errors[k] = matmul(inverse[2 * n :], flat(spread))
-    return [ops.select(rest <= 1, error, math.inf) for rest, error in zip(left, measure(errors), strict=True)]
+    return [ops.select(rest > 1, math.inf, error) for rest, error in zip(left, measure(errors), strict=True)]
 
 
 def _still_to_go(size: Any, previous: Any, tolerance: float) -> Any:

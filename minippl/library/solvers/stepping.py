@@ -17,7 +17,7 @@ from minippl.ir.ops import select
 from minippl.library.solvers.detached import Staged, detached, length
 from minippl.library.solvers.runge_kutta import Method
 
-MOST_STEPS = 10**6  # in one solution, since the gradient keeps them all
+_MOST_STEPS, _MOST_STATES_KEPT = 10**6, 10**7  # in one solution, since the gradient keeps every step
 _DISTANCE = 1e-5  # to the neighbour, relative to the state
 _TIGHTEST_SENSITIVITY = 1e-6
 _MOST_STEPS_FOR_SENSITIVITY = 2000  # between two output times
@@ -30,7 +30,7 @@ class Controls(NamedTuple):
 
 
 def _estimated(method: Method, tolerance: Any) -> Any:
-    """The tolerance for the estimate of the error. The implicit method's is of lower order, so too large."""
+    """The tolerance for the estimated error, which the implicit method overstates: it is of lower order."""
     return 0.1 * tolerance ** (2 / 3) if method.is_stiff else tolerance
 
 
@@ -44,18 +44,20 @@ def _growth(method: Method, error: Any) -> Any:
 
 
 @kernel
-def _place_neighbour(pair: Stored, y: Array, scales: Stored, nearest: float) -> None:
-    """Keep the direction from one state to the other, at a distance that is small but not lost in rounding."""
+def _place_neighbour(pair: Stored, y: Array, scales: Stored, nearest: float, excess: float) -> float:
+    """Keep the direction from one state to the other, at a distance that is small but not lost in rounding.
+
+    `excess` is how many times further away the neighbour would be if left alone. Returns its new value.
+    """
     gap = (pair[1] - pair[0]) / scales
     distance = _size(gap)
+    unchecked = distance * excess
     if not 0 < distance < math.inf:
-        # Unequal, so as to have a part along every mode.
-        gap[:] = Array(gap.shape, lambda i: 1 + (i * 37 % 59) / 59)
-        distance = _size(gap) / _DISTANCE
-        gap *= 1 / distance
-        distance = _DISTANCE
+        gap[:] = Array(gap.shape, lambda i: 1 + (i * 37 % 59) / 59)  # unequal, to have a part in every mode
+        distance, unchecked = _size(gap), _DISTANCE
     pair[0] = y
-    pair[1] = y + gap * scales * (min(max(distance, nearest), _DISTANCE) / distance)
+    pair[1] = y + gap * scales * (min(max(unchecked, nearest), _DISTANCE) / distance)
+    return max(unchecked * (1 / _DISTANCE), 1.0)
 
 
 @kernel
@@ -68,34 +70,29 @@ def solve(
     t0: float,
     times: Stored,
     controls: Controls,
-) -> Any:
-    """The state at each time. `fixed_slope` is `slope` without a gradient."""
+    result: Stored,
+) -> None:
+    """Fill in the state at each time. `fixed_slope` is `slope` without a gradient."""
     n = len(y0)
-    result, y, t = empty(len(times), n), copy(y0), t0
+    y, t = copy(y0), t0
     pair, after, scales = empty(2, n), empty(2, n), empty(n)
     pair[:] = 0.0
     allowed = _estimated(method, controls.relative)
     allowed_gap = _DISTANCE * _estimated(method, max(controls.relative, _TIGHTEST_SENSITIVITY))
     # An explicit method must stay stable for sensitivities that have died down.
     nearest = 0.0 if method.is_stiff else 10 * allowed_gap
-    h, all_steps = 0.01 * detached(times[0] - t0), 0
+    h, all_steps, excess = 0.01 * detached(times[0] - t0), 0, 1.0
     for i in range(len(times)):
         shortest = detached(times[i] - t) / min(0.25 * controls.most_steps, _MOST_STEPS_FOR_SENSITIVITY)
         steps = 0
         while True:
             steps, all_steps = steps + 1, all_steps + 1
-            require(
-                steps <= controls.most_steps,
-                f"{who}: {{}} steps did not reach time {{}}",
-                steps - 1,
-                times[i],
-            )
-            require(
-                all_steps <= MOST_STEPS, f"{who}: the solution needs over {MOST_STEPS} steps; is it stiff?"
-            )
+            message = f"{who}: {{}} steps did not reach time {{}}"
+            require(steps <= controls.most_steps, message, steps - 1, times[i])
+            require(all_steps <= min(_MOST_STEPS, _MOST_STATES_KEPT // n), message, all_steps - 1, times[i])
             now, left = detached((t, times[i] - t))
             scales[:] = abs(detached(y)) + controls.absolute / controls.relative
-            _place_neighbour(pair, detached(y), scales, nearest)
+            excess = _place_neighbour(pair, detached(y), scales, nearest, excess)
             notes, taken = method.notes(n), 0.0
             while True:
                 taken = min(h, left)
@@ -109,8 +106,9 @@ def solve(
                     after,
                 )
                 # The neighbour may be where the equation jumps or is undefined, so its say is limited.
+                gap_error = select(ops.is_nan(gap_error), 0.0, gap_error)
                 growth = min(_growth(method, error), max(_growth(method, gap_error), shortest / taken))
-                if error <= 1 and (not gap_error > 1 or taken <= 1.01 * shortest):
+                if error <= 1 and (gap_error <= 1 or taken <= 1.01 * shortest):
                     h = select(taken < h, max(h, taken * growth), taken * growth)
                     break
                 h = taken * growth
@@ -122,4 +120,3 @@ def solve(
             if arrives:
                 break
         result[i] = y
-    return result

@@ -38,7 +38,7 @@ def _define_scalar(stem: str, count: int, forward: Staged, backward: Staged) -> 
 
 
 class _ArraysOf:
-    """The signatures of a function of one vector or matrix, and some sizes, that also takes arrays of them."""
+    """The signatures of a function of a vector or matrix, or an array of them, and some sizes."""
 
     def __init__(self, given: Type, result: Type, sizes: int = 0) -> None:
         self.given, self.result, self.sizes = given, result, (INT,) * sizes
