@@ -31,6 +31,7 @@ MOST_MESSAGE_VALUES = 4
 class _State(threading.local):
     def __init__(self) -> None:
         self.block: Block = []
+        self.body = self.block  # the function's outermost block
         self.known: list[dict[Any, Value]] = [{}]  # values by what they compute, for each open block
         self.memory: dict[Buffer, dict[Value, Value]] = {}  # contents known at this point
         self.place = NOWHERE
@@ -107,10 +108,22 @@ def function_body() -> Iterator[Block]:
     """Collect the body of a function, which sees nothing of the one being built around it."""
     outer = dict(vars(state))
     vars(state).update(block=[], known=[{}], memory={}, place=NOWHERE)
+    state.body = state.block
     try:
         yield state.block
     finally:
         vars(state).update(outer)
+
+
+@contextmanager
+def outermost() -> Iterator[None]:
+    """Emit ahead of every loop and branch that is open, and so only from what is in sight there."""
+    inner = dict(vars(state))
+    vars(state).update(block=state.body, known=state.known[:1], memory={})
+    try:
+        yield
+    finally:
+        vars(state).update(inner)
 
 
 @contextmanager

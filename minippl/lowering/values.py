@@ -93,7 +93,8 @@ def settle(value: Any, is_data: bool = False) -> None:
     def mark(leaf: Any) -> None:
         if isinstance(leaf, Stored):
             leaf.buffer.is_settled = True
-            leaf.buffer.is_data |= is_data
+            if is_data:
+                leaf.buffer.is_data, leaf.buffer.data_shape = True, leaf.shape
 
     each_leaf(mark, value)
 

@@ -57,6 +57,8 @@ DENSE = {
     "B * w": "B @ w",
     "D * w": "D @ w",
     "D' * u + (r * C)'": "D.T @ u + r @ C",
+    "s > t ? D * w : D * q'": "D @ (w if s > t else q)",
+    "D[1 : N / 2] * w": "D[: N // 2] @ w",
     "A * B": "A @ B",
     "B' * A'": "B.T @ A.T",
     "A[:, 1 : N / 2] * D[1 : N / 2]": "A[:, : N // 2] @ D[: N // 2]",

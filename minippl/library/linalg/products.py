@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
+from minippl.ir import builder, ops
 from minippl.ir.arrays import Array, Stored, stored, total
 from minippl.ir.builder import ONE, ZERO
 from minippl.ir.calls import routine
@@ -110,11 +110,22 @@ def _matrix_adjoint(left: Stored, right: Stored, out: Stored, d_left: Any, d_rig
         add_matrix_product(d_right, 1.0, left.T, d_out)
 
 
+def _is_data_variable(matrix: Stored) -> bool:
+    return matrix.shape == matrix.buffer.data_shape and matrix.offset is ZERO and matrix.is_dense
+
+
 def _for_vector_product(matrix: Array) -> Any:
-    """Data are mostly tall and thin, so they are read by columns. The copy is made once, at binding."""
-    if isinstance(matrix, Stored) and matrix.buffer.is_data and matrix.offset is ZERO and matrix.is_dense:
-        return by_rows(matrix.T).T
-    return operand(matrix)
+    """Data are mostly tall and thin, so they are read by columns.
+
+    The copy stands outside all loops and branches, which lets it be made once, at binding.
+    """
+    if not (isinstance(matrix, Stored) and _is_data_variable(matrix)):
+        return operand(matrix)
+    with builder.outermost():
+        in_sight: dict[Any, Any] = builder.state.known[0]
+        if ("columns", matrix.buffer) not in in_sight:
+            in_sight["columns", matrix.buffer] = by_rows(matrix.T).T
+        return in_sight["columns", matrix.buffer]
 
 
 @function(
@@ -132,7 +143,7 @@ def matmul(left: Array, right: Array) -> Any:
     if left.ndim == right.ndim:
         return computed(_matrix_times_matrix, (left.shape[0], right.shape[1]), operand(left), operand(right))
     if left.ndim == 1:
-        return computed(matrix_times_vector, right.shape[1:], operand(right).T, by_rows(left))
+        left, right = operand(right).T, left
     return computed(matrix_times_vector, left.shape[:1], _for_vector_product(left), by_rows(right))
 
 
