@@ -101,9 +101,11 @@ def page() -> str:
             if definition.module.startswith("minippl.library."):
                 topic = topics.setdefault(definition.module.split(".")[2], defaultdict(list))
                 topic[stem if stem in families else name].append(definition)
-    lacking = ", ".join(map(_code, sorted(f"{unsupported.COMPLEX} {unsupported.OTHERS}".split())))
+    lacking = "".join(f"- {feature}\n" for feature in unsupported.FEATURES)
     sections = [_section(topic, entries) for topic, entries in topics.items() if entries]
-    refused = f"## Not supported\n\nComplex numbers, and these functions, are refused by name: {lacking}.\n"
+    refused = (
+        f"## Not supported\n\nA model is refused, with the name of the function, if it uses:\n\n{lacking}"
+    )
     return "\n\n".join([_INTRODUCTION.rstrip(), *sections, refused])
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-_FEATURES = {
+FEATURES = {
     "complex numbers": (
         r"arg|conj|norm|polar|proj|get_(real|imag)|to_complex|(inv_)?fft2?"
         r"|eigen(decompose|values|vectors)|complex_schur_decompose(_[tu])?"
@@ -16,7 +16,7 @@ _FEATURES = {
 
 def reason(name: str) -> str | None:
     """Why a function or a distribution of Stan cannot be used; None if it is not one of these."""
-    for feature, names in _FEATURES.items():
+    for feature, names in FEATURES.items():
         if re.fullmatch(names, name):
             return f"{feature} are not supported, so neither is '{name}'"
     return None
