@@ -1,11 +1,14 @@
-"""Compiling LLVM assembly for this processor, caching the object code, and loading it."""
+"""Compiling LLVM assembly for this processor, caching the object code, and loading it.
+
+The loader is MCJIT. llvmlite calls its newer OrcJIT experimental, and reports that it corrupts memory on Arm.
+"""
 
 from __future__ import annotations
 
-import itertools
+import ctypes
 import platform
+import sys
 import threading
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -15,7 +18,6 @@ import llvmlite.binding as llvm
 from minippl.cache import cached
 
 _LOCK = threading.RLock()
-_LIBRARY_NUMBERS = itertools.count()
 
 
 @cache
@@ -25,12 +27,26 @@ def _features() -> Any:
 
 def host() -> str:
     """All that object code depends on besides its source."""
-    return f"{llvmlite.__version__} {llvm.get_process_triple()} {llvm.get_host_cpu_name()} {_features().flatten()}"
+    return f"{llvmlite.__version__} {llvm.get_process_triple()} {_machine_options()}"
+
+
+def _is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def _machine_options() -> dict[str, Any]:
+    return {
+        "cpu": llvm.get_host_cpu_name(),
+        "features": _features().flatten(),
+        "reloc": "static" if _is_x86() else "default",
+        "codemodel": "jitdefault",  # reaches libm at any distance, and makes ELF on Windows, as MCJIT needs
+        "jit": True,
+    }
 
 
 def lanes() -> int:
     """How many reals a vector holds, on processors that can load and store under a mask."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+    if not _is_x86():
         return 1
     return (
         8 if _features().get("avx512dq") else 4 if _features().get("avx2") and _features().get("fma") else 1
@@ -38,19 +54,26 @@ def lanes() -> int:
 
 
 @cache
-def _machine() -> Any:
+def _target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(
-        llvm.get_host_cpu_name(), _features().flatten(), opt=2, reloc="pic", codemodel="small"
-    )
+    if sys.platform == "win32":  # its C library has the Bessel functions under other names
+        for name in ("j0", "j1", "y0", "y1"):
+            llvm.add_symbol(name, ctypes.cast(ctypes.cdll.ucrtbase[f"_{name}"], ctypes.c_void_p).value)
+    return llvm.Target.from_triple(llvm.get_process_triple())
 
 
-@cache
-def _linker() -> Any:
-    _machine()
-    return llvm.create_lljit_compiler(use_jit_link=platform.system() != "Windows")
+def _new_machine() -> Any:
+    return _target().create_target_machine(**_machine_options())
+
+
+_machine = cache(_new_machine)
+
+
+def _parse(assembly: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(assembly, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return module
 
 
 def object_code(assembly: str) -> bytes:
@@ -60,8 +83,7 @@ def object_code(assembly: str) -> bytes:
 def _compile(assembly: str) -> bytes:
     with _LOCK:
         machine = _machine()
-        module = llvm.parse_assembly(assembly, llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module = _parse(assembly, machine)
         module.verify()
         # The IR's own passes have done the rest, in far less time than LLVM's standard pipeline takes.
         passes = llvm.create_new_module_pass_manager()
@@ -72,10 +94,15 @@ def _compile(assembly: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-def load(code: bytes, symbols: Sequence[str]) -> Any:
-    """Link object code into this process. The result maps each symbol to its address, and owns the code."""
-    with _LOCK:
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol in symbols:
-            library.export_symbol(symbol)
-        return library.link(_linker(), f"minippl{next(_LIBRARY_NUMBERS)}")
+class Library:
+    """Object code linked into this process for as long as this object lives. It maps symbols to addresses."""
+
+    def __init__(self, code: bytes) -> None:
+        with _LOCK:
+            machine = _new_machine()  # an engine frees the one that it is given
+            self._engine = llvm.create_mcjit_compiler(_parse("", machine), machine)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._engine.get_function_address(symbol))

@@ -18,6 +18,7 @@ from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
 
 _C_TYPES = {INT: ctypes.c_int64, REAL: ctypes.c_double}
 _DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
+_STACK_BYTES, _STACK_LOCK = 32 * 2**20, threading.Lock()
 
 # What captured values and buffers are, as 64-bit words: an int, the bits of a real, or an address.
 Environment = Mapping[Value | Buffer, int]
@@ -45,7 +46,7 @@ def assemble(functions: Sequence[Function]) -> str:
 class Compiled:
     """A function's native code, not yet tied to what it captures."""
 
-    def __init__(self, function: Function, library: Any, symbol: str) -> None:
+    def __init__(self, function: Function, library: jit.Library, symbol: str) -> None:
         self.captures, self.exports = function.captures(), function.exports
         self._library, self.code = library, library[symbol]
         types = [
@@ -57,9 +58,8 @@ class Compiled:
 
 
 def compile_functions(functions: Sequence[Function]) -> list[Compiled]:
-    symbols = [f"entry{position}" for position in range(len(functions))]
-    library = jit.load(jit.object_code(assemble(functions)), symbols)
-    return [Compiled(function, library, symbol) for function, symbol in zip(functions, symbols, strict=True)]
+    library = jit.Library(jit.object_code(assemble(functions)))
+    return [Compiled(function, library, f"entry{position}") for position, function in enumerate(functions)]
 
 
 class Closure:
@@ -80,16 +80,34 @@ class Closure:
         return list(self._table[1 + len(self._compiled.captures) :].tolist())
 
 
+def start_thread(work: Callable[[], None]) -> None:
+    """With a stack that holds the deepest recursion. The platform's own may be a megabyte or less."""
+    with _STACK_LOCK:
+        usual = threading.stack_size(_STACK_BYTES)
+        try:
+            threading.Thread(target=work, daemon=True).start()
+        finally:
+            threading.stack_size(usual)
+
+
 def run_interruptibly(workspace: Workspace, work: Callable[[], Any]) -> Any:
     """Python handles Ctrl-C only on its main thread, so the native code runs on another."""
     results: list[Any] = []
-    thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
-    thread.start()
+    ended = threading.Event()  # an interrupted `Thread.join` takes the thread for ended
+
+    def run() -> None:
+        try:
+            results.append(work())
+        finally:
+            ended.set()
+
     try:
-        thread.join()
+        start_thread(run)
+        while not ended.wait(0.1):  # on Windows, Ctrl-C does not cut a wait short
+            pass
     except KeyboardInterrupt:
         workspace.interrupt()
-        thread.join()
+        ended.wait(1)
         raise
     return results[0]
 
@@ -120,7 +138,7 @@ class Native:
         layout = _flatten(arguments, passed)
         with self._lock:
             if layout not in self._instances:
-                library = jit.load(self._object_code(layout), ["entry0"])
+                library = jit.Library(self._object_code(layout))
                 types = [ctypes.c_double if isinstance(each, float) else ctypes.c_int64 for each in passed]
                 prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, *types)
                 self._instances[layout] = prototype(library["entry0"]), library

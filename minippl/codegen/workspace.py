@@ -122,12 +122,16 @@ def _foreign_address(name: str) -> int:
 
 
 def _serve(context: int, request: int, text: bytes, number: float) -> int:
+    """It never raises: ctypes would hand native code an undefined result, to be used as an address."""
     workspace = _LIVE[context]
-    if request == GROW:
-        return workspace._grow(int(number))
-    if request == RESOLVE:
-        return _foreign_address(text.decode())
-    workspace._receive(request, text.decode().format(format_number(number)))
+    try:
+        if request == GROW:
+            return workspace._grow(int(number))
+        if request == RESOLVE:
+            return _foreign_address(text.decode())
+        workspace._receive(request, text.decode().format(format_number(number)))
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
     return 0
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minippl.codegen.blas_threads import ONE_BLAS_THREAD
+from minippl.codegen.native import start_thread
 from minippl.codegen.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def on_threads(
     running = 0
     try:
         for _ in range(min(jobs, count)):
-            threading.Thread(target=serve, daemon=True).start()
+            start_thread(serve)
             running += 1
         while running:
             if ended.acquire(timeout=TICK):
