@@ -6,9 +6,9 @@ import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
+from support.expressions import Table
 
 import minippl
-from tests.support.expressions import Table
 
 
 def spd(a):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import linalg, special
+from support.expressions import Table
 
 import minippl
 from minippl.codegen.native import native
@@ -12,7 +13,6 @@ from minippl.codegen.workspace import Workspace
 from minippl.ir.kernel import kernel
 from minippl.library.transforms import bounds
 from minippl.library.transforms.kinds import transform
-from tests.support.expressions import Table
 
 
 def is_factor(x):
