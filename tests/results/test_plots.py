@@ -12,9 +12,9 @@ from support.fits import fit_of, importance_fit, varied_fit
 
 from minippl.errors import OptionError
 from minippl.results import arviz_lines
-from minippl.results.plots import KINDS, predictive_groups, render, save_plot
 from minippl.results.record import Datum
-from minippl.results.report import write_report
+from minippl.workflow.plots import KINDS, predictive_groups, render, save_plot
+from minippl.workflow.report import write_report
 
 
 def texts(fit, kind, variables=None):

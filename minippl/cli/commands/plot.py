@@ -9,8 +9,8 @@ from minippl.cli.arguments import add_fit, add_variables
 from minippl.errors import OptionError
 from minippl.results.files import check_writable
 from minippl.results.netcdf import load
-from minippl.results.plots import KINDS, save_plot, unsuited
-from minippl.results.report import write_report
+from minippl.workflow.plots import KINDS, save_plot, unsuited
+from minippl.workflow.report import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

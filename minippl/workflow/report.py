@@ -11,9 +11,9 @@ from minippl.results.files import StrPath, replacing
 from minippl.results.fit import Fit
 from minippl.results.html import evidence_html, table_html, warnings_html
 from minippl.results.names import select
-from minippl.results.plots import render, unsuited
 from minippl.results.table import headline
 from minippl.version import VERSION
+from minippl.workflow.plots import render, unsuited
 
 _CAPTIONS = {
     "posterior": "Posterior distributions, with their means and 90% intervals.",

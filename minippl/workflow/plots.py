@@ -50,12 +50,16 @@ def unsuited(fit: Fit, kind: str) -> str | None:
 
 def save_plot(fit: Fit, kind: str, path: StrPath, variables: Iterable[str] | None = None) -> None:
     """Write a plot as PNG, SVG or PDF, by the suffix of `path`."""
+    image = render(fit, kind, format_of(path), variables)
+    with replacing(path) as scratch:
+        scratch.write_bytes(image)
+
+
+def format_of(path: StrPath) -> str:
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix not in FORMATS:
         raise OptionError(f"cannot tell the format of {path}", hint="End its name in .png, .svg or .pdf.")
-    image = render(fit, kind, suffix, variables)
-    with replacing(path) as scratch:
-        scratch.write_bytes(image)
+    return suffix
 
 
 def render(fit: Fit, kind: str, image_format: str, variables: Iterable[str] | None = None) -> bytes:
