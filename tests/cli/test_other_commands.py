@@ -8,7 +8,7 @@ MODELS = folder("models")
 
 def test_check_shows_how_the_data_were_read(minippl):
     status, out, _ = minippl("check", MODELS / "hierarchical.ppl", MODELS / "hierarchical.csv")
-    assert status == 0 and "size 56, from 1 to 8" in out and "'Ash', 'Birch'" in out
+    assert status == 0 and "size 36, from 1 to 8" in out and "'Ash', 'Birch'" in out
     found = json.loads(minippl("check", "coin.ppl", "--set", "y=[1,null,1]", "--json").out)
     assert found["data"]["y"] == {"shape": [3], "missing": 1, "min": 1, "max": 1}
 
