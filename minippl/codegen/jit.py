@@ -70,8 +70,8 @@ def _new_machine() -> Any:
 _machine = cache(_new_machine)
 
 
-def _parse(assembly: str, machine: Any) -> Any:
-    module = llvm.parse_assembly(assembly, llvm.create_context())
+def _parse(assembly: str, machine: Any, context: Any) -> Any:
+    module = llvm.parse_assembly(assembly, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     return module
 
@@ -83,7 +83,7 @@ def object_code(assembly: str) -> bytes:
 def _compile(assembly: str) -> bytes:
     with _LOCK:
         machine = _machine()
-        module = _parse(assembly, machine)
+        module = _parse(assembly, machine, llvm.create_context())
         module.verify()
         # The IR's own passes have done the rest, in far less time than LLVM's standard pipeline takes.
         passes = llvm.create_new_module_pass_manager()
@@ -100,7 +100,9 @@ class Library:
     def __init__(self, code: bytes) -> None:
         with _LOCK:
             machine = _new_machine()  # an engine frees the one that it is given
-            self._engine = llvm.create_mcjit_compiler(_parse("", machine), machine)
+            # The garbage collector could free a context of the engine's own before the engine.
+            empty = _parse("", machine, llvm.get_global_context())
+            self._engine = llvm.create_mcjit_compiler(empty, machine)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
