@@ -39,7 +39,8 @@ def test_plot_and_report(minippl):
     assert minippl("plot", "coin.nc")[:2] == (0, "coin-trace.png\n")
     assert Path("coin-trace.png").read_bytes().startswith(b"\x89PNG")
     assert minippl("plot", "coin.nc", "--report")[:2] == (0, "coin.html\n")
-    assert "bernoulli(theta)" in Path("coin.html").read_text("utf-8")
+    page = Path("coin.html").read_text("utf-8")
+    assert "bernoulli(theta)" in page and "<svg" in page
     assert minippl("plot", "coin.nc", "--report", "coin.nc").status == 2
 
 

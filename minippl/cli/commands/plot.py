@@ -34,9 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError("Name the report's file only once, after --report or after --output.")
     fit, stem = load(arguments.fit), Path(arguments.fit).stem
     if arguments.report is not None:
+        from minippl.workflow.description import describe_model
+
         output = arguments.report or arguments.output or f"{stem}.html"
         check_writable(output, [arguments.fit])
-        write_report(fit, output, variables=arguments.variables)
+        write_report(fit, output, *describe_model(fit), variables=arguments.variables)
     else:
         kind = arguments.kind or ("posterior" if unsuited(fit, "trace") else "trace")
         output = arguments.output or f"{stem}-{kind}.png"
