@@ -35,7 +35,7 @@ _MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gra
 class Metric(NamedTuple):
     scale: Any
     rank: Any  # one int: the rows of the correction, which is dense if they are as many as the scales
-    corrections: Any  # for each way, a matrix (rank, width), then for a low rank another (width, rank)
+    corrections: Any  # two matrices (rank, width): a dense one's transpose and itself, or else two factors
     most_rank: Any  # beyond which a correction is dense
     most_directions: Any
 
@@ -45,14 +45,13 @@ def new_metric(dim: int, form: str) -> Metric:
     if form in ("dense", "low-rank") and width > _WIDEST_CORRECTED:
         raise OptionError(f"A {form} metric takes up to {_WIDEST_CORRECTED:,} unknowns, not {dim:,}.")
     if form == "diagonal" or dim < 2 or width > _WIDEST_CORRECTED:
-        most_rank = directions = size = 0
+        most_rank = directions = rows = 0
     elif form == "dense" or (form == "auto" and width <= _WIDEST_CHOSEN_DENSE):
-        # A low rank takes two products, so from half the width on it saves nothing.
-        most_rank, directions, size = (0 if form == "dense" else width // 2 - 1), 3 * dim, width * width
+        break_even = width * width // (4 * width + 128)  # where the two forms take about as many cycles
+        most_rank, directions, rows = (0 if form == "dense" else break_even), 3 * dim, width
     else:
-        most_rank = directions = min(_MOST_RANK, width - BLOCK) or BLOCK
-        size = 2 * most_rank * width
-    scale, corrections = vectors.aligned_zeros((width,), (2, size))
+        most_rank = directions = rows = min(_MOST_RANK, width - 1)
+    scale, corrections = vectors.aligned_zeros((width,), (2, rows, width))
     return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions)
 
 
@@ -62,31 +61,23 @@ def form_of(metric: Metric) -> str:
 
 
 @kernel
-def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stored, room: Stored) -> None:
+def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stored) -> None:
     """Add `factor` times the correction, or its transpose, applied to `x`."""
-    rank, width, matrices = padded(metric.rank[0]), padded(len(x)), metric.corrections[way]
-    if rank == width:
-        add_product(out, factor, x, as_matrix(matrices, width, width))
+    if metric.rank[0] == len(x):
+        add_product(out, factor, x, metric.corrections[way, : len(x), : len(x)])
     else:
-        _add_low_rank(out, factor, x, as_matrix(matrices, rank, width), room)
+        for k in range(metric.rank[0]):
+            out += (factor * dot(x, metric.corrections[1 - way, k])) * metric.corrections[way, k]
 
 
 @routine
-def _add_low_rank(out: Stored, factor: float, x: Stored, second: Stored, room: Stored) -> None:
-    rank, width = padded(len(second)), padded(len(x))
-    room[:rank] = 0.0
-    add_product(room, 1.0, x, as_matrix(second, width, rank, rank * width))
-    add_product(out, factor, room, second)
-
-
-@routine
-def fit_metric(metric: Metric, history: Stored, newest: int, count: int) -> float:
+def fit_metric(metric: Metric, history: Stored, newest: int, count: int, corrects: Any) -> float:
     """Fit to the last `count` draws and gradients in a ring (2, capacity, width).
 
     Returns the root mean square change in the logs of the scales.
     """
     width, rows = padded(len(metric.scale)), padded(count)
-    corrects = metric.most_directions > 0 and count >= _FEWEST_DRAWS
+    corrects = corrects != 0 and metric.most_directions > 0 and count >= _FEWEST_DRAWS
     window, sd = zeros(2, rows if corrects else 0, width), zeros(2, width)
     mean, squares = empty(width), empty(width)
     for kind in range(2):
@@ -111,6 +102,7 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int) -> floa
         scale = select((sd[0, i] > 0) & (scale > 1e-100) & (scale < 1e100), scale, before)
         change += select(before > 0, log(scale / before) ** 2, 0.0)
         metric.scale[i] = scale
+    metric.rank[0] = 0
     if corrects:
         for i in range(width):
             factors[0, i] = select(metric.scale[i] > 0, 1 / metric.scale[i], 0.0)
@@ -139,8 +131,7 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> None:
     found = 0
     while found < metric.most_directions:
         if found % BLOCK == 0:
-            directions[found : found + BLOCK] = 0.0
-            images[found : found + BLOCK] = 0.0
+            vectors.clear(images[found : found + BLOCK])
         direction = _most_mismatched(window, along)
         vectors.multiply(along, window, direction)
         draws, gradients = along[:half], along[half:]
@@ -184,20 +175,17 @@ def _most_mismatched(window: Stored, along: Stored) -> Stored:
 
 @kernel
 def _store(metric: Metric, directions: Stored, images: Stored, found: int) -> None:
-    width, rank = directions.shape[1], padded(found)
+    width, forward, backward = directions.shape[1], metric.corrections[FORWARD], metric.corrections[BACKWARD]
+    is_dense = found > metric.most_rank
+    metric.rank[0] = select(is_dense, width, found)
+    if is_dense:
+        vectors.clear(forward)
+        vectors.clear(backward)
     for k in range(found):
-        for i in range(width):
-            images[k, i] *= metric.scale[i]
-    forward, backward = metric.corrections[FORWARD], metric.corrections[BACKWARD]
-    if rank > metric.most_rank or rank == width:
-        metric.rank[0] = width
-        dense = as_matrix(forward, width, width)
-        dense[:] = 0.0
-        for k in range(found):
-            vectors.add_outer(dense, directions[k], images[k])
-        vectors.transpose(as_matrix(backward, width, width), dense)
-    else:
-        metric.rank[0] = rank
-        for rows, one, other in ((images, forward, backward), (directions, backward, forward)):
-            as_matrix(one, rank, width)[:] = rows[:rank]
-            vectors.transpose(as_matrix(other, width, rank, rank * width), rows[:rank])
+        images[k] *= metric.scale
+        if is_dense:
+            vectors.add_outer(forward, directions[k], images[k])
+            vectors.add_outer(backward, images[k], directions[k])
+        else:
+            forward[k, :width] = images[k]
+            backward[k, :width] = directions[k]

@@ -39,7 +39,6 @@ class Tree(NamedTuple):
     momentum_sum: Any
     gradient: Any
     correction: Any
-    room: Any
 
 
 class Outcome(NamedTuple):
@@ -58,7 +57,7 @@ def new_tree(width: int, max_depth: int) -> Tree:
     slots = 2 * (max_depth + 1)
     tree = Tree(
         empty(2, width), empty(2, width), empty(2, width), empty(slots, width), empty(slots, width),
-        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width), empty(width),
+        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width),
     )  # fmt: skip
     tree.sums_before[0] = 0.0
     return tree
@@ -145,7 +144,7 @@ def _begin(target: Target, metric: Metric, tree: Tree, point: Stored) -> float:
 def _correct(metric: Metric, tree: Tree, gradient: Stored) -> None:
     if metric.rank[0] > 0:
         tree.correction[:] = 0.0
-        add_correction(tree.correction, 1.0, metric, BACKWARD, gradient, tree.room)
+        add_correction(tree.correction, 1.0, metric, BACKWARD, gradient)
 
 
 @kernel
@@ -160,7 +159,7 @@ def _leapfrog(
         momentum[i] = kicked
         position[i] += step * metric.scale[i] * kicked
     if metric.rank[0] > 0:
-        add_correction(position, step, metric, FORWARD, momentum, tree.room)
+        add_correction(position, step, metric, FORWARD, momentum)
     density = call_closure(target.gradient, position, target.z, tree.gradient)
     _correct(metric, tree, tree.gradient)
     kinetic = 0.0

@@ -29,8 +29,8 @@ def aligned_zeros(*shapes: tuple[int, ...]) -> list[np.ndarray]:
     return arrays
 
 
-def as_matrix(vector: Stored, rows: Any, columns: Any, skip: Any = 0) -> Stored:
-    return Stored(vector.buffer, (rows, columns), vector.offset + skip)
+def as_matrix(vector: Stored, rows: Any, columns: Any) -> Stored:
+    return Stored(vector.buffer, (rows, columns), vector.offset)
 
 
 def dot(a: Any, b: Any) -> Any:
@@ -68,7 +68,6 @@ def combine_rows(out: Stored, weights: Stored, matrix: Stored) -> None:
 
 
 @routine
-def transpose(out: Stored, matrix: Stored) -> None:
+def clear(matrix: Stored) -> None:
     for j in range(len(matrix)):
-        for i in range(matrix.shape[1]):
-            out[i, j] = matrix[j, i]
+        matrix[j, : padded(matrix.shape[1])] = 0.0
