@@ -17,6 +17,7 @@ from minippl.codegen.workspace import Workspace
 from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
 
 _C_TYPES = {INT: ctypes.c_int64, REAL: ctypes.c_double}
+_SCALARS: Any = float, np.floating, int, np.integer, np.bool_
 _DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
 _STACK_BYTES, _STACK_LOCK = 32 * 2**20, threading.Lock()
 
@@ -135,7 +136,7 @@ class Native:
     def bind(self, workspace: Workspace, *arguments: Any) -> Callable[[], float]:
         """The call, ready to be made many times at little cost."""
         passed: list[Any] = []
-        layout = _flatten(arguments, passed)
+        layout = describe_arguments(arguments, passed)
         with self._lock:
             if layout not in self._instances:
                 library = jit.Library(self._object_code(layout))
@@ -167,18 +168,29 @@ class Native:
 native = cache(Native)
 
 
-def _flatten(value: Any, passed: list[Any]) -> tuple[Any, ...]:
+class Described:
+    """An argument for many calls, described once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.words = value, list[Any]()
+        self.layout = describe_arguments(value, self.words)
+
+
+def describe_arguments(value: Any, passed: list[Any]) -> tuple[Any, ...]:
     """Describe an argument as `ir.calls.describe` would, and collect the words that pass it."""
-    if isinstance(value, tuple):
-        return "tuple", type(value), tuple(_flatten(each, passed) for each in value)
     if isinstance(value, np.ndarray):
-        strides = [each // 8 for each in value.strides]
-        if value.dtype not in _DTYPES or (value.size and value.shape[-1] > 1 and strides[-1] != 1):
+        strides, kind = [each // 8 for each in value.strides], _DTYPES.get(value.dtype)
+        if kind is None or (strides[-1] != 1 and value.size and value.shape[-1] > 1):
             raise TypeError("a kernel takes float64 and int64 arrays whose last axis is contiguous")
-        passed += [value.ctypes.data, *value.shape, *strides]
-        return "array", _DTYPES[value.dtype], tuple(axis == value.ndim - 1 for axis in range(value.ndim))
-    if isinstance(value, float | np.floating | int | np.integer | np.bool_):
-        is_real = isinstance(value, float | np.floating)
+        passed += value.ctypes.data, *value.shape, *strides
+        return "array", kind, (False,) * (value.ndim - 1) + (True,)
+    if isinstance(value, _SCALARS):
+        is_real = isinstance(value, _SCALARS[:2])
         passed.append(float(value) if is_real else int(value))
         return "scalar", REAL if is_real else INT
+    if isinstance(value, tuple):
+        return "tuple", type(value), tuple([describe_arguments(each, passed) for each in value])
+    if isinstance(value, Described):
+        passed += value.words
+        return value.layout
     return "fixed", value

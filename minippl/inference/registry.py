@@ -13,6 +13,8 @@ GROUP = "minippl.backends"
 # Each lives in the module of its name.
 BUILT_IN = {
     "nuts": "Nuts",
+    "gibbs": "Gibbs",
+    "composite": "Composite",
     "mh": "MetropolisHastings",
 }
 

@@ -1,0 +1,138 @@
+"""The function that scores each unit of one unknown by the terms that depend on it."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+from minippl.conditionals.joint import joint_of
+from minippl.conditionals.owners import EVERY, Ownership, ownership
+from minippl.conditionals.replay import OwnedReplay
+from minippl.ir import builder, ops
+from minippl.ir.builder import TRUE
+from minippl.ir.nodes import INT, REAL, Buffer, Call, Check, Factor, For, Loop, Store, Value, walk
+from minippl.lowering.entries import staged
+from minippl.lowering.program import Lowered
+from minippl.passes.hoist import sum_of, terms
+from minippl.passes.staging import Stages
+
+# How a score function is asked. With one unit changed it can fail just as the joint would. With many, a
+# failed check becomes minus infinity for its owners; or, if that is unsafe, the whole call rejects.
+ONE_CHANGED, MANY_CHANGED, CHAINED = range(3)
+
+
+def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
+    """`(x, z, out, mode, candidate)` adds to `out[unit]` its log density, and returns what all units share.
+
+    Terms that the unknown does not change are left out. If `is_uniform`, every unit is taken to be
+    `candidate`. In the mode CHAINED a term goes to its last owner only.
+    """
+    replay = _Scores(ownership(joint_of(lowered), name), is_uniform)
+    with builder.function_body() as body:
+        replay.shared = builder.cell(REAL, 0.0)
+        replay.block(replay.joint.body)
+        total = builder.load(replay.shared)
+    return staged(replay.finish("scores", [replay.out, replay.mode, replay.candidate], body, total))
+
+
+class _Scores(OwnedReplay):
+    def __init__(self, owned: Ownership, is_uniform: bool) -> None:
+        super().__init__(owned, owned.sinks)
+        self.out, self.mode, self.candidate = Buffer(REAL, "out"), Value("param", INT), Value("param", INT)
+        self.is_uniform, self.is_lockstep = is_uniform, not owned.is_entangled
+        self.shared: Buffer
+        self.passed: Any = TRUE  # whether the present factor's checks have held so far
+        # A loop may rely on an earlier `reject` to end.
+        self.has_loops = any(
+            isinstance(each, Loop) and each.again in owned.buffers and not self.joint.factor_of(each)
+            for each in self.needed
+        )
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        if node.op == "load" and self.is_uniform and node.data is self.variable.buffer:
+            return self.candidate
+        if node.op == "load" and node.data.kind == "array" and self.owned.of(node.args[0]):
+            args = [ops.select(self.passed, args[0], 0)]
+        return super().operation(node, args)
+
+    def copy(self, node: Any) -> None:
+        if isinstance(node, Factor) and self.is_lockstep:
+            self._guarded(node.body, node.body[-1])
+            self.passed = TRUE
+        else:
+            super().copy(node)
+
+    def _guarded(self, body: list[Any], term: Any) -> None:
+        """Emit the rest of a factor so that it is harmless once one of its checks has failed."""
+        for position, node in enumerate(body):
+            if isinstance(node, Check) and node in self.wanted and not node.fatal:
+                self._soften(node)
+                self.passed &= self.value(node.condition)
+            elif self.passed is not TRUE and node in self.needed and _may_harm(node):
+                passed, self.passed = self.passed, TRUE
+                with builder.when(ops.not_(passed)):
+                    self._add(node, -math.inf, self._owners_of_checks(body[:position]))
+                with builder.when(passed):
+                    self._guarded(body[position:], term)
+                return
+            elif node is term and node not in self.wanted and self.passed is not TRUE:
+                self._add(node, ops.select(self.passed, 0.0, -math.inf), self._owners_of_checks(body))
+            elif node is term and node in self.wanted:
+                self._take_term(node, self._owners_of_checks(body))
+            else:
+                self.statement(node)
+
+    def _owners_of_checks(self, body: list[Any]) -> Any:
+        checks = (each for each in body if isinstance(each, Check))
+        return tuple(dict.fromkeys(owner for each in checks for owner in self.owned.sinks.get(each, ())))
+
+    def _soften(self, node: Check) -> None:
+        self.require(node, self.value(node.condition) | ops.ne(self.mode, ONE_CHANGED), fatal=False)
+
+    def take(self, node: Any) -> None:
+        if isinstance(node, Store):
+            self._take_term(node, ())
+        elif isinstance(node, Call) or not self.is_lockstep:
+            self.copy(node)
+        elif node.fatal:  # it may only follow from another unit's rejection
+            self.require(node, self.value(node.condition) | ops.eq(self.mode, ONE_CHANGED), fatal=False)
+            self.copy(node)
+        elif self.has_loops or self.joint.factor_of(node):
+            self.copy(node)
+        else:
+            self._soften(node)
+            with builder.when(ops.not_(self.value(node.condition))):
+                self._add(node, -math.inf, self.owned.sinks[node])
+
+    def _take_term(self, node: Store, checked: Any) -> None:
+        if self.joint.target in self.needed:  # `target()` reads it
+            self.copy(node)
+        owners = self.owned.sinks[node]
+        if self.passed is not TRUE and not set(checked) <= set(owners):
+            self._add(node, ops.select(self.passed, 0.0, -math.inf), checked)
+        changing = [
+            (sign, self.value(each))
+            for sign, each in terms(node.value)
+            if node in self.owned.controlled or self.owned.of(each)
+        ]
+        self._add(node, ops.select(self.passed, sum_of(changing), -math.inf), owners)
+
+    def _add(self, node: Any, value: Any, owners: Any) -> None:
+        if owners == EVERY or self.variable.is_single:
+            builder.store(self.shared, 0, value, adds=True)
+            return
+        units = self.units(node, owners)
+        last = reduce(ops.maximum, (ops.select(counts, unit, -1) for unit, counts in units))
+        for unit, counts in units:
+            is_due = TRUE if len(units) == 1 else ops.ne(self.mode, CHAINED) | ops.eq(unit, last)
+            with builder.when(counts & is_due):
+                builder.store(self.out, unit, value, adds=True)
+
+
+def _may_harm(node: Any) -> bool:
+    return any(isinstance(each, For | Loop | Call | Check) or _is_array_store(each) for each in walk([node]))
+
+
+def _is_array_store(node: Any) -> bool:
+    return any(each.kind != "cell" for each in node.writes)

@@ -1,0 +1,215 @@
+"""Functions that gather, in one pass over its terms, the statistics of a conjugate conditional."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minippl.conditionals.conjugacy import Proof, analysis, prove
+from minippl.conditionals.joint import Joint, joint_of
+from minippl.conditionals.owners import EVERY, Owners, Ownership, ownership, union
+from minippl.conditionals.replay import OwnedReplay, Replay
+from minippl.conditionals.slopes import Slopes
+from minippl.conditionals.table import OneAt, Pair
+from minippl.ir import arrays, builder, ops
+from minippl.ir.arrays import Array, Stored
+from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, For, Statement, Value
+from minippl.lowering.entries import staged
+from minippl.lowering.program import Lowered
+from minippl.lowering.terms import truncation_bounds
+from minippl.passes.staging import Stages
+
+FIRST, SECOND, LOWER, UPPER = range(4)  # the rows of an elementwise unknown's statistics
+_PROBES = {"beta": 0.5, "gamma": 1.0, "inv_gamma": 1.0}  # where the arguments are evaluated
+
+
+def proof_of(joint: Joint, name: str) -> Proof:
+    proof = prove(joint, name)
+    assert isinstance(proof, Proof)
+    return proof
+
+
+def owners_of(owned: Ownership, node: Any) -> Owners:
+    """Of a factor's arguments, or of a check."""
+    if isinstance(node, Check):
+        return owned.sinks[node]
+    return owned.seen_from(node, union(*map(owned.of, node.arguments)))
+
+
+def element_statistics(lowered: Lowered, name: str) -> Stages:
+    """`(x, z, statistics, direction, lone)` adds to the statistics of units that share no term.
+
+    `direction` is 1 at those units and 0 elsewhere. `lone` is the unit, where there can be only one.
+    """
+    joint = joint_of(lowered)
+    replay = _Elements(ownership(joint, name), proof_of(joint, name))
+    with builder.function_body() as body:
+        replay.block(joint.body)
+    return staged(replay.finish("statistics", [replay.out, replay.slopes.direction, replay.lone], body))
+
+
+def _whitened(replay: Replay, slopes: Slopes, factor: Factor, pair: Pair) -> tuple[Any, Any]:
+    """A normal term's residual, scaled to unit variance, and its slope."""
+    assert pair.whiten is not None
+    own = truncation_bounds(factor.term, factor.arguments)[0]
+    y, *rest = (replay.argument(each) for each in own)
+    residual, slope = pair.outcome(y), slopes.of(own[0])
+    if rest:
+        residual, slope = residual - rest[0], slope - slopes.of(own[1])
+    return pair.whiten(residual, *rest[1:]), pair.whiten(slope, *rest[1:])
+
+
+class _Elements(OwnedReplay):
+    def __init__(self, owned: Ownership, proof: Proof) -> None:
+        super().__init__(owned, [*proof.pairs, *proof.bounds])
+        self.proof, self.out, self.lone = proof, Buffer(REAL, "statistics"), Value("param", INT)
+        forms = analysis(self.joint, [self.variable.name], proof.family == "normal")
+        moves_all = owned.is_independent and all(owners_of(owned, each) != EVERY for each in proof.pairs)
+        self.slopes = Slopes(self, forms, Buffer(REAL, "direction"), moves_all)
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        value = super().operation(node, args)
+        if node.op == "load" and node.data is self.variable.buffer and self.proof.family in _PROBES:
+            moves = ops.ne(self.slopes.of_unknown(node.data, args[0]), 0)
+            return ops.select(moves, _PROBES[self.proof.family], value)
+        return value
+
+    def copy(self, node: Statement) -> None:
+        super().copy(node)
+        self.slopes.follow(node)
+
+    def take(self, node: Any) -> None:
+        if isinstance(node, Check):
+            (low, high), (rises, falls) = (
+                map(each, node.condition.args) for each in (self.value, self._moves)
+            )
+            self._narrow(node, rises & ops.not_(falls), None, high)
+            self._narrow(node, falls & ops.not_(rises), low, None)
+            return
+        pair = self.proof.pairs[node]
+        own, *cuts = truncation_bounds(node.term, [self.argument(each) for each in node.arguments])
+        if pair.whiten:
+            residual, slope = map(arrays.stored, _whitened(self, self.slopes, node, pair))
+            added = arrays.total(slope * slope), -arrays.total(slope * residual)
+        else:
+            added = self._added(node, pair, own)
+        self._scatter(node, lambda unit: self._add(unit, added))
+        self._narrow(node, self._moves(node.arguments[0]), *cuts)
+        if (
+            0 in pair.forms
+            and not pair.whiten
+            and (pair.distribution == "uniform" or self.proof.family == "normal")
+        ):
+            self._narrow(node, self._moves(node.arguments[0]), *node.term.distribution.limits(*own[1:]))
+
+    def _moves(self, argument: Any) -> Any:
+        return isinstance(argument, Value) and ops.ne(self.slopes.of(argument), 0)
+
+    def _added(self, factor: Factor, pair: Pair, own: Sequence[Any]) -> tuple[Any, ...]:
+        assert pair.adds is not None
+        slope = self.slopes.of(factor.arguments[next(iter(pair.forms))])
+        a, b = map(ops.real, pair.adds(*map(ops.real, own)))
+        if self.proof.family == "beta":
+            a, b = ops.select(slope < 0, b, a), ops.select(slope < 0, a, b)
+        return tuple(ops.select(ops.ne(slope, 0), each, 0.0) for each in (a, b))
+
+    def _add(self, unit: Any, added: Sequence[Any]) -> None:
+        for row, value in zip((FIRST, SECOND), added, strict=True):
+            builder.store(self.out, row * self.unit_count + unit, value, adds=True)
+
+    def _narrow(self, node: Any, applies: Any, lower: Any, upper: Any) -> None:
+        def narrow(unit: Any) -> None:
+            for row, limit, tighter in ((LOWER, lower, ops.maximum), (UPPER, upper, ops.minimum)):
+                if limit is not None:
+                    position = row * self.unit_count + unit
+                    builder.store(self.out, position, tighter(builder.load(self.out, position), limit))
+
+        if lower is not None or upper is not None:
+            with builder.when(applies):
+                self._scatter(node, narrow)
+
+    def _scatter(self, node: Any, emit: Any) -> None:
+        owners = owners_of(self.owned, node)
+        if owners == EVERY:
+            emit(self.lone)
+        else:
+            self.for_each_owner(node, owners, emit)
+
+
+def whole_statistics(lowered: Lowered, name: str) -> Stages:
+    """`(x, z, b, a)` adds to both, laid out like the unknown. A unit's `a` is at its first element."""
+    joint = joint_of(lowered)
+    replay = _Wholes(joint, proof_of(joint, name))
+    with builder.function_body() as body:
+        replay.block(joint.body)
+    return staged(replay.finish("statistics", [replay.arrays, replay.counts], body))
+
+
+class _Wholes(Replay):
+    def __init__(self, joint: Joint, proof: Proof) -> None:
+        super().__init__(joint, proof.pairs)
+        self.proof, self.arrays, self.counts = proof, Buffer(REAL, "b"), Buffer(REAL, "a")
+
+    def take(self, node: Any) -> None:
+        pair = self.proof.pairs[node]
+        assert pair.adds is not None
+        unit = node.arguments[next(iter(pair.forms))]
+        into = Stored(self.arrays, [self.value(each) for each in unit.shape], self.value(unit.offset))
+        a, b = pair.adds(*map(self.argument, node.arguments))
+        builder.store(self.counts, into.offset, a, adds=True)
+        key, value = (b.place - 1, 1.0) if isinstance(b, OneAt) else ((), b)
+        into.write(key, value, adds=True)
+
+
+def residuals(lowered: Lowered, names: tuple[str, ...]) -> Stages:
+    """`(x, z, direction, slopes, residuals, room)` lists the whitened residuals of jointly normal unknowns.
+
+    It gives their slopes along `direction` too, and returns how many there are.
+    """
+    joint = joint_of(lowered)
+    replay = _Residuals(joint, names)
+    with builder.function_body() as body:
+        replay.count = builder.cell(INT, 0)
+        replay.block(joint.body)
+        count = ops.real(builder.load(replay.count))
+    return staged(
+        replay.finish("residuals", [replay.slopes.direction, *replay.outs, replay.room], body, count)
+    )
+
+
+class _Residuals(Replay):
+    def __init__(self, joint: Joint, names: tuple[str, ...]) -> None:
+        self.pairs = {factor: pair for name in names for factor, pair in proof_of(joint, name).pairs.items()}
+        super().__init__(joint, self.pairs)
+        self.slopes = Slopes(self, analysis(joint, names, True), Buffer(REAL, "direction"), moves_all=False)
+        self.outs, self.room = (Buffer(REAL, "slopes"), Buffer(REAL, "residuals")), Value("param", INT)
+        self.count: Buffer
+        self.reserved: dict[Statement, tuple[For, Any]] = {}
+
+    def _reserve(self, rows: Any) -> Any:
+        first = builder.load(self.count)
+        builder.store(self.count, 0, first + rows)
+        return first
+
+    def copy(self, node: Statement) -> None:
+        if isinstance(node, For):  # with its rows set aside beforehand, the loop can be vectorised
+            start = self.value(node.start)
+            for each in node.body:
+                if isinstance(each, Factor) and each in self.pairs and isinstance(each.arguments[0], Value):
+                    self.reserved[each] = (
+                        node,
+                        self._reserve(ops.maximum(self.value(node.stop) - start, 0)) - start,
+                    )
+        super().copy(node)
+        self.slopes.follow(node)
+
+    def take(self, node: Any) -> None:
+        residual, slope = _whitened(self, self.slopes, node, self.pairs[node])
+        shape = residual.shape if isinstance(residual, Array) else ()
+        if node in self.reserved:
+            first = self.reserved[node][1] + self.value(self.reserved[node][0].index)
+        else:
+            first = self._reserve(shape[0] if shape else 1)
+        with builder.when(self.room > 0):
+            for buffer, values in zip(self.outs, (slope, residual), strict=True):
+                Stored(buffer, shape, first)[()] = values

@@ -1,0 +1,83 @@
+"""A Gibbs sweep over the discrete unknowns before each NUTS transition of the continuous ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.binding.bound import Bound, Part
+from minippl.codegen.workspace import Workspace
+from minippl.conditionals.plan import discrete_updates
+from minippl.conditionals.sweep import Steps, Sweep, sweep_once
+from minippl.conditionals.updates.steps import Step
+from minippl.errors import OptionError
+from minippl.inference.backend import Run
+from minippl.inference.chain import Chain, ChainBackend
+from minippl.inference.gibbs import SCAN
+from minippl.inference.nuts import Nuts, NutsChain, compile_kernel
+from minippl.ir.arrays import Stored
+from minippl.ir.calls import call_closure
+from minippl.ir.kernel import kernel
+from minippl.lowering import entries
+from minippl.lowering.origins import varies
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+_TUNING_SWEEPS = 100  # at most; the slice widths of ints must be fixed by the time that warm-up ends
+
+
+class Composite(ChainBackend):
+    name = "composite"
+    needs = ("conditionals",)
+    options = (*Nuts.options, SCAN)
+    stats = Nuts.stats
+
+    def prepare(self, posterior: Posterior, run: Run) -> None:
+        model = posterior.native
+        if not model.dim:
+            raise OptionError(
+                "composite needs a continuous unknown for its NUTS steps.", hint="Use --method gibbs."
+            )
+        compile_kernel(model.gradient)
+        _CompositeChain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
+
+    def chain(
+        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
+    ) -> Chain:
+        return _CompositeChain(posterior.native, run, workspace, u, z)
+
+
+class _CompositeChain(NutsChain):
+    def __init__(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
+        tuning = _TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS)
+        x = np.zeros(model.constrained_dim)
+        self._sweep = Sweep(model, discrete_updates(model), x, z, tuning, run.options["scan"])
+        moving = np.array([_has_moving_scale(model, each) for each in model.unknowns], np.int64)
+        overlay = model.closure(entries.overlay).address if moving.any() else 0
+        constrain = model.closure(entries.constrain).address
+        between = Step(_between, (u, z), self._sweep.steps, constrain, overlay, x, moving)
+        super().__init__(model.gradient, u, z, workspace, run.warmup, run.options, between)  # type: ignore[arg-type]
+
+    def state(self) -> Sequence[np.ndarray]:
+        return [*super().state(), *self._sweep.state()]
+
+
+def _has_moving_scale(model: Bound, part: Part) -> bool:
+    """Whether the map from u to this unknown may change with the discrete ones."""
+    declared = part.leaf.declared
+    ends = [each for each in (declared.lower, declared.upper, declared.offset, declared.multiplier) if each]
+    return not (part.is_discrete or part.is_missing) and varies(ends, model.lowered.origins)
+
+
+@kernel
+def _between(
+    u: Stored, z: Stored, steps: Steps, constrain: int, overlay: int, x: Stored, moving: Stored
+) -> None:
+    """The sweep holds x fixed, so u has to follow wherever a bound has moved."""
+    call_closure(constrain, u, z, x)
+    sweep_once(steps)
+    if overlay != 0:
+        call_closure(overlay, x, z, u, moving)

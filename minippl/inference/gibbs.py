@@ -1,0 +1,101 @@
+"""Gibbs sampling: each unknown in turn is drawn from its full conditional, or moved by a slice step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.binding.bound import Bound
+from minippl.codegen.native import native
+from minippl.codegen.workspace import Workspace
+from minippl.conditionals.plan import plan_for
+from minippl.conditionals.sweep import SCANS, Steps, Sweep, sweep_once
+from minippl.errors import InferenceError
+from minippl.inference.backend import Option, Run, one_of
+from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.ir.arrays import Stored
+from minippl.ir.calls import call_closure
+from minippl.ir.kernel import kernel
+from minippl.lowering import entries
+
+if TYPE_CHECKING:
+    from minippl.posterior import Posterior
+
+WARMUP = 500
+SCAN = Option("scan", one_of(*SCANS), "fixed", "the order of the updates in a sweep: fixed or random")
+_NO_BATCH = Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1)
+
+
+class Gibbs(ChainBackend):
+    name = "gibbs"
+    needs = ("conditionals",)
+    options = (SCAN,)
+
+    def prepare(self, posterior: Posterior, run: Run) -> None:
+        model = posterior.native
+        GibbsChain(
+            model, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64), 0
+        ).warm_up(0)
+
+    def chain(
+        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
+    ) -> Chain:
+        warmup = WARMUP if run.warmup is None else run.warmup
+        return GibbsChain(posterior.native, workspace, u, z, warmup, run.options["scan"])
+
+
+class GibbsChain(Chain):
+    """Its state is on the constrained scale."""
+
+    def __init__(
+        self,
+        model: Bound,
+        workspace: Workspace,
+        u: np.ndarray,
+        z: np.ndarray,
+        warmup: int,
+        scan: str = "fixed",
+    ) -> None:
+        x = np.zeros(model.constrained_dim)
+        model.closure(entries.constrain)(Workspace(), u, z, x)
+        self._sweep = Sweep(model, plan_for(model).values(), x, z, warmup, scan)
+        self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
+
+    def warm_up(self, count: int) -> int:
+        self._run(min(count, self._sweep.warmup_left), _NO_BATCH)
+        return self._sweep.warmup_left
+
+    def draw(self, batch: Batch) -> None:
+        self._run(0, batch)
+
+    def _run(self, count: int, batch: Batch) -> None:
+        sweep = self._sweep
+        lost = native(_iterate)(
+            self._workspace, sweep.steps, self._unconstrain.address, sweep.x, sweep.z, count, batch
+        )
+        sweep.raise_if_failed()
+        if lost > 0:
+            raise InferenceError(
+                "A draw lies so near the edge of its support that it has no unconstrained value.",
+                hint="The posterior may be improper. Try priors that are less vague.",
+            )
+
+    def state(self) -> Sequence[np.ndarray]:
+        return self._sweep.state()
+
+
+@kernel
+def _iterate(steps: Steps, unconstrain: int, x: Stored, z: Stored, count: int, batch: Batch) -> int:
+    """Make `count` sweeps, or else fill the batch. The result is 1 if a draw could not be unconstrained."""
+    for made in range(count + len(batch.u) * batch.thin):
+        if not sweep_once(steps):
+            return 0
+        if count == 0 and (made + 1) % batch.thin == 0:
+            row = made // batch.thin
+            if call_closure(unconstrain, x, z, batch.u[row]) == -math.inf:
+                return 1
+            batch.z[row] = z
+    return 0
