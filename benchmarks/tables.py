@@ -1,0 +1,12 @@
+"""Figures as Markdown."""
+
+
+def figure(number):
+    """To two digits, as the timings have no more."""
+    rounded = float(f"{number:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:#.2g}"
+
+
+def table(header, rows):
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
