@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.codegen.native import Closure, native
+from minippl.codegen.native import Closure, Described, native
 from minippl.codegen.workspace import Workspace
 from minippl.inference.backend import Option, Run, between, one_of, whole_number
 from minippl.inference.chain import Batch, Chain, ChainBackend
@@ -86,32 +86,35 @@ class NutsChain(Chain):
         self._closures, self._workspace = (gradient, between, redraw), workspace
         target = Target(gradient.address, len(u), z)
         self._sampler = _Sampler(target, *hooks, options["max_depth"], point, numbers, metric)
-        self._warmup = new_warmup(len(metric.scale), warmup, options["target_accept"])
+        self._described = Described(self._sampler)
+        self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
+        self._counts = self._warmup.value.counts
 
     def warm_up(self, count: int) -> int:
-        native(_iterate)(self._workspace, self._sampler, self._warmup, count, _NO_BATCH)
-        left = int(self._warmup.counts[LENGTH] - self._warmup.counts[DONE])
+        native(_iterate)(self._workspace, self._described, self._warmup, count, _NO_BATCH)
+        left = int(self._counts[LENGTH] - self._counts[DONE])
         if not left:
-            self._warmup = self._warmup._replace(history=np.empty((2, 0, 0)))
+            self._warmup = _NO_WARM_UP  # frees the history
         return left
 
     def draw(self, batch: Batch) -> None:
-        native(_iterate)(self._workspace, self._sampler, self._warmup, 0, batch)
+        native(_iterate)(self._workspace, self._described, _NO_WARM_UP, 0, batch)
 
     def state(self) -> Sequence[np.ndarray]:
         sampler, metric = self._sampler, self._sampler.metric
         position = sampler.point, sampler.target.z, sampler.numbers
-        return [*position, self._warmup.counts, metric.scale, metric.rank, metric.corrections]
+        return [*position, self._counts, metric.scale, metric.rank, metric.corrections]
 
     def diagnostics(self) -> Mapping[str, Any]:
         return {
             "step_size": float(self._sampler.numbers[_STEP]),
             "metric": form_of(self._sampler.metric),
-            "warmup": int(self._warmup.counts[DONE]),
+            "warmup": int(self._counts[DONE]),
         }
 
 
-_NO_BATCH = Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1)
+_NO_BATCH = Described(Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1))
+_NO_WARM_UP = Described(new_warmup(1, 0, 0.8))
 
 
 @kernel

@@ -21,11 +21,12 @@ def padded(size: Any) -> Any:
 
 def aligned_zeros(*shapes: tuple[int, ...]) -> list[np.ndarray]:
     """Arrays that each begin on a cache line."""
-    memory = np.zeros(BLOCK + sum(padded(math.prod(shape)) for shape in shapes))
+    sizes = [math.prod(shape) for shape in shapes]
+    memory = np.zeros(sum(sizes) + BLOCK * len(sizes))
     first, arrays = -memory.ctypes.data // 8 % BLOCK, []
-    for shape in shapes:
-        arrays.append(memory[first : first + math.prod(shape)].reshape(shape))
-        first += padded(math.prod(shape))
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(memory[first : first + size].reshape(shape))
+        first += padded(size)
     return arrays
 
 

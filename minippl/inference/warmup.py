@@ -25,6 +25,7 @@ DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _STEPS, _DIVERGED = range(7)
 _LOG_STEPS, _AVERAGED, _ROUGHNESS = range(3)
 
 _FINAL_SHARE = 0.27
+_MARGIN = 0.8
 _HISTORY_NUMBERS = 2**20
 _SETTLED_DRAWS = 60
 _EASY_STEPS = 40  # beyond this many a transition, a longer warm-up usually pays for itself
@@ -153,9 +154,7 @@ def _averaged_step(warmup: Warmup, step: float) -> float:
     if counts[DONE] < counts[LENGTH]:
         return step
     mean = min(exp(sums[_LOG_STEPS] / sums[_AVERAGED]), _LONGEST_STEP)
-    step = mean * min(max(0.65, 1.04 - 5 * sums[_ROUGHNESS]), 1.0)
-    if step < _THREE_LEAPFROGS:
-        step = min(
-            step, max(0.78 * mean, select(mean > 0.9 * _SEVEN_LEAPFROGS, min(mean, _SEVEN_LEAPFROGS), 0.0))
-        )
-    return step
+    if_rough = mean * min(max(0.65, 1.04 - 5 * sums[_ROUGHNESS]), 1.0)
+    # The margin is waived where it would lengthen the trajectories of a posterior that is close to normal.
+    floor = select(mean > 0.9 * _SEVEN_LEAPFROGS, min(mean, _SEVEN_LEAPFROGS), 0.0)
+    return min(if_rough, select(mean > _THREE_LEAPFROGS, mean, max(_MARGIN * mean, floor)))
