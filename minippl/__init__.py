@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from minippl.posterior import Posterior
     from minippl.results.fit import Fit
     from minippl.results.netcdf import load
+    from minippl.workflow.comparison import compare
 
 # Loaded on first use, so that `minippl summary` never pays for the compiler.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "Fit": "minippl.results.fit",
     "Model": "minippl.model",
     "Posterior": "minippl.posterior",
+    "compare": "minippl.workflow.comparison",
     "fit": "minippl.model",
     "load": "minippl.results.netcdf",
 }
@@ -34,6 +36,7 @@ __all__ = [
     "OptionError",
     "Posterior",
     "__version__",
+    "compare",
     "fit",
     "load",
 ]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from minippl.binding.compiler import Compiler
     from minippl.posterior import Posterior
     from minippl.results.fit import Fit
+    from minippl.workflow.calibration import Calibration
+    from minippl.workflow.simulation import Simulation
 
 
 class Model:
@@ -36,15 +38,38 @@ class Model:
     def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
         """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
         from minippl.binding.bound import Bound
-        from minippl.binding.compiler import Compiler
         from minippl.data.reading import read_data
         from minippl.posterior import Posterior
 
         dataset = read_data(self._program.declarations("data"), data, settings)
-        missing = frozenset(dataset.missing)
+        return Posterior(self, Bound(self._compiler(frozenset(dataset.missing)), dataset, self._name))
+
+    def _compiler(self, missing: frozenset[str]) -> Compiler:
+        from minippl.binding.compiler import Compiler
+
         if missing not in self._compilers:
             self._compilers[missing] = Compiler(self._program, missing)
-        return Posterior(self, Bound(self._compilers[missing], dataset, self._name))
+        return self._compilers[missing]
+
+    def simulate(
+        self, data: Any = None, /, *, draws: int = 1000, fix: Any = None, seed: int | None = None
+    ) -> Simulation:
+        """Draw the parameters that `fix` does not give, and then the outcomes, which `data` may lack."""
+        from minippl.workflow.simulation import simulate
+
+        return simulate(self, data, draws, fix, seed, {})
+
+    def calibrate(self, data: Any = None, /, **options: Any) -> Calibration:
+        """Check a method by fitting simulated data. The options are `simulations` and those of `sample`."""
+        from minippl.workflow.calibration import calibrate
+
+        return calibrate(self, data, {}, **options)
+
+    def graph(self, format: str = "dot") -> str:
+        """The model's graph with plates, as text: "dot", "mermaid" or "svg"."""
+        from minippl.workflow.drawing import draw_graph
+
+        return draw_graph(self._program, format)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._program.text, self._name)

@@ -10,12 +10,13 @@ import numpy as np
 
 from minippl.binding import points
 from minippl.binding.bound import Bound
-from minippl.codegen.native import Closure
+from minippl.codegen.native import Closure, run_interruptibly
 from minippl.codegen.workspace import Workspace
 from minippl.errors import OptionError
 from minippl.lowering import entries
 
 if TYPE_CHECKING:
+    from minippl.inference.optimize import Optimum
     from minippl.model import Model
     from minippl.results.fit import Fit
 
@@ -32,6 +33,7 @@ class Posterior:
     def __init__(self, model: Model, native: Bound) -> None:
         self._model, self.native = model, native
         self._threads = threading.local()
+        self._may_not_end = native.lowered.places.inlining.may_not_end
 
     @property
     def dim(self) -> int:
@@ -68,10 +70,24 @@ class Posterior:
         """Draw from the posterior. The options are those of `minippl fit`: chains, draws, warmup, seed and so on."""
         from minippl.inference.driver import sample
 
-        return sample(self, **options) if method is None else sample(self, method=method, **options)
+        fit = sample(self, method, **options)
+        if not np.any(fit._record.sample_stats.get("diverging", False)):
+            return fit
+        from minippl.workflow.hierarchies import with_hints
+
+        return with_hints(fit, self._model._program)
+
+    def optimize(self, mle: bool = False, *, seed: int = 0, init: Any = None) -> Optimum:
+        """The posterior mode, with no Jacobian, or the maximum likelihood estimate."""
+        from minippl.inference.optimize import optimize
+
+        return optimize(self, mle, seed, init)
 
     def _point(self, u: Any, discrete: Values | None) -> tuple[np.ndarray, np.ndarray]:
-        u = np.ascontiguousarray(u, np.float64)
+        try:
+            u = np.ascontiguousarray(u, np.float64)
+        except (TypeError, ValueError, OverflowError) as fault:
+            raise OptionError(f"u must be a vector of {self.dim} numbers") from fault
         if u.shape != (self.dim,):
             raise OptionError(f"u must have shape ({self.dim},), but has shape {u.shape}")
         return u, points.discrete_vector(self.native, discrete)
@@ -79,8 +95,14 @@ class Posterior:
     def _call(self, closure: Closure, *arguments: np.ndarray) -> float:
         if not hasattr(self._threads, "workspace"):
             self._threads.workspace = Workspace()
-        value = closure(self._threads.workspace, *arguments)
-        self.native.raise_if_fatal(self._threads.workspace)
+        workspace = self._threads.workspace
+        if self._may_not_end and threading.current_thread() is threading.main_thread():
+            del self._threads.workspace  # of no more use if it is interrupted
+            value = run_interruptibly(workspace, lambda: closure(workspace, *arguments))
+            self._threads.workspace = workspace
+        else:  # starting a thread takes longer than most densities
+            value = closure(workspace, *arguments)
+        self.native.raise_if_fatal(workspace)
         return float(value)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -32,12 +32,12 @@ class Part(NamedTuple):
     is_discrete: bool
     is_missing: bool
     values: slice  # of x, or of z
-    free: slice  # of u
+    free: slice | np.ndarray  # of u; a member of an array of tuples has positions
     leaf: Leaf
 
 
 class Bound:
-    def __init__(self, compiler: Compiler, dataset: Dataset, name: str) -> None:
+    def __init__(self, compiler: Compiler, dataset: Dataset, name: str, checks_density: bool = True) -> None:
         self.compiler, self.lowered, self.dataset, self.name = compiler, compiler.lowered, dataset, name
         self.environment: dict[Value | Buffer, int] = {}
         self._alive: list[Any] = [dataset]  # what the environment points into
@@ -60,8 +60,8 @@ class Bound:
             from minippl.binding.missing import settle_supports
 
             settle_supports(self)
-        # The checks that depend on data alone run now.
-        self.closure(entries.density if self.discrete_dim else entries.gradient)
+        if checks_density:  # those checks that depend on data alone
+            self.closure(entries.density if self.discrete_dim else entries.gradient)
 
     def supply(self, buffer: Buffer, array: np.ndarray) -> None:
         """Let functions that capture `buffer` see a contiguous array."""
@@ -105,20 +105,23 @@ class Bound:
         unknown, shape = self.lowered.unknowns[name], self.shapes[name]
         start, free, size = map(self.number, (unknown.offset, unknown.free_offset, unknown.free_size))
         values = slice(start, start + math.prod(shape))
-        return Part(
-            name,
-            shape,
-            unknown.is_discrete,
-            unknown.gaps is not None,
-            values,
-            slice(free, free + size),
-            unknown.leaf,
-        )
+        place: slice | np.ndarray = slice(free, free + size)
+        if strides := list(map(self.number, unknown.free_strides)):
+            outer = shape[: len(strides)]
+            starts = free + np.tensordot(strides, np.indices(outer), 1)
+            place = (starts[..., None] + np.arange(size // max(math.prod(outer), 1))).ravel()
+        return Part(name, shape, unknown.is_discrete, unknown.gaps is not None, values, place, unknown.leaf)
 
     def run_once(self, closure: Closure, *arguments: np.ndarray) -> list[int]:
         """Run a function of the data alone, and give what it exports."""
-        run_interruptibly(self._memory, lambda: closure(self._memory, *arguments))
-        if failure := self._memory.take_failure():
+        workspace = self._memory
+        try:
+            run_interruptibly(workspace, lambda: closure(workspace, *arguments))
+        except KeyboardInterrupt:  # it would make every later call return at once
+            self._alive.append(workspace)
+            self._memory = Workspace(0, verbose=True)
+            raise
+        if failure := workspace.take_failure():
             raise self.error(failure, DataError)
         return closure.exported()
 

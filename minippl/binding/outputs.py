@@ -16,7 +16,7 @@ from minippl.ir.kernel import kernel
 from minippl.ir.nodes import INT, REAL
 from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.densities import is_density
-from minippl.lowering.origins import names_read
+from minippl.lowering.origins import values_read
 from minippl.results.record import Datum, Dims, Record, Role, Variable
 from minippl.syntax import tree
 
@@ -83,10 +83,7 @@ def _outcomes(program: tree.Program) -> set[str]:
     found = set()
     for node in (each for statement in program.blocks["model"] for each in statement.walk()):
         if isinstance(node, tree.Call) and is_density(node):
-            indices = (
-                i for each in node.arguments[0].walk() if isinstance(each, tree.Index) for i in each.indices
-            )
-            found |= names_read(node.arguments[:1]) - names_read(indices)
+            found |= values_read(node.arguments[0])
     return found
 
 

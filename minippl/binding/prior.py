@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from minippl.binding.bound import Bound
 
 _TRIALS = 4  # a prior that cannot be drawn from nearly always shows it at once
-_NEITHER_HINT = "A statement is prior where its left side is a parameter, and likelihood where its left side depends on none."
+_NEITHER_HINT = (
+    "A prior statement has a parameter on its left, and a likelihood statement has only data there."
+)
 _IMPROPER_HINT = "Give it a prior, such as `{} ~ normal(0, 10);`."
 
 

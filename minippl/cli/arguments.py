@@ -29,7 +29,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "--set",
         dest="settings",
         metavar="NAME=VALUE",
-        type=_setting,
+        type=setting,
         action="append",
         default=[],
         help="give or override a data variable, as in K=3, w=[1,2] or J=low,high for a size's labels",
@@ -78,7 +78,7 @@ def names(text: str) -> list[str]:
     return [name for each in re.split(r",(?![^\[]*\])", text) if (name := each.strip())]
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def setting(text: str) -> tuple[str, Any]:
     name, equals, value = (each.strip() for each in text.partition("="))
     if not (name and equals and value):
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
@@ -110,14 +110,19 @@ def load_posterior(arguments: argparse.Namespace) -> Posterior:
     return load_model(arguments).condition(arguments.data, **settings_of(arguments))
 
 
+def inputs_of(arguments: argparse.Namespace, model: Model) -> list[Any]:
+    """The paths of the model, its includes and its data."""
+    program = model._program
+    roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
+    includes = {node.span.source.name for root in roots for node in root.walk()}
+    return [arguments.model, *includes, *arguments.data]
+
+
 def check_output(output: str, arguments: argparse.Namespace, model: Model, *others: Path | None) -> None:
     """Refuses a path for draws that cannot be written, or that holds the model, its includes or its data."""
     from minippl.results.files import check_writable
 
-    program = model._program
-    roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
-    includes = {node.span.source.name for root in roots for node in root.walk()}
-    check_writable(output, [arguments.model, *includes, *arguments.data, *filter(None, others)])
+    check_writable(output, [*inputs_of(arguments, model), *filter(None, others)])
     if (suffix := Path(output).suffix.lower()) in (".ppl", ".stan", ".json", ".tsv"):
         raise OptionError(
             f"Draws cannot be saved in a {suffix} file.",

@@ -16,17 +16,22 @@ def print_json(document: Any) -> None:
     print(strict_json(document))
 
 
+def summary_rows(fit: Fit, variables: list[str]) -> dict[str, Any]:
+    from minippl.results.names import element_names, select
+
+    chosen = [(element_names(fit._record, name), at) for name, at in select(fit._record, variables).items()]
+    return {names[at]: fit.summary()[names[at]] for names, each in chosen for at in each}
+
+
 def print_fit(fit: Fit, as_json: bool, variables: list[str] | None = None, every_row: bool = False) -> None:
     from minippl.results.export import fit_document
-    from minippl.results.names import element_names, select
     from minippl.results.table import MOST_ROWS, headline
 
     record, summary = fit._record, fit.summary()
     if as_json:
         document = fit_document(fit)
         if variables is not None:
-            chosen = [(element_names(record, name), at) for name, at in select(record, variables).items()]
-            document["summary"] = {names[at]: summary[names[at]] for names, each in chosen for at in each}
+            document["summary"] = summary_rows(fit, variables)
         print_json(document)
     else:
         table = summary.table(variables, None if every_row or variables else MOST_ROWS)

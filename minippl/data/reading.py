@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,16 @@ from minippl.syntax import tree
 
 
 def read_data(
-    declarations: list[tree.Declaration], sources: Any, settings: Mapping[str, Any] | None = None
+    declarations: list[tree.Declaration],
+    sources: Any,
+    settings: Mapping[str, Any] | None = None,
+    fallback: Callable[[Variable, Mapping[str, int]], Any] | None = None,
 ) -> Dataset:
     """The data for a type-checked data block.
 
     `sources` is None, one source or a list of them: paths, mappings, data frames or datasets. Sources must
-    agree where they overlap, and `settings` override them all.
+    agree where they overlap, and `settings` override them all. For a variable that is absent, `fallback`
+    gives a value or None, knowing the single ints so far.
     """
     variables = variables_of(declarations)
     if not isinstance(sources, list | tuple) or isinstance(sources, Dataset):
@@ -37,6 +41,8 @@ def read_data(
         labels = encode(variables, arrays, listed)
         arrays = {each.name: with_rank(each, arrays[each.name]) for each in variables if each.name in arrays}
         infer_sizes(variables, arrays)
+        if fallback:
+            _fall_back(variables, arrays, fallback)
         if absent := [each for each in variables if each.name not in arrays]:
             raise _lacking(absent, variables, arrays, names, bool(sources))
         dataset = Dataset({}, {}, labels)
@@ -107,6 +113,15 @@ def _gather(
     for given in overrides.values():
         add(given)
     return arrays, listed, names
+
+
+def _fall_back(variables: list[Variable], arrays: dict[str, Array], fallback: Callable[..., Any]) -> None:
+    known: dict[str, int] = {}
+    for each in variables:
+        if each.name not in arrays and (value := fallback(each, known)) is not None:
+            arrays[each.name] = with_rank(each, to_array(Given(each.name, value)))
+        if each.name in arrays and each.is_int and not each.sizes and np.isfinite(arrays[each.name].numbers):
+            known[each.name] = int(arrays[each.name].numbers)
 
 
 def _same(one: Array, other: Array) -> bool:

@@ -21,10 +21,11 @@ from minippl.lowering.terms import Term
 from minippl.lowering.tracing import Tracer
 from minippl.passes.prune import keep, needed_by
 
-# What is known of an element. FREE: no statement has been met; VAGUE: only ones that cannot draw it;
-# WAITING: for the arguments of a statement; HELD: for the rest of its vector.
-DRAWN, FREE, VAGUE, WAITING, HELD = range(5)
-# After a pass that drew nothing, the next goes further: first to flat and vague draws, then to breaking circles.
+# What is known of an element. FREE: no statement has been met; OPTIONAL: likewise, but it has a value to keep
+# if none is; VAGUE: only statements that cannot draw it; WAITING: for the arguments of one; HELD: for the
+# rest of its vector.
+DRAWN, FREE, OPTIONAL, VAGUE, WAITING, HELD = range(6)
+# After a pass that drew nothing, the next goes further: to flat and vague draws, then to breaking circles.
 STRICT, LENIENT, DESPERATE = range(3)
 _SORTED_KINDS = ("ordered", "positive_ordered")
 _IMPROPER = "has no prior statement and is not bounded on both sides, so the prior is improper"
@@ -89,6 +90,8 @@ class Ancestor(Tracer):
         with builder.repeat() as again:
             builder.store(self.progress, 0, 0)
             self.block(self.program)
+            if any(each.is_outcome for each in self.targets.values()):
+                self._keep_optional()
             level = ops.select(builder.load(self.progress), STRICT, builder.load(self.level) + 1)
             builder.store(self.level, 0, level)
             is_left = arrays.total(self.states) > 0
@@ -96,6 +99,14 @@ class Ancestor(Tracer):
                 self._give_up()
             builder.store(again, 0, is_left)
         return builder.load(self.log_density)
+
+    def _keep_optional(self) -> None:
+        with (
+            builder.when(self._allows(LENIENT)),
+            builder.loop(1, self.states.size) as i,
+            builder.when(ops.eq(self.states[i], OPTIONAL)),
+        ):
+            self._release(self.states[i : i + 1])
 
     def _give_up(self) -> None:
         first = builder.cell(INT, 0)  # the element with the lowest state is the likeliest cause
@@ -284,7 +295,7 @@ class Ancestor(Tracer):
             self._release(states)
 
     def _sort(self, item: Stored, states: Stored) -> None:
-        """Draws from one distribution are sorted. Others stay as they fell, and weigh nothing if out of order."""
+        """Draws from one distribution are sorted. Others weigh nothing if they fell out of order."""
         from minippl.library.registry import lookup
 
         held = arrays.total(arrays.elementwise(ops.eq, states, HELD))

@@ -57,6 +57,21 @@ def names_read(nodes: Iterable[tree.Node]) -> set[str]:
     return found
 
 
+def values_read(node: tree.Node) -> set[str]:
+    """As `names_read`, less what is read only as an index."""
+    indices = [i for each in node.walk() if isinstance(each, tree.Index) for i in each.indices]
+    return names_read([node]) - names_read(indices)
+
+
+def is_pure(expression: tree.Expression) -> bool:
+    """Whether it comes to the same however often, and wherever among the target's terms, it is evaluated."""
+    return not any(
+        isinstance(each, tree.CurrentTarget)
+        or (isinstance(each, tree.Call) and each.name.endswith(("_rng", "_lp", "_jacobian")))
+        for each in expression.walk()
+    )
+
+
 def varies(nodes: Iterable[tree.Node], known: Mapping[str, Origin]) -> bool:
     return any(name == "target" or known.get(name, Origin()).varies for name in names_read(nodes))
 

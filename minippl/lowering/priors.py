@@ -21,11 +21,11 @@ from minippl.lowering.program import Lowered
 from minippl.lowering.roles import Splitting
 from minippl.lowering.terms import Term
 from minippl.lowering.tracing import Marks
-from minippl.lowering.unknowns import Constrained, Unconstraining, Unknown
+from minippl.lowering.unknowns import Constrained, Unconstraining, Unknown, free_view
 from minippl.passes.optimise import optimise
 
 
-class _Declaring(Constrained):
+class Declaring(Constrained):
     """Takes the unknowns as they stand, and leaves a mark with the bounds of each that is to be drawn."""
 
     def __init__(self, x: Buffer, z: Buffer, targets: Sequence[Target]) -> None:
@@ -83,7 +83,7 @@ def _draw(
         z[i] = ops.select(ops.eq(states[1 + x.size + i], DRAWN), z[i], stand_in)
     with builder.block(repeats=True) as program:
         marks = Marks(lambda term: any(term.variable == each.name for each in targets))
-        lowered.start(_Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
+        lowered.start(Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
     log_density = Ancestor(program, values, states, targets, lowered.places).run()
     prior, jacobian, _ = _PriorOnly(lowered, fixed).run(source)
     weight = prior + jacobian - log_density
@@ -100,7 +100,7 @@ def prior_draw(lowered: Lowered) -> Function:
         weight = _draw(lowered, x, z, states, (), Unconstraining(x.buffer, z.buffer, u))
         for name, unknown in lowered.unknowns.items():
             if unknown.leaf.declared.kind == "unit_vector" and not unknown.gaps:  # u has a length as well
-                free = Stored(u, lowered.shapes[name], unknown.free_offset)
+                free = free_view(unknown, lowered.shapes[name], u)
                 with arrays.loops(free.shape[:-1]) as indices:
                     free[indices] = free[indices] * ops.sqrt(2 * random.gamma(0.5 * free.shape[-1]))
     return optimise(Function("prior_draw", [u, z.buffer], body, weight))

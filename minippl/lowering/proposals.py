@@ -21,10 +21,12 @@ Draw = tuple[Any, Any]
 
 # Vague priors have much of their mass beyond what a real can hold. Such draws are kept, at these extremes.
 _TINY, _HUGE = 1e-300, 1e300
-ELEMENTWISE_KINDS = ("int", "real", "vector", "row_vector", "matrix", "ordered", "positive_ordered", "sum_to_zero_vector")  # fmt: skip
-BOUNDED_KINDS = ("simplex", "unit_vector", "corr_matrix", "cholesky_factor_corr", "row_stochastic_matrix", "column_stochastic_matrix")  # fmt: skip
+PLAIN_KINDS = ("int", "real", "vector", "row_vector", "matrix")
+ELEMENTWISE_KINDS = (*PLAIN_KINDS, "ordered", "positive_ordered", "sum_to_zero_vector")
+_STOCHASTIC_KINDS = ("simplex", "row_stochastic_matrix", "column_stochastic_matrix")
+BOUNDED_KINDS = (*_STOCHASTIC_KINDS, "unit_vector", "corr_matrix", "cholesky_factor_corr")
 _HOMES = {
-    "dirichlet": ("simplex", "row_stochastic_matrix", "column_stochastic_matrix"),
+    "dirichlet": _STOCHASTIC_KINDS,
     "lkj_corr": ("corr_matrix",),
     "lkj_corr_cholesky": ("cholesky_factor_corr",),
     "wishart": ("cov_matrix",),
@@ -40,6 +42,8 @@ def has_generator(term: Term) -> bool:
 
 def fills(term: Term, leaf: Leaf) -> bool:
     """Whether draws from the term's distribution are of the parameter's kind."""
+    if term.distribution.is_discrete and term.distribution.variate.rank:  # it draws only one total
+        return False
     return leaf.declared.kind in _HOMES.get(term.distribution.name, ELEMENTWISE_KINDS)
 
 

@@ -116,7 +116,7 @@ class Splitting(Collector):
 
 
 def parts(lowered: Lowered) -> Stages:
-    """`(u, z, out)` gives the log density, and writes its `PARTS`. If the model rejects, all are minus infinity."""
+    """`(u, z, out)` gives the log density and writes its `PARTS`, which a rejection makes minus infinity."""
     u, z, out = Buffer(REAL, "u"), Buffer(INT, "z"), Stored(Buffer(REAL, "out"), [len(PARTS)])
     with builder.function_body() as body:
         out[:] = -math.inf

@@ -121,6 +121,7 @@ class Tracer(Rewriter):
         return own if buffer.kind == "cell" else self._also(own, builder.load(shadow.common))
 
     def _also(self, tag: Any, other: Any) -> Any:
+        other = self.join(other, ZERO)
         return tag if known(other) == 0 else ops.select(ops.eq(other, 0), tag, self.join(tag, other))
 
     def statement(self, node: Statement) -> None:

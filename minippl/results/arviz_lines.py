@@ -43,6 +43,18 @@ def to_arviz(groups: Mapping[str, Group]) -> Any:
         return import_arviz().InferenceData(**datasets)
 
 
+def compare(fits: Mapping[str, Any]) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
+    """The figures of ArviZ's comparison, the best fit first, and each fit's Pareto k for each point."""
+    arviz = import_arviz()
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # we word our own
+        scores = {name: arviz.loo(data, pointwise=True) for name, data in fits.items()}
+        table = arviz.compare(scores) if is_legacy() else arviz.compare(scores, round_to="none")
+    table = table.rename(columns={"elpd_loo": "elpd", "p": "p_loo"})
+    table["elpd_diff"] = -table["elpd_diff"].abs()  # the two lines differ in its sign
+    figures = table[["elpd", "se", "p_loo", "elpd_diff", "dse", "weight"]].astype(float)
+    return figures.to_dict("index"), {name: np.asarray(each.pareto_k) for name, each in scores.items()}
+
+
 def draw(kind: str, data: Any) -> Any:
     """A matplotlib figure of ArviZ's plot, from data whose posterior holds only scalars."""
     return (_draw_legacy if is_legacy() else _draw_current)(import_arviz(), kind, data)

@@ -14,6 +14,7 @@ from minippl.results.record import Estimate, Record
 
 if TYPE_CHECKING:
     from minippl.results.summary import Summary
+    from minippl.workflow.prediction import Prediction
 
 
 class Fit:
@@ -102,6 +103,14 @@ class Fit:
                 self._record, predictive.posterior_predictive(self)
             )
         return to_arviz(groups)
+
+    def predict(
+        self, new_data: Any = None, /, *, new: Any = (), keep: Any = (), seed: int | None = None
+    ) -> Prediction:
+        """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well."""
+        from minippl.workflow.prediction import predict
+
+        return predict(self._record, None, new_data, {}, new, keep, seed)
 
     def to_dataframe(self) -> Any:
         """A pandas frame with a row for each draw: `chain`, `draw`, then a column for each element."""

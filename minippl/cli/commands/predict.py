@@ -1,0 +1,75 @@
+"""`minippl predict MODEL NEW_DATA FIT`."""
+
+from __future__ import annotations
+
+import argparse
+
+from minippl.cli.arguments import (
+    add_fit,
+    add_json,
+    add_model_and_data,
+    add_seed,
+    add_variables,
+    check_output,
+    load_model,
+    names,
+    settings_of,
+)
+from minippl.cli.output import note, print_json, summary_rows, warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_data(parser)
+    add_fit(parser)
+    option = parser.add_argument
+    option("--new", type=names, action="extend", metavar="NAMES", help="draw these parameters afresh")
+    option(
+        "--keep",
+        type=names,
+        action="extend",
+        metavar="NAMES",
+        help="keep the fitted draws of these, by position",
+    )
+    option("-o", "--output", metavar="FILE", help="save the draws in a .nc or .csv file")
+    add_variables(parser)
+    add_seed(parser)
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from minippl.results.netcdf import load
+    from minippl.results.table import MOST_ROWS, headline
+    from minippl.workflow.prediction import predict
+
+    model, fit = load_model(arguments), load(arguments.fit)
+    if arguments.output:
+        check_output(arguments.output, arguments, model, arguments.fit)
+    prediction = predict(
+        fit._record,
+        model,
+        arguments.data,
+        settings_of(arguments),
+        arguments.new,
+        arguments.keep,
+        arguments.seed,
+    )
+    variables, densities = arguments.variables or prediction._predicted, prediction.log_density
+    total, count = (
+        sum(each.sum() for each in densities.values()),
+        sum(each.size for each in densities.values()),
+    )
+    if arguments.json:
+        density = {"total": total, "points": densities} if count else None
+        document = {"seed": prediction.seed, "summary": summary_rows(prediction, variables)}
+        print_json(document | {"log_predictive_density": density, "warnings": prediction.warnings})
+    else:
+        table = prediction.summary().table(variables, None if arguments.variables else MOST_ROWS)
+        print(f"{headline(prediction._record)}\n\n{table}")
+        if count:
+            print(
+                f"\nlog predictive density {total:.2f}, summed over {count:,} given point{'s' * (count != 1)}"
+            )
+    warn(prediction.warnings)
+    if arguments.output:
+        prediction.save(arguments.output)
+        note(f"Saved the draws to {arguments.output}.")

@@ -1,0 +1,151 @@
+"""Comparing fits to the same observations, by PSIS-LOO and by their evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from minippl.errors import MinipplError, OptionError
+from minippl.results import arviz_lines
+from minippl.results.fit import Fit
+from minippl.results.groups import fit_groups, pointwise_group
+from minippl.results.record import Record
+from minippl.results.table import text_table
+from minippl.workflow.pointwise import Pointwise, pointwise
+
+_FEWEST_DRAWS = 100
+_FORMATS = {
+    "elpd": ".1f", "se": ".1f", "p_loo": ".1f", "elpd_diff": "z.1f", "dse": ".1f", "weight": ".2f",
+    "max_k": ".2f", "log_evidence": ".2f", "log_bayes_factor": "z.2f", "bayes_factor_se": ".2g",
+}  # fmt: skip
+
+
+class Comparison(Mapping[str, dict[str, float | None]]):
+    """The figures of each fit, the best by LOO first. It prints as a table."""
+
+    def __init__(self, rows: dict[str, dict[str, float | None]], warnings: list[str]) -> None:
+        self._rows, self.warnings = rows, warnings
+
+    def __getitem__(self, name: str) -> dict[str, float | None]:
+        return self._rows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        columns = [c for c in _FORMATS if any(row[c] is not None for row in self.values())]
+        rows = [
+            [name, *("-" if row[c] is None else format(row[c], _FORMATS[c]) for c in columns)]
+            for name, row in self.items()
+        ]
+        return text_table([["", *columns], *rows])
+
+
+def compare(*fits: Fit | Mapping[str, Fit]) -> Comparison:
+    """Compare fits, which go by their models' names, or the fits in a mapping from names."""
+    named = _named(fits)
+    scores: dict[str, Pointwise] = {}
+    for name, fit in named.items():
+        if math.prod(fit._record.shape) < _FEWEST_DRAWS:
+            raise OptionError(f"{name} has too few draws to compare: LOO needs at least {_FEWEST_DRAWS}")
+        try:
+            scores[name] = pointwise(fit._record)
+        except MinipplError as fault:
+            raise type(fault)(f"in {name}, {fault.message}", fault.span, fault.hint) from None
+    flat = {name: _flat(name, each) for name, each in scores.items()}
+    first, *others = named
+    for name in others:
+        if reason := _difference(*((named[n]._record, scores[n], flat[n].shape[2]) for n in (first, name))):
+            raise OptionError(
+                f"{first} and {name} are not fits to the same observations: {reason}",
+                hint="Both must model the same values, in the same order and on the same scale.",
+            )
+    table, shapes = arviz_lines.compare({name: _for_arviz(named[name]._record, flat[name]) for name in named})
+    evidence = {name: fit.log_evidence for name, fit in named.items() if fit.log_evidence}
+    best = max(evidence, key=lambda name: evidence[name].estimate, default=None)
+    rows, warnings = {}, []
+    for name, figures in table.items():
+        rows[name] = dict.fromkeys(_FORMATS) | figures | {"max_k": float(shapes[name].max())}
+        if best and name in evidence:
+            rows[name]["log_evidence"] = evidence[name].estimate
+        if best and name in evidence and len(evidence) > 1:
+            rows[name]["log_bayes_factor"] = evidence[name].estimate - evidence[best].estimate
+            rows[name]["bayes_factor_se"] = math.hypot(evidence[name].se, evidence[best].se) * (name != best)
+        found = [*scores[name].warnings, *_pareto_warnings(shapes[name], math.prod(flat[name].shape[:2]))]
+        if named[name].warnings:
+            found.append("The fit itself has warnings, which `minippl summary` shows.")
+        warnings += [f"{name}: {each}" for each in found]
+    return Comparison(rows, warnings)
+
+
+def _named(fits: Any) -> dict[str, Fit]:
+    if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple):
+        fits = fits[0]
+    pairs = list(fits.items()) if isinstance(fits, Mapping) else [(None, each) for each in fits]
+    if len(pairs) < 2 or not all(isinstance(fit, Fit) for _, fit in pairs):
+        raise OptionError("compare takes two or more fits, or a dict of them by name")
+    names = [fit._record.model_name if name is None else str(name) for name, fit in pairs]
+    return {
+        f"{name} ({i + 1})" if names.count(name) > 1 else name: fit
+        for i, (name, (_, fit)) in enumerate(zip(names, pairs, strict=True))
+    }
+
+
+def _flat(name: str, scores: Pointwise) -> np.ndarray:
+    parts = [each.reshape(*each.shape[:2], -1) for _, each in sorted(scores.arrays.items())]
+    if sum(each.shape[2] for each in parts) < 2:
+        raise OptionError(
+            f"{name} has fewer than two points to leave out", hint="Write a `log_lik` with one for each."
+        )
+    flat = np.concatenate(parts, axis=2)
+    if not np.isfinite(flat).all():
+        raise OptionError(f"the log likelihood of {name} is not finite in some draws")
+    return flat
+
+
+def _difference(*both: tuple[Record, Pointwise, int]) -> str | None:
+    records, (a, b), counts = zip(*both, strict=True)
+    if counts[0] != counts[1]:
+        return f"they have {counts[0]:,} and {counts[1]:,} points"
+    if a.observed is not None and b.observed is not None:
+        is_same = np.isclose(a.observed, b.observed, rtol=1e-9, atol=0) | np.isnan(a.observed - b.observed)
+        return None if is_same.all() else "the values of their variates differ"
+    # A user's `log_lik` says nothing of its points, so the data have to.
+    outcomes = [{name for name, datum in each.data.items() if datum.outcome} for each in records]
+    shared = records[0].data.keys() & records[1].data.keys()
+    names = (
+        [sorted((outcomes[0] | outcomes[1]) & shared)] * 2
+        if outcomes[0] | outcomes[1] <= shared
+        else outcomes
+    )
+    values = [
+        np.concatenate([[], *(np.ravel(record.data[name].values) for name in sorted(own))])
+        for record, own in zip(records, names, strict=True)
+    ]
+    is_same = not all(each.size for each in values) or np.array_equal(values[0], values[1], equal_nan=True)
+    return None if is_same else "their outcomes differ"
+
+
+def _for_arviz(record: Record, scores: np.ndarray) -> Any:
+    """The posterior is there for its effective sample size, which a NaN would spoil."""
+    variables = {name: each for name, each in record.variables.items() if np.isfinite(each.draws).all()}
+    record = record._replace(variables=variables, weighted=None)
+    likelihood = pointwise_group(record, {"all points": scores})
+    return arviz_lines.to_arviz({"posterior": fit_groups(record)["posterior"], "log_likelihood": likelihood})
+
+
+def _pareto_warnings(shapes: np.ndarray, draws: int) -> Iterator[str]:
+    limit = min(1 - 1 / math.log10(draws), 0.7)
+    if (high := np.flatnonzero(shapes > limit)).size:
+        worst = high[np.argmax(shapes[high])]
+        yield (
+            f"Pareto k is above {limit:.2g} for {high.size:,} of {shapes.size:,} points "
+            f"({shapes[worst]:.2f} at point {worst + 1}), so its LOO is unreliable. The fit leans heavily on "
+            "those observations: check them, or try a likelihood with heavier tails."
+        )

@@ -1,0 +1,161 @@
+"""The log likelihood of each point at each draw of a fit."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minippl.codegen.workspace import Workspace
+from minippl.errors import MinipplError, ModelError
+from minippl.lowering import points
+from minippl.results.fit import Fit
+from minippl.results.names import listed
+from minippl.results.record import Record
+from minippl.workflow.groups import Groups, find_groups, survey
+from minippl.workflow.replay import Replay, State
+from minippl.workflow.rows import batches, require_room
+
+OWN_NAME = "log_lik"
+_SURVEYED_DRAWS = 40
+_POINTS_FOR_EACH = 10  # a discrete element that is shared by this many points is like any other parameter
+
+
+class Pointwise(NamedTuple):
+    arrays: dict[str, np.ndarray]  # (chain, draw, ...), by the outcome's name or the variate's text
+    observed: np.ndarray | None  # a number for each point that tells its variate from others
+    warnings: list[str]
+
+
+def log_likelihood(fit: Fit) -> dict[str, np.ndarray]:
+    return pointwise(fit._record).arrays
+
+
+def pointwise(record: Record) -> Pointwise:
+    if OWN_NAME in record.variables and record.variables[OWN_NAME].role != "parameter":
+        return Pointwise({OWN_NAME: record.variables[OWN_NAME].draws.astype(float, copy=False)}, None, [])
+    replay = Replay.of_fit(record, "the pointwise log likelihood")
+    count = math.prod(record.shape)
+    sample = replay.fitted(record, np.linspace(0, count - 1, min(count, _SURVEYED_DRAWS), dtype=int))
+    variates, is_point = find_points(replay, sample)
+    require_room(count, replay.slot_count)
+    scores = np.empty((count, replay.slot_count))
+    for rows in batches(count, replay.slot_count):
+        scores[rows] = score(replay, replay.fitted(record, rows))
+    is_point &= ~np.isnan(scores).all(axis=0)
+    if np.isnan(scores[:, replay.tag_count :][:, is_point[replay.tag_count :]]).any():
+        raise _unsteady(replay)
+    np.copyto(scores, 0.0, where=np.isnan(scores))  # a statement that did not run in that draw
+    warnings = _sum_out(replay, record, sample, is_point, scores) if replay.bound.discrete_dim else []
+    if _has_partial_points(replay, variates):
+        warnings.append("Observations that are partly missing have no log likelihood, and are left out.")
+    arrays = by_name(replay, scores, is_point)
+    observed = [variates[slots][is_point[slots]] for _, slots in sorted(replay.slots().items())]
+    shaped = {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in arrays.items()}
+    return Pointwise(shaped, np.concatenate(observed), warnings)
+
+
+def _has_partial_points(replay: Replay, variates: np.ndarray) -> bool:
+    """Whether a multivariate point has both gaps and observed elements."""
+    is_reached = ~np.isnan(variates[: replay.tag_count])
+    starts = np.maximum.accumulate(np.where(is_reached, np.arange(replay.tag_count), 0))
+    multivariate = {
+        each.variable for each in replay.terms if each.distribution and each.distribution.variate.rank
+    }
+    is_lost = np.isinf(variates[starts]) & ~replay.gaps
+    return any(is_lost[replay.places[name].tags].any() for name in replay.outcomes if name in multivariate)
+
+
+def find_points(replay: Replay, sample: State) -> tuple[np.ndarray, np.ndarray]:
+    """For each slot: a number for its variate, and whether it may hold a point that was observed."""
+    variates = np.fmax.reduce(survey(replay, sample, np.zeros(replay.tag_count, bool))[0])
+    is_point = np.zeros(replay.slot_count, bool)
+    for slots in replay.slots().values():
+        is_point[slots] = True
+    return variates, is_point & ~np.isinf(variates) & ~replay.padded(replay.gaps)
+
+
+def score(replay: Replay, state: State) -> np.ndarray:
+    """The log density in each slot, or NaN. The room for streams is settled beforehand by `find_points`."""
+    room = replay.room
+    scores = replay.by_slot(replay.bound.closure(points.scores, replay.scored_roles), state, Workspace())
+    if replay.room != room:
+        raise _unsteady(replay)
+    return scores
+
+
+def _unsteady(replay: Replay) -> ModelError:
+    term = next(each for each in replay.terms if each.variable is None)
+    message = "the pointwise log likelihood needs the same points in every draw, but their number changes"
+    return ModelError(
+        message, term.node.span, "Give the variate a name in the data block, or write `log_lik`."
+    )
+
+
+def by_name(replay: Replay, values: np.ndarray, is_point: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns that are points: over their outcome's leading axes if they fill those, or else flat."""
+    found = {}
+    for name, slots in replay.slots().items():
+        chosen = is_point[slots]
+        if not chosen.any():
+            continue
+        columns = values[:, slots] if chosen.all() else values[:, slots][:, chosen]
+        shape = replay.places[name].shape if name in replay.places else (int(chosen.sum()),)
+        for rank in range(len(shape) + 1):
+            if math.prod(shape[:rank]) == chosen.sum() and chosen[:: math.prod(shape[rank:])].all():
+                columns = columns.reshape(len(values), *shape[:rank])
+        found[name] = columns
+    return found
+
+
+def _sum_out(
+    replay: Replay, record: Record, sample: State, is_point: np.ndarray, scores: np.ndarray
+) -> list[str]:
+    """Replace the scores of points in small groups by their density given the rest of the group."""
+    for reach in (1, 0):  # a wide range of values may take an index out of range
+        groups, conditioned = find_groups(replay, record, sample, is_point, reach)
+        try:
+            summed = (
+                [
+                    _summed(replay, groups, replay.fitted(record, rows))
+                    for rows in batches(len(scores), replay.slot_count)
+                ]
+                if groups.points.size
+                else []
+            )
+        except MinipplError:
+            conditioned = {*conditioned, *groups.names}
+            continue
+        if summed:
+            scores[:, groups.slots[groups.points]] = np.concatenate(summed)
+        break
+    local = [name for name in replay.parameters if name in conditioned]
+    local = [
+        name for name in local if _POINTS_FOR_EACH * math.prod(replay.places[name].shape) > is_point.sum()
+    ]
+    if not local:
+        return []
+    return [
+        f"The log likelihood is conditional on {listed(local)}, which could not be summed out, so LOO may be "
+        "biased whatever Pareto k says. Sum it out in the model, or write your own `log_lik`."
+    ]
+
+
+@np.errstate(invalid="ignore")
+def _summed(replay: Replay, groups: Groups, state: State) -> np.ndarray:
+    own = groups.of_slot[groups.points]
+    whole = rest = np.full((len(state.reals), own.size), -np.inf)
+    for setting in range(groups.settings.max()):
+        state.ints[:, groups.columns] = groups.values(setting)
+        terms = np.nan_to_num(score(replay, state)[:, groups.slots], posinf=np.inf, neginf=-np.inf)
+        zeros = terms == -np.inf
+        terms[zeros] = 0.0
+        total, count = (
+            np.add.reduceat(each, groups.starts, axis=1)[:, own] for each in (terms, zeros.astype(int))
+        )
+        total[:, groups.settings[own] <= setting] = -np.inf
+        whole = np.logaddexp(whole, np.where(count == 0, total, -np.inf))
+        others = total - terms[:, groups.points]
+        rest = np.logaddexp(rest, np.where(count == zeros[:, groups.points], others, -np.inf))
+    return whole - rest

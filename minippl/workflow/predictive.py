@@ -1,0 +1,44 @@
+"""Posterior predictive draws for the fitted data."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from minippl.codegen.workspace import Workspace
+from minippl.ir.nodes import INT
+from minippl.lowering import points
+from minippl.results.fit import Fit
+from minippl.workflow.replay import Replay, State
+from minippl.workflow.rows import batches, require_room
+
+_STREAM = 5  # tells these random numbers from others with the fit's seed
+
+
+def posterior_predictive(fit: Fit) -> dict[str, np.ndarray]:
+    """Each point is drawn given the parameters and the observed values of the outcomes that it depends on."""
+    record = fit._record
+    replay = Replay.of_fit(record, "a posterior predictive draw")
+    count, workspace = math.prod(record.shape), Workspace((record.seed, _STREAM))
+    require_room(count, replay.tag_count)
+    found: dict[str, np.ndarray] = {}
+    for rows in batches(count, replay.tag_count):
+        for name, draws in replicate(replay, replay.fitted(record, rows), workspace).items():
+            if name not in found:
+                found[name] = np.empty((count, *draws.shape[1:]), draws.dtype)
+            found[name][rows] = draws
+    return {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in found.items()}
+
+
+def replicate(replay: Replay, state: State, workspace: Workspace) -> dict[str, np.ndarray]:
+    """Draws of each outcome, in which an element that is no variate stays as it is, and of other variates."""
+    drawn, found = replay.by_slot(replay.bound.closure(points.replicates), state, workspace), {}
+    for name, slots in replay.slots().items():
+        values, is_unset = drawn[:, slots], np.isnan(drawn[:, slots])
+        if place := replay.places.get(name):
+            values = np.where(is_unset, state.of(place), values).reshape(len(values), *place.shape)
+            found[name] = values.astype(np.int64) if place.leaf.kind == INT else values
+        elif not is_unset.all():
+            found[name] = values[:, ~is_unset.all(axis=0)]
+    return found

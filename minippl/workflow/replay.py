@@ -1,0 +1,215 @@
+"""A model bound to data whose outcomes are free, and the states that its native functions work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minippl.binding.bound import Bound
+from minippl.binding.outputs import dimension_names
+from minippl.codegen.native import Closure
+from minippl.codegen.workspace import Workspace
+from minippl.data.dataset import Dataset
+from minippl.errors import DataError, OptionError
+from minippl.ir.nodes import INT, REAL
+from minippl.lowering import outcomes, points
+from minippl.lowering.declarations import Leaf
+from minippl.model import Model
+from minippl.results.names import unknown_variable
+from minippl.results.record import Record, Role, Variable
+from minippl.workflow.gaps import with_stand_ins
+from minippl.workflow.rows import call_every_row, call_rows, why_rejected
+
+if TYPE_CHECKING:
+    from minippl.lowering.terms import Term
+
+_ROLES: dict[str, Role] = {
+    "transformed parameters": "transformed parameter",
+    "generated quantities": "generated quantity",
+}
+
+
+class Place(NamedTuple):
+    """Where a variable is in a state, and in an array that goes by tag."""
+
+    leaf: Leaf
+    shape: tuple[int, ...]
+    columns: slice  # of the reals, or of the ints
+    tags: slice = slice(0, 0)
+
+
+class State(NamedTuple):
+    """A row for each draw: see `lowering/outcomes.py`."""
+
+    reals: np.ndarray
+    ints: np.ndarray
+
+    def of(self, place: Place) -> np.ndarray:
+        """A view with a column for each element."""
+        return (self.ints if place.leaf.kind == INT else self.reals)[:, place.columns]
+
+    def shaped(self, place: Place) -> np.ndarray:
+        return self.of(place).reshape(len(self.reals), *place.shape)
+
+    def rows(self, which: Any) -> State:
+        return State(self.reals[which], self.ints[which])
+
+
+def lay_out(shapes: Iterable[tuple[Leaf, tuple[int, ...]]], count: int) -> tuple[dict[str, Place], State]:
+    """Places that follow each other, and a state with room for them in which nothing is set."""
+    ends, places = {REAL: 0, INT: 0}, {}
+    for leaf, shape in shapes:
+        start, ends[leaf.kind] = ends[leaf.kind], ends[leaf.kind] + math.prod(shape)
+        places[leaf.name] = Place(leaf, shape, slice(start, ends[leaf.kind]))
+    for name, place in places.items():
+        first = 1 + (ends[REAL] if place.leaf.kind == INT else 0)
+        places[name] = place._replace(tags=slice(first + place.columns.start, first + place.columns.stop))
+    return places, State(
+        np.full((count, ends[REAL]), np.nan), np.full((count, ends[INT]), -(2**31), np.int64)
+    )
+
+
+@lru_cache(4)
+def model_of(source: str, name: str) -> Model:
+    if not source:
+        raise DataError("this fit does not hold its model")
+    return Model(source, name)
+
+
+def likelihood_terms(model: Model) -> list[Term]:
+    compiler = model._compiler(frozenset())
+    return list(compiler.once(outcomes.likelihood_terms, lambda: outcomes.likelihood_terms(compiler.lowered)))
+
+
+def require_posterior(record: Record, purpose: str) -> None:
+    if record.method in ("simulation", "prediction"):
+        raise OptionError(f"{purpose} needs a fit, but these are the draws of a {record.method}")
+    if not math.prod(record.shape):
+        raise OptionError(f"{purpose} needs draws, but this fit has none")
+
+
+def dataset_of(record: Record) -> Dataset:
+    gaps = {name: datum.missing for name, datum in record.data.items() if datum.missing is not None}
+    values = {
+        name: np.array(datum.values, np.int64 if datum.values.dtype.kind == "i" else float, order="C")
+        for name, datum in record.data.items()
+    }
+    return Dataset(values, gaps, {dim: list(each) for dim, each in record.labels.items()})
+
+
+class Replay:
+    """`dataset` may have gaps in its outcomes. The model is bound to stand-ins for them."""
+
+    def __init__(self, model: Model, dataset: Dataset) -> None:
+        self.model, self.dataset, self.terms = model, dataset, likelihood_terms(model)
+        filled = with_stand_ins(model._program, dataset)
+        self.bound = bound = Bound(model._compiler(frozenset()), filled, model._name, checks_density=False)
+        observed = outcomes.outcome_leaves(bound.lowered, self.terms)
+        shapes = [(each.leaf, each.shape) for each in bound.unknowns]
+        self.places, self._template = lay_out([*shapes, *map(self._with_shape, observed)], 1)
+        self.parameters, self.outcomes = list(bound.lowered.unknowns), [leaf.name for leaf in observed]
+        self.tag_count = 1 + self._template.reals.size + self._template.ints.size
+        self.gaps = np.zeros(self.tag_count, bool)
+        for name, value in self.constants(self.outcomes).items():
+            self._template.of(self.places[name])[:] = value.ravel()
+            self.gaps[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
+        self.streams, self.room = points.stream_names(self.terms), 0
+        # Summing discrete parameters out takes the terms of the prior too.
+        self.scored_roles = ("likelihood", "prior") if bound.discrete_dim else ("likelihood",)
+
+    @classmethod
+    def of_fit(cls, record: Record, purpose: str) -> Replay:
+        require_posterior(record, purpose)
+        replay = cls(model_of(record.source, record.model_name), dataset_of(record))
+        replay.bound.require_split(purpose)
+        if not replay.terms:
+            raise OptionError(f"{purpose} needs a model with observed outcomes, and this one has none")
+        return replay
+
+    def _with_shape(self, leaf: Leaf) -> tuple[Leaf, tuple[int, ...]]:
+        value = outcomes.constant(self.bound.lowered, leaf)
+        return leaf, tuple(map(self.bound.number, getattr(value, "shape", ())))
+
+    def constants(self, names: Collection[str]) -> dict[str, np.ndarray]:
+        """The values of some data or transformed data."""
+        leaves = [leaf for leaf in outcomes.constant_leaves(self.bound.lowered) if leaf.name in names]
+        places, state = lay_out(map(self._with_shape, leaves), 1)
+        if places:
+            self.bound.run_once(self.bound.closure(outcomes.constants, tuple(places)), *state)
+        return {name: state.shaped(place)[0] for name, place in places.items()}
+
+    def blank(self, count: int) -> State:
+        """With the observed outcomes, and no parameters."""
+        return self._template.rows(np.zeros(count, int))
+
+    def fitted(self, record: Record, rows: Any) -> State:
+        """Some of a fit's draws, counted through all its chains."""
+        picked = np.unravel_index(np.arange(math.prod(record.shape))[rows], record.shape)
+        state = self.blank(len(picked[0]))
+        for name in (*self.parameters, *self.dataset.missing):
+            if name not in record.variables:
+                raise unknown_variable(record, name)
+            columns = state.of(self.places[name])
+            columns[:] = record.whole(name, record.variables[name].draws[picked]).reshape(columns.shape)
+        return state
+
+    def by_slot(
+        self, closure: Closure, state: State, workspace: Workspace, more: Callable[[], Iterable[Any]] = tuple
+    ) -> np.ndarray:
+        """What a function of `lowering/points.py` writes, with NaN in the slots that it does not reach."""
+        while True:
+            out = np.full((len(state.reals), self.slot_count), np.nan)
+            call_every_row(self.bound, closure, workspace, *state, np.array([self.room]), out, *more())
+            needed = int(np.nan_to_num(out[:, 0]).max(initial=0))
+            if needed <= self.room:
+                return out
+            self.room = needed
+
+    @property
+    def slot_count(self) -> int:
+        return self.tag_count + len(self.streams) * self.room
+
+    def padded(self, by_tag: np.ndarray) -> np.ndarray:
+        return np.pad(by_tag, (0, self.slot_count - self.tag_count))
+
+    def slots(self) -> dict[str, slice]:
+        """Of each outcome, and of each variate that is an expression."""
+        starts = {name: self.tag_count + i * self.room for i, name in enumerate(self.streams)}
+        streams = {name: slice(start, start + self.room) for name, start in starts.items()}
+        return streams | {name: self.places[name].tags for name in self.outcomes}
+
+    def variables(self, state: State, names: Iterable[str], shape: tuple[int, int]) -> dict[str, Variable]:
+        roles: Mapping[str, Role] = dict.fromkeys(self.parameters, "parameter")
+        return {
+            name: _variable(state, self.places[name], roles.get(name, "generated quantity"), shape)
+            for name in names
+        }
+
+    def derived(
+        self,
+        state: State,
+        blocks: tuple[str, ...],
+        workspace: Workspace,
+        shape: tuple[int, int],
+        warnings: list[str],
+    ) -> dict[str, Variable]:
+        """The transformed parameters, and perhaps the generated quantities."""
+        bound = self.bound
+        roles = {leaf: _ROLES[block] for block in blocks for leaf in bound.lowered.reported[block]}
+        places, more = lay_out([(leaf, bound.shapes[leaf.name]) for leaf in roles], len(state.reals))
+        if roles:
+            closure = bound.closure(outcomes.derived, blocks)
+            for row in np.flatnonzero(call_rows(bound, closure, workspace, *state, *more) < 0)[:1]:
+                cause = str(why_rejected(bound, closure, row, "", *state, *more)).splitlines()[0]
+                warnings.append(f"Some derived quantities were rejected, and are NaN. For example, {cause}.")
+        return {leaf.name: _variable(more, places[leaf.name], role, shape) for leaf, role in roles.items()}
+
+
+def _variable(state: State, place: Place, role: Role, shape: tuple[int, int]) -> Variable:
+    return Variable(
+        np.array(state.of(place)).reshape(*shape, *place.shape), role, dimension_names(place.leaf)
+    )

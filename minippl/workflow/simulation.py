@@ -1,0 +1,188 @@
+"""Draws of the parameters from the prior, and of the outcomes given them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from minippl.binding import points
+from minippl.codegen.workspace import Workspace
+from minippl.data.reading import read_data, read_values
+from minippl.errors import DataError, ModelError, OptionError
+from minippl.inference.backend import Option, whole_number
+from minippl.lowering import outcomes
+from minippl.lowering.ancestral import FREE, OPTIONAL
+from minippl.lowering.entries import DENSITY_BLOCKS
+from minippl.lowering.points import is_literal
+from minippl.model import Model
+from minippl.results.fit import Fit
+from minippl.results.names import listed
+from minippl.syntax import tree
+from minippl.workflow.gaps import computed_from, observed_names, read_with_gaps, root, stale_reads
+from minippl.workflow.prior import Completer
+from minippl.workflow.replay import Replay, State, likelihood_terms, model_of
+from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
+
+_DRAWS = Option("draws", whole_number(1), 1000, "")
+_ROUNDS = 100  # of drawing again what the model rejected
+MODEL_BLOCKS = ("parameters", *DENSITY_BLOCKS)
+
+
+class Simulation(Fit):
+    """Draws from the prior, in one chain. `simulation["y"]` holds the simulated outcomes."""
+
+    def data_set(self, draw: int = 0) -> dict[str, Any]:
+        """Data that `condition` reads, with the outcomes of one draw. `simulation[name][0, draw]` made them."""
+        record = self._record
+        model = model_of(record.source, record.model_name)
+        require_data_outcomes(model, "a simulated data set")
+        values = {name: datum.values for name, datum in record.data.items()}
+        declared = model._program.declarations("data")
+        names = {each.name for each in declared}
+        values |= {name: self[name][0, draw] for name in self if root(name) in names}
+        data = {name: each.tolist() for name, each in values.items()} | dict(record.labels)
+        try:
+            read_data(declared, data)
+        except DataError as fault:
+            raise out_of_bounds(fault) from None
+        return data
+
+
+def out_of_bounds(fault: DataError) -> DataError:
+    hint = "A declared bound only checks data. To keep draws within it, truncate their statement: T[0, ]."
+    return DataError(f"The simulated data are not as declared. {fault.message}", fault.span, hint)
+
+
+def require_data_outcomes(model: Model, purpose: str) -> None:
+    names = {each.name for each in model._program.declarations("data")}
+    for term in likelihood_terms(model):
+        if term.variable is None or root(term.variable) not in names:
+            message = f"{purpose} needs each variate to be a variable of the data block, but this one is not"
+            raise ModelError(message, term.node.arguments[0].span)  # type: ignore[attr-defined]
+
+
+def require_drawable(replay: Replay, wanted: Collection[str], purpose: str) -> None:
+    """Refuse outcomes whose statements take something from the values that are about to be replaced."""
+    for term in replay.terms:
+        is_count = term.distribution and term.distribution.is_discrete and term.distribution.variate.rank
+        if is_count and term.variable in wanted and term.variable in replay.dataset.missing:
+            message = (
+                f"{purpose} needs `{term.variable}` in the data, since its counts fix the number of trials"
+            )
+            raise ModelError(message, term.node.span)
+
+
+def stale_fault(name: tree.Name, purpose: str) -> ModelError:
+    return ModelError(
+        f"{purpose} draws the outcomes afresh, but `{name.name}` is taken from their given values here",
+        name.span,
+        "Give it as data of its own, or work it out in the model block.",
+    )
+
+
+class Simulator:
+    def __init__(self, model: Model, data: Any, settings: Mapping[str, Any], purpose: str) -> None:
+        program, terms = model._program, likelihood_terms(model)
+        dataset, _ = read_with_gaps(program, terms, data, settings, {})
+        self.replay, self.purpose = Replay(model, dataset), purpose
+        self.replay.bound.require_split(purpose)
+        self.warnings: list[str] = []
+        for term in terms:
+            if term.variable is None:
+                what = "a fixed value" if is_literal(term) else "an expression"
+                raise ModelError(
+                    f"{purpose} needs each variate to be a variable, but this one is {what}",
+                    term.node.arguments[0].span,  # type: ignore[attr-defined]
+                    "Give the outcome, on the scale that is modelled, a name in the data block.",
+                )
+        self.observed = observed_names(program, terms)
+        for name in dataset.missing.keys() - {name for name in dataset.values if root(name) in self.observed}:
+            raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
+        for read in stale_reads(program, terms, dataset.missing, MODEL_BLOCKS):
+            raise stale_fault(read, purpose)
+        require_drawable(self.replay, self.replay.outcomes, purpose)
+        self.stale = next(stale_reads(program, terms, self.observed, MODEL_BLOCKS), None)
+
+    def draw(self, count: int, fix: Mapping[str, np.ndarray], seed: int) -> State:
+        replay, bound = self.replay, self.replay.bound
+        require_room(count, replay.tag_count)
+        given, free = self._given(fix)
+        bound.prior.require_statements(self.purpose, fix)
+        completer, workspace = Completer(replay, free, fix, seed), Workspace((seed, 3))
+        closure, wanted = bound.closure(outcomes.draw_outcomes), self._outcomes_to_draw()
+        state, pending, redrawn, cause = replay.blank(count), np.arange(count), 0, None
+        for _ in range(_ROUNDS):
+            drawn = completer.independent(given, len(pending), self.warnings)
+            batch = replay.blank(len(pending))
+            batch.reals[:, : bound.constrained_dim], batch.ints[:, : bound.discrete_dim] = drawn
+            failed = call_rows(bound, closure, workspace, *batch, wanted) < 0
+            state.reals[pending], state.ints[pending] = batch
+            pending, redrawn = pending[failed], redrawn + int(failed.sum())
+            if not pending.size:
+                break
+            cause = why_rejected(bound, closure, pending[0], "no outcomes can be drawn: ", *state, wanted)
+        if cause and pending.size:
+            raise cause
+        if cause:
+            self.warnings.append(
+                f"{redrawn:,} draws of the prior were replaced by others, which leaves out its extremes. "
+                f"At these, {cause.message} ({cause.span}). The prior may be too vague."
+            )
+        return state
+
+    def _given(self, fix: Mapping[str, np.ndarray]) -> tuple[State, np.ndarray]:
+        """A row with the fixed parameters, and flags by tag for the others."""
+        replay = self.replay
+        given, free = replay.blank(1), np.ones(replay.tag_count, np.int64)
+        for name in fix:
+            if name not in replay.parameters:
+                hint = f"The parameters are {listed(replay.parameters, 20)}."
+                raise OptionError(f"cannot fix `{name}`: it is not a parameter", hint=hint)
+            if np.isnan(fix[name]).any():
+                raise OptionError(f"cannot fix `{name}`: some of its values are missing")
+            free[replay.places[name].tags] = 0
+        whole = {
+            name: np.broadcast_to(each, replay.places[name].shape) if not each.ndim else each
+            for name, each in fix.items()
+        }
+        points.fill(replay.bound, whole, given.reals[0], given.ints[0], ())
+        return given, free
+
+    def _outcomes_to_draw(self) -> np.ndarray:
+        """All of them, less given elements that are no variate, such as the start of an autoregression."""
+        replay = self.replay
+        wanted = np.zeros(replay.tag_count, np.int64)
+        for name in replay.outcomes:
+            wanted[replay.places[name].tags] = OPTIONAL
+        spoilt = computed_from(replay.model._program, replay.dataset.missing)
+        for name in replay.outcomes:
+            if name not in replay.dataset.values and root(name) in spoilt:
+                wanted[replay.places[name].tags] = FREE
+        return np.where(replay.gaps, FREE, wanted)
+
+
+def simulate(
+    model: Model, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
+) -> Simulation:
+    count, seed = _DRAWS.read(draws), seed_or_random(seed)
+    simulator = Simulator(model, data, settings, "simulation")
+    replay, warnings, program = simulator.replay, simulator.warnings, model._program
+    state = simulator.draw(count, {} if fix is None else read_values(fix), seed)
+    if stale := simulator.stale:
+        warnings.append(f"`{stale.name}` ({stale.span}) keeps the value that the given outcomes give it.")
+    blocks: tuple[str, ...] = ("transformed parameters", "generated quantities")
+    if any(stale_reads(program, replay.terms, simulator.observed, blocks[1:])):
+        blocks = blocks[:1]
+    variables = replay.variables(state, replay.places, (1, count))
+    variables |= replay.derived(state, blocks, Workspace((seed, 4)), (1, count), warnings)
+    record = replay.bound.record({}, method="simulation", seed=seed, layout="independent")
+    inputs = {
+        name: datum
+        for name, datum in record.data.items()
+        if name not in {*variables, *replay.dataset.missing}
+    }
+    return Simulation(
+        record._replace(variables=variables, data=inputs, warnings=list(dict.fromkeys(warnings)))
+    )

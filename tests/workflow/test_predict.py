@@ -1,0 +1,137 @@
+"""Predictions against closed forms. The draws of each fit are given, so that these are known."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from support.draws import fit_from
+
+import minippl
+from minippl.cli import main
+from minippl.workflow.predictive import posterior_predictive
+
+COUNT = 4000
+GROUPS = """
+data { int N; int J; real s; vector[N] x; array[N] int<lower=1, upper=J> g; vector[N] y; }
+parameters { real mu; vector[J] a; real b; }
+model { mu ~ normal(0, 1); b ~ normal(0, 1); a ~ normal(mu, 3); y ~ normal(a[g] + b * x, s); }
+"""
+
+
+def assert_normal(values, mean, variance):
+    assert stats.kstest(np.ravel(values), stats.norm(mean, variance**0.5).cdf).pvalue > 1e-4
+
+
+@pytest.fixture(scope="module")
+def fit():
+    random, data = np.random.default_rng(1), {"s": 1, "x": [0, 1], "g": ["east", "west"], "y": [0, 50]}
+    a = random.normal([-5, 5], 1, (COUNT, 2))
+    return fit_from(GROUPS, data, mu=random.normal(1, 1, COUNT), a=a, b=random.normal(2, 1, COUNT))
+
+
+def test_replicates_of_the_fitted_data(fit):
+    replicates = fit.to_arviz(posterior_predictive=True).posterior_predictive["y"].values
+    assert_normal(replicates[..., 0], -5, 2)
+    assert_normal(replicates[..., 1] - fit["a"][..., 1] - fit["b"], 0, 1)
+
+
+def test_new_inputs_keep_the_labels_and_score_given_outcomes(fit):
+    prediction = fit.predict({"x": [2, 0, 1], "g": ["west"] * 3, "y": [None, 4, None]}, seed=1)
+    for row, (mean, variance) in enumerate([(9, 6), (5, 2), (7, 3)]):
+        assert_normal(prediction["y"][..., row], mean, variance)
+    assert prediction.log_density["y"] == pytest.approx([np.log(stats.norm.pdf(4, fit["a"][..., 1]).mean())])
+    assert prediction.warnings == ["The new data lack s, so the values in the fit are used."]
+
+
+def test_new_groups(fit):
+    data = {"s": 1, "x": [0, 0, 0], "g": ["up", "down", "sideways"]}
+    with pytest.raises(minippl.DataError, match="up"):
+        fit.predict(data)
+    prediction = fit.predict(data, new="a", seed=1)
+    assert_normal(prediction["y"] - fit["mu"][..., None], 0, 10)
+    assert prediction.log_density == {}
+
+    more = {"s": 1, "x": [0, 0], "g": [2, 3], "J": 3}
+    coded = minippl.Fit(fit._record._replace(labels={}))
+    with pytest.raises(minippl.OptionError, match=r"`a` changes size from \[2\] to \[3\]"):
+        coded.predict(more)
+    prediction = coded.predict(more, keep=["a"], seed=1)
+    assert np.array_equal(prediction["a"][..., :2], fit["a"])
+    assert_normal(prediction["y"][..., 1], 1, 11)
+
+
+def test_a_parameter_for_each_row_must_be_named_and_is_drawn_given_the_rest():
+    source = """
+        data { int J; vector[J] y; } parameters { real mu; vector[J] theta; }
+        model { theta ~ normal(mu, 1); theta ~ normal(0, 1); y ~ normal(theta, 1); }"""
+    fit = fit_from(source, {"y": [1]}, mu=np.full(COUNT, 1.0), theta=np.full((COUNT, 1), 9.0))
+    with pytest.raises(minippl.OptionError, match="`theta` has a value for each row"):
+        fit.predict({"J": 1})
+    assert_normal(fit.predict({"J": 1}, keep="theta", seed=1)["y"], 9, 1)
+    fresh = fit.predict({"J": 1}, new="theta", seed=1)
+    assert_normal(fresh["theta"], 0.5, 0.5)
+    assert "by weight" in fresh.warnings[0]
+
+
+def test_a_forecast_builds_on_its_own_draws():
+    source = (
+        "data { int T; vector[T] y; } parameters { real r; } model { y[2:T] ~ normal(r * y[1:T - 1], 1); }"
+    )
+    fit = fit_from(source, {"y": [4, 8, 0]}, r=np.full(COUNT, 0.5))
+    assert_normal(fit.predict({"y": [8, None, None]}, seed=1)["y"][..., 2], 2, 1.25)
+    replicates = posterior_predictive(fit)["y"]
+    assert (replicates[..., 0] == 4).all()
+    assert_normal(replicates[..., 2], 4, 1)
+
+
+def test_variates_that_are_computed_and_summaries_that_change():
+    source = """
+        data { int N; vector[N] x; vector<lower=0>[N] y; vector<lower=0>[N] w; }
+        transformed data { real centre = mean(x); vector[N] log_y = log(y); }
+        parameters { real b; }
+        model { log_y ~ normal(b * (x - centre), 1); log(w) ~ normal(b * x / sd(x), 1); }"""
+    data = {"x": [0, 2], "y": [1, 1], "w": [1, 1]}
+    fit = fit_from(source, data, b=np.ones(COUNT))
+    assert fit.predict(data).warnings == []
+    prediction = fit.predict({"x": [0, 3, 6]}, seed=1)
+    assert_normal(prediction["log_y"][..., 2], 3, 1)
+    assert_normal(prediction["log(w)"][..., 2], 2, 1)
+    assert prediction.log_density == {}
+    assert "`centre` was 1 in the fit and is 3 now" in prediction.warnings[0]
+    assert "`sd(x)`" in prediction.warnings[0]
+
+
+def test_a_statement_that_its_own_variate_chooses_is_refused():
+    source = """
+        data { array[2] int y; } parameters { real<lower=0, upper=1> p; }
+        model {
+          for (n in 1:2) if (y[n] == 0) 1 ~ bernoulli(p); else { 0 ~ bernoulli(p); y[n] ~ poisson(2) T[1, ]; }
+        }"""
+    with pytest.raises(minippl.ModelError, match="its own variate"):
+        posterior_predictive(fit_from(source, {"y": [0, 3]}, p=[0.5, 0.5]))
+
+
+def test_a_joint_outcome_is_said_not_to_interpolate():
+    source = """
+        data { int N; vector[N] y; } parameters { real m; }
+        model { y ~ multi_normal(rep_vector(m, N), add_diag(rep_matrix(1, N, N), 1)); }"""
+    prediction = fit_from(source, {"y": [9, 9]}, m=np.ones(COUNT)).predict({"N": 3}, seed=1)
+    assert_normal(prediction["y"].sum(axis=2), 3, 12)
+    assert "no regard to its fitted values" in prediction.warnings[0]
+
+
+def test_the_command(fit, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    fit.save("fit.nc")
+    (tmp_path / "m.ppl").write_text(GROUPS)
+    (tmp_path / "new.csv").write_text("x,g,y\n1,west,7\n0,east,\n")
+    assert main(["predict", "m.ppl", "new.csv", "fit.nc", "--json", "--seed", "1", "-o", "out.nc"]) == 0
+    document = json.loads(capsys.readouterr().out)
+    assert document["summary"]["y[2]"]["q95"] == pytest.approx(stats.norm.ppf(0.95, -5, 2**0.5), abs=0.2)
+    assert document["log_predictive_density"]["total"] == pytest.approx(
+        stats.norm.logpdf(0, 0, 3**0.5), abs=0.05
+    )
+    assert minippl.load("out.nc")["y"].shape == (2, COUNT // 2, 2)
+    assert main(["predict", "m.ppl", "new.csv", "out.nc"]) == 2
+    assert "needs a fit" in capsys.readouterr().err
