@@ -159,11 +159,11 @@ def _require_needs(backend: Backend, posterior: Posterior, evidence: bool) -> No
         model.require_proper_prior("the evidence" if evidence else backend.name)
     if "bounded support" in needs:
         for each in model.unknowns:
-            if not _is_bounded(model, each):
+            if not is_bounded(model, each):
                 raise OptionError(f"{backend.name} needs bounded support, but {each.name} is unbounded.")
 
 
-def _is_bounded(model: Bound, part: Part) -> bool:
+def is_bounded(model: Bound, part: Part) -> bool:
     from minippl.lowering.proposals import BOUNDED_KINDS
 
     if part.is_discrete:

@@ -16,6 +16,11 @@ BUILT_IN = {
     "gibbs": "Gibbs",
     "composite": "Composite",
     "mh": "MetropolisHastings",
+    "slice": "Slice",
+    "importance": "Importance",
+    "rejection": "Rejection",
+    "smc": "SequentialMonteCarlo",
+    "grid": "Grid",
 }
 
 

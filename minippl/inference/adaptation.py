@@ -1,0 +1,80 @@
+"""Fitting a mixture to the posterior with no draws to go by: from modes and particles, then from its own weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from minippl.inference.ascent import Peak
+from minippl.inference.batches import Points, Worker
+from minippl.inference.mixture import Component, Mixture, Space, fit_mixture, freedom_for
+from minippl.inference.modes import find_modes
+from minippl.inference.tempering import require_few_dimensions, temper
+from minippl.inference.weights import effective_size, normalised, power_for
+
+MOST_DIMENSIONS = 300
+_FEW_DIMENSIONS = 4  # up to here particles cost little, and may find what the modes do not show
+_GOOD_EFFICIENCY = 0.25
+_PARTICLES = 2000
+_PILOT_SWEEPS = 30
+_ROUNDS = 10
+
+
+def laplace(space: Space, peaks: Sequence[Peak], freedom: float) -> Mixture | None:
+    """A component at each regular peak, weighted by its mass."""
+    regular = [(each, each.factor) for each in peaks if each.is_regular and each.factor is not None]
+    if not regular:
+        return None
+    masses = normalised(np.array([each.value + np.linalg.slogdet(factor)[1] for each, factor in regular]))
+    pairs = zip(masses, regular, strict=True)
+    components = [Component(m, peak.u, f, freedom, space.even_table) for m, (peak, f) in pairs if m > 1e-12]
+    return Mixture(space, components)
+
+
+def weighed_draws(worker: Worker, mixture: Mixture, count: int) -> tuple[Points, np.ndarray]:
+    """Draws in the mixture's space, and their log weights."""
+    sample = mixture.draw(count, worker.rng)
+    log_weights = worker.log_density(mixture.space.leave(sample)) - mixture.log_density(sample)
+    return sample, np.where(log_weights < math.inf, log_weights, -math.inf)
+
+
+def pilot_draws(worker: Worker) -> Points:
+    """Rough draws of the posterior."""
+    return temper(worker, _PARTICLES, _PILOT_SWEEPS).points
+
+
+def fitted_mixture(worker: Worker) -> Mixture:
+    require_few_dimensions(worker, "A fitted proposal", MOST_DIMENSIONS)
+    model, space, found = worker.model, Space(worker.model), []
+    if model.dim and not model.discrete_dim:
+        at_modes = laplace(space, find_modes(worker)[0], freedom_for(space))
+        if at_modes and model.dim > _FEW_DIMENSIONS:
+            at_modes, efficiency = _adapted(worker, at_modes)
+            if efficiency > _GOOD_EFFICIENCY:
+                return at_modes
+        found += at_modes.components if at_modes else []
+    found += fit_mixture(space, space.enter(pilot_draws(worker), worker.rng), worker.rng).components
+    return _adapted(worker, Mixture(space, found))[0]
+
+
+def _adapted(worker: Worker, mixture: Mixture) -> tuple[Mixture, float]:
+    """The best of some rounds of refitting to its own weighted draws, and its effective share of them."""
+    dim = mixture.space.dim
+    count = min(max(5000, 15 * dim**2, 2000 * len(mixture.components)), 40_000)
+    best, best_efficiency, idle = mixture, 0.0, 0
+    for done in range(_ROUNDS):
+        worker.status = "Fitting the proposal", done / _ROUNDS
+        sample, log_weights = weighed_draws(worker, mixture.guarded(), count)
+        efficiency = effective_size(log_weights) / count
+        idle = 0 if efficiency > 1.05 * best_efficiency else idle + 1
+        if efficiency > best_efficiency:
+            best, best_efficiency = mixture, efficiency
+        if not efficiency or idle == (1 if best_efficiency > _GOOD_EFFICIENCY else 3):
+            break
+        sample, log_weights = sample.take(log_weights > -math.inf), log_weights[log_weights > -math.inf]
+        # Flattened weights move the fit part of the way, where the true ones would collapse it.
+        power = power_for(log_weights, min(count / 50 + 10 * dim, len(log_weights) / 2))
+        mixture = mixture.refitted(sample, normalised(power * log_weights))
+    return best, best_efficiency

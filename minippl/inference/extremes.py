@@ -1,0 +1,115 @@
+"""Telling a proper peak from one on a boundary, at infinity or along a ridge."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minippl.inference.ascent import Objective, Peak, climb, falls_as_expected, rounding, summit
+
+STEPS = 5000
+_FAR = 15.0  # on the unconstrained scale, where a bounded parameter is within 3e-7 of its bound
+_HAIR = 1e-7
+
+
+class Top(NamedTuple):
+    """Each matrix has a column for each direction in u."""
+
+    u: np.ndarray
+    value: float
+    factor: np.ndarray  # of the covariance, in the directions in which there is a proper peak
+    escape: np.ndarray  # the objective never falls along this; all zeros if there is no such way
+    edges: np.ndarray  # directions in which the density drops to zero at once
+    doubtful: np.ndarray  # directions in which the objective is flat, or not smooth
+    is_ridge: bool  # flat in all of those
+
+
+def highest(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float]:
+    """Climb, and climb again if that ended on the plateau of a transform with higher ground behind it."""
+    for _ in range(5):
+        u, value, _ = climb(objective, u, STEPS)
+        reached = value
+        for i in np.flatnonzero(np.abs(u) > _FAR / 2):
+            for nearer in np.copysign([12, 9, 6, 3, 0], u[i]):
+                tried = np.where(np.arange(len(u)) == i, nearer, u)
+                if (height := objective(tried)[0]) > value + rounding(value):
+                    u, value = tried, height
+        if value == reached:
+            break
+    return u, value
+
+
+def examine(objective: Objective, u: np.ndarray, is_bounded: np.ndarray) -> Top:
+    """`is_bounded` marks the coordinates whose transform has a limit."""
+    axes = np.eye(len(u))
+    is_free, is_edge, escape = np.ones(len(u), bool), np.zeros(len(u), bool), np.zeros(len(u))
+    while True:
+        peak = _summit_within(objective, u, is_free)
+        u = peak.u
+        if peak.is_regular:
+            break
+        leaving = np.array([is_free[i] and _leaves(objective, peak, i, is_bounded[i]) for i in range(len(u))])
+        hairs = _HAIR * np.maximum(1, np.abs(u))[:, None] * axes
+        at_edge = is_free & ~leaving
+        at_edge &= [min(objective(u + hair)[0], objective(u - hair)[0]) == -math.inf for hair in hairs]
+        if not (leaving | at_edge).any():
+            break
+        escape[leaving], is_edge, is_free = u[leaving], is_edge | at_edge, is_free & ~leaving & ~at_edge
+    if peak.factor is None:
+        return Top(u, peak.value, axes[:, :0], escape, axes[:, is_edge], axes[:, is_free], False)
+    is_sound = np.array([falls_as_expected(objective, u, peak.value, axis) for axis in peak.factor.T], bool)
+    if not peak.is_regular and is_sound.all():
+        is_sound[:] = False  # Newton's method was still on its way
+    weak = np.linalg.qr(peak.factor[:, ~is_sound])[0]
+    if weak.size and _never_falls(objective, peak, outward := weak @ (weak.T @ u)):
+        escape, weak = (
+            escape + np.where(np.abs(outward) > 1e-4 * np.abs(outward).max(), outward, 0),
+            axes[:, :0],
+        )
+    is_ridge = all(_is_level(objective, peak, axis) for axis in weak.T)
+    return Top(u, peak.value, peak.factor[:, is_sound], escape, axes[:, is_edge], weak, is_ridge)
+
+
+def _summit_within(objective: Objective, u: np.ndarray, is_free: np.ndarray) -> Peak:
+    def whole(part: np.ndarray) -> np.ndarray:
+        point = u.copy()
+        point[is_free] = part
+        return point
+
+    def restricted(part: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = objective(whole(part))
+        return value, gradient[is_free]
+
+    peak = summit(restricted, climb(restricted, u[is_free], STEPS).u)
+    factor = None if peak.factor is None else np.eye(len(u))[:, is_free] @ peak.factor
+    return peak._replace(u=whole(peak.u), factor=factor)
+
+
+def _leaves(objective: Objective, peak: Peak, i: int, is_bounded: bool) -> bool:
+    outward = np.where(np.arange(len(peak.u)) == i, peak.u, 0)
+    if is_bounded and abs(peak.u[i]) > _FAR and objective(peak.u)[1] @ outward > 0.1:
+        return True  # the density grows without limit, until rounding stops it
+    return _never_falls(objective, peak, outward)
+
+
+def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray) -> bool:
+    """Whether going on does no harm, while going back does."""
+    level = peak.value - rounding(peak.value)
+    if not min(objective(peak.u - share * outward)[0] for share in (1, 2)) < level:
+        return False
+    # Numbers may overflow further out, which says nothing against it.
+    is_vast = np.abs(peak.u[outward != 0]).max() > 300
+    ahead = objective(peak.u + outward)[0]
+    return ahead >= level or (is_vast and ahead == -math.inf)
+
+
+def _is_level(objective: Objective, peak: Peak, axis: np.ndarray) -> bool:
+    """Whether there are points as high a good way along an axis, or beside it, since a ridge may curve."""
+    start = peak.u + 0.05 * max(1, abs(axis @ peak.u)) * axis
+    if objective(start)[0] == -math.inf:
+        return False
+    end = climb(objective, start, STEPS)
+    is_apart = np.linalg.norm(end.u - peak.u) > 0.5 * np.linalg.norm(start - peak.u)
+    return bool(is_apart and abs(end.value - peak.value) < 1000 * rounding(peak.value))
