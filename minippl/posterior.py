@@ -67,7 +67,7 @@ class Posterior:
         return conditional(self.native, name, values)
 
     def sample(self, method: Any = None, **options: Any) -> Fit:
-        """Draw from the posterior. The options are those of `minippl fit`: chains, draws, warmup, seed and so on."""
+        """Draw from the posterior. The options are those of `minippl fit`: chains, draws, seed and so on."""
         from minippl.inference.driver import sample
 
         fit = sample(self, method, **options)
@@ -109,4 +109,5 @@ class Posterior:
         return self._model.condition, (self.native.dataset,)
 
     def __repr__(self) -> str:
-        return f"<minippl.Posterior of {self.native.name} over {', '.join(self.native.lowered.unknowns) or 'nothing'}>"
+        unknowns = ", ".join(self.native.lowered.unknowns) or "nothing"
+        return f"<minippl.Posterior of {self.native.name} over {unknowns}>"

@@ -155,7 +155,7 @@ class Bound:
 
     @property
     def prior_draw(self) -> Closure | None:
-        """`(u, z)` draws both and gives a log weight (see `lowering/priors.py`). None without a proper prior."""
+        """`(u, z)` draws both and gives a log weight (see `lowering/priors.py`), if the prior is proper."""
         return self.prior.draw
 
     def require_split(self, purpose: str) -> None:
@@ -191,7 +191,7 @@ class Bound:
     def generate_draws(
         self, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None = None
     ) -> dict[str, np.ndarray]:
-        """All that is reported, for each row of `u` and `z`. If generated quantities reject, `faults` gets why."""
+        """All that is reported, for each row of `u` and `z`. `faults` gets why any were rejected."""
         from minippl.binding.outputs import generate_draws
 
         return generate_draws(self, u, z, workspace, faults)

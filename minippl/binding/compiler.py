@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 from minippl.codegen.native import Compiled, compile_functions
+from minippl.errors import ModelError
 from minippl.ir.nodes import Buffer, Function, Value
 from minippl.lowering.program import Lowered
 from minippl.passes.optimise import tidy
@@ -37,8 +38,11 @@ class Compiler:
         with self._lock:
             if key not in self._made:
                 before, start = self.seconds, time.perf_counter()
-                with deep_recursion():
-                    self._made[key] = make()
+                try:
+                    with deep_recursion():
+                        self._made[key] = make()
+                except RecursionError:
+                    raise ModelError("the model's functions and statements nest too deeply") from None
                 self.seconds = before + time.perf_counter() - start
             return self._made[key]
 

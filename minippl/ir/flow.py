@@ -287,6 +287,8 @@ class _Merger:
         """Prepare to join two values; the result gives the joined one once the branch is emitted."""
         present = [each for each in (a, b) if each is not _ABSENT]
         first, last = present[0], present[-1]
+        if a is b:  # an item of a tuple that neither arm changes
+            return lambda: a
         if all(map(is_scalar, present)):
             if self.speculates or not any(const(each) in self.inner for each in present):
                 return lambda: ops.select(self.condition, first, last)

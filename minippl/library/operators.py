@@ -32,11 +32,19 @@ def _divide(a: Any, b: Any) -> Any:
     return ops.quotient(a, b)
 
 
+def _multiply(a: Any, b: Any) -> Any:
+    """Ints have 64 bits here. A product that wrapped around could pass for a size or an index."""
+    if "real" not in (const(a).type, const(b).type):
+        fits = ops.absolute(ops.real(a) * b) < 2.0**62
+        require(fits, "the product of the ints {} and {} overflows", a, b, fatal=True)
+    return ops.mul(a, b)
+
+
 _define("add", ops.add, *_SCALARS, *_BROADCAST)
 _define("subtract", ops.sub, *_SCALARS, *_BROADCAST)
-_define("multiply", ops.mul, *_SCALARS, _SCALAR_LAST, _SCALAR_FIRST)
+_define("multiply", _multiply, *_SCALARS, _SCALAR_LAST, _SCALAR_FIRST)
 _define("divide", _divide, *_SCALARS, _SCALAR_LAST, "(real, vector|row_vector) -> $2")
-_define("elt_multiply", ops.mul, *_SCALARS, *_BROADCAST)
+_define("elt_multiply", _multiply, *_SCALARS, *_BROADCAST)
 _define("elt_divide", _divide, *_SCALARS, *_BROADCAST)
 _define("int_divide", _divide, "(int, int) -> int")
 _define("modulus", lambda a, b: a - _divide(a, b) * b, "(int, int) -> int")

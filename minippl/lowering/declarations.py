@@ -72,9 +72,11 @@ def shape_of(frame: Frame, leaf: Leaf) -> list[Any]:
     shape = [evaluate(frame, each) for each in leaf.sizes]
     for size, node in zip(shape, leaf.sizes, strict=True):
         with frame.at(node):
-            builder.require(
-                size >= 0, f"a size of `{leaf.name}` is {{}}, but must not be negative", size, fatal=True
-            )
+            for holds, rule in (
+                (size >= 0, "must not be negative"),
+                (size <= arrays.MOST_ELEMENTS, f"the greatest int is {arrays.MOST_ELEMENTS}"),
+            ):
+                builder.require(holds, f"a size of `{leaf.name}` is {{}}, but {rule}", size, fatal=True)
     return shape
 
 

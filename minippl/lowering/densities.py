@@ -9,8 +9,8 @@ from minippl.ir import arrays
 from minippl.ir.arrays import Array
 from minippl.lowering.expressions import arguments_of, call, evaluate
 from minippl.lowering.frame import Frame
-from minippl.lowering.functions import enter, is_recursive
-from minippl.lowering.origins import origin_of
+from minippl.lowering.functions import enter
+from minippl.lowering.origins import is_pure, origin_of
 from minippl.lowering.terms import Role, Term, truncation
 from minippl.syntax import tree
 from minippl.syntax.types import REAL
@@ -30,7 +30,7 @@ def increment(frame: Frame, node: tree.Expression, role: Role = "neither") -> No
         and len(node.arguments) == 2
     ):
         left, right = node.arguments
-        if role != "jacobian" and any(map(is_density, node.walk())):
+        if role != "jacobian" and any(map(is_density, node.walk())) and is_pure(right):
             increment(frame, left)
             if node.operator == "+":
                 increment(frame, right)
@@ -75,8 +75,7 @@ def density(frame: Frame, node: tree.Call, statement: tree.Tilde | None = None) 
             assert frame.collector is not None
             _user_body(frame, node, term, arguments)
             if bounds and statement:
-                added = _user_truncation(frame, statement, arguments, lower, upper)
-                frame.collector.bare(Term(node, term.role, within=term), added)
+                _truncate_user_density(frame, statement, term, arguments, lower, upper)
 
         frame.collector.user_density(term, [*arguments, *bounds], lower_body)
 
@@ -91,7 +90,7 @@ def _user_body(frame: Frame, node: tree.Call, term: Term, arguments: list[Any]) 
     returns = [
         each for top in body for each in top.walk() if isinstance(each, tree.Jump) and each.kind == "return"
     ]
-    if not body or returns != body[-1:] or is_recursive(callee):
+    if not body or returns != body[-1:] or not frame.places.inlining.is_inlined(callee):
         frame.collector.bare(Term(node, term.role, within=term), call(frame, node.overload, arguments, node))
         return
     inner = enter(frame, callee, arguments, node)
@@ -100,16 +99,19 @@ def _user_body(frame: Frame, node: tree.Call, term: Term, arguments: list[Any]) 
     increment(inner, body[-1].value)
 
 
-def _user_truncation(
-    frame: Frame, statement: tree.Tilde, arguments: list[Any], lower: Any, upper: Any
-) -> Any:
+def _truncate_user_density(
+    frame: Frame, statement: tree.Tilde, term: Term, arguments: list[Any], lower: Any, upper: Any
+) -> None:
     def tail(overload: tree.Overload | None) -> Any:
         assert overload is not None
         return lambda x: call(frame, overload, [x if is_discrete else arrays.as_real(x), *arguments[1:]])
 
     is_discrete = statement.density.name.endswith("_lpmf")
-    if isinstance(arguments[0], Array):
-        raise ModelError(
-            "truncation of a user's distribution is supported for a scalar variate only", statement.span
-        )
-    return truncation(arguments[0], lower, upper, tail(statement.lcdf), tail(statement.lccdf), is_discrete)
+    variate, tails = arguments[0], (tail(statement.lcdf), tail(statement.lccdf))
+    if isinstance(variate, Array) and any(isinstance(each, Array) for each in arguments[1:]):
+        message = "truncation of a user's distribution needs a scalar variate, or scalars for all else"
+        raise ModelError(message, statement.span, "Write a loop over the elements.")
+    assert frame.collector is not None
+    with arrays.loops(getattr(variate, "shape", ())) as indices:
+        added = truncation(arrays.element_of(variate, indices), lower, upper, *tails, is_discrete)
+        frame.collector.bare(Term(term.node, term.role, within=term), added)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minippl.errors import ModelError
 from minippl.ir import arrays, builder, ops
 from minippl.ir.builder import const
 from minippl.lowering.frame import Frame, literal_text
@@ -49,6 +50,8 @@ def _evaluate(frame: Frame, node: tree.Expression) -> Any:
             return evaluate(frame, node.base)[node.position - 1]
         case tree.Container():
             return _container(frame, node)
+    if builder.known(frame.depth) is None:
+        raise ModelError("target() is not supported in a recursive function", node.span)
     assert frame.collector is not None
     return builder.load(frame.collector.target)
 
@@ -96,10 +99,11 @@ def _pick(frame: Frame, node: tree.Expression | tree.Range) -> Pick:
         ends = (None if each is None else evaluate(frame, each) for each in (node.lower, node.upper))
         return Pick(slice(*ends), literal_text(node))
     value = evaluate(frame, node)
-    if isinstance(node, tree.Index) and node.type.is_scalar and len(node.indices) <= 2:
-        if all(isinstance(each, tree.Name) for each in node.indices):  # say g[3], not g[n]
-            text = f"{literal_text(node.base)}[{', '.join(['{}'] * len(node.indices))}]"
-            return Pick(value, text, [evaluate(frame, each) for each in node.indices])  # type: ignore[arg-type]
+    if isinstance(node, tree.Index) and node.type.is_scalar:
+        names = [each for each in node.indices if isinstance(each, tree.Name)]
+        if names == node.indices and len(names) <= 2:  # say g[3], not g[n]
+            text = f"{literal_text(node.base)}[{', '.join(['{}'] * len(names))}]"
+            return Pick(value, text, [evaluate(frame, each) for each in names])
     return Pick(value, literal_text(node))
 
 

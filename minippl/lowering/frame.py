@@ -9,18 +9,20 @@ from minippl.errors import Span
 from minippl.ir import builder
 from minippl.ir.flow import Flow
 from minippl.ir.nodes import Buffer
+from minippl.lowering.inlining import Inlining
 from minippl.lowering.origins import Origin, assigned_names, with_locals
 from minippl.lowering.terms import Collector, Term
 from minippl.syntax import tree
 
 
 class Places:
-    """Numbers for the spans of a program, so that native code can say where a check failed."""
+    """What all frames share: numbers for spans, so that native code can say where a check failed."""
 
     def __init__(self, program: tree.Program) -> None:
         roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
         self.spans: list[Span] = [node.span for root in roots for node in root.walk()]
         self._numbers = {id(span): number for number, span in enumerate(self.spans)}
+        self.inlining = Inlining(program)
 
     def at(self, node: tree.Node) -> Any:
         return builder.at(self._numbers.get(id(node.span), builder.state.place))
@@ -43,9 +45,7 @@ class Frame:
         self.add_statements(body)
         self.missing: dict[str, Any] = {}  # the vector of each data variable's missing elements
         self.completed: dict[Buffer, str] = {}  # the copies of those variables that have them filled in
-        self.changing: set[Buffer] = (
-            set()
-        )  # the arrays of variables that are assigned to, here or in a caller
+        self.changing: set[Buffer] = set()  # of variables that are assigned to, here or in a caller
         self.calls: tuple[tree.FunctionDefinition, ...] = ()  # being inlined, outermost first
         self.depth: Any = 0  # of calls of recursive functions
         self.within: Term | None = None

@@ -12,18 +12,6 @@ from minippl.lowering.origins import Origin, origin_of
 from minippl.syntax import tree
 
 
-def is_recursive(definition: tree.FunctionDefinition) -> bool:
-    reached: set[tree.FunctionDefinition] = set()
-    pending = [definition]
-    while pending:
-        for node in pending.pop().walk():
-            callee = node.overload.callee if isinstance(node, tree.Call) else getattr(node, "function", None)
-            if isinstance(callee, tree.FunctionDefinition) and callee not in reached:
-                reached.add(callee)
-                pending.append(callee)
-    return definition in reached
-
-
 def enter(
     caller: Frame, definition: tree.FunctionDefinition, arguments: Sequence[Any], node: tree.Call | None
 ) -> Frame:
@@ -53,7 +41,7 @@ def call_user_function(
 ) -> Any:
     from minippl.lowering.statements import run_function_body
 
-    if is_recursive(definition):
+    if not caller.places.inlining.is_inlined(definition):
         from minippl.lowering.recursion import call_recursive
 
         return call_recursive(caller, definition, arguments)

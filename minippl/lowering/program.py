@@ -1,4 +1,4 @@
-"""A whole program: the function that binds its data, and the stretch from unknowns to the end of any block."""
+"""A whole program: the function that binds its data, and the stretch from unknowns to any block's end."""
 
 from __future__ import annotations
 
@@ -22,12 +22,13 @@ from minippl.lowering.frame import Frame, Places
 from minippl.lowering.origins import Origin, varies
 from minippl.lowering.statements import run_all
 from minippl.lowering.terms import Collector
-from minippl.lowering.unknowns import Constrained, Gaps, Unknown, free_size, with_gaps_filled
+from minippl.lowering.unknowns import Constrained, Gaps, Unknown, free_shape, with_gaps_filled
 from minippl.lowering.values import each_leaf, settle
 from minippl.passes.rewrite import Rewriter
 from minippl.syntax import tree
 
 UNBOUNDED = 2**62  # stands for no bound on a discrete unknown
+MOST_REPORTED = 50_000_000  # numbers in one draw
 REPORTED_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 
@@ -58,7 +59,10 @@ class Lowered:
         exported = (
             tuple(self.constants.values()),
             tuple(map(tuple, self.shapes.values())),
-            tuple((each.offset, each.free_offset, each.free_size) for each in self.unknowns.values()),
+            tuple(
+                (each.offset, each.free_offset, each.free_size, each.free_strides)
+                for each in self.unknowns.values()
+            ),
             (self.dim, self.constrained_dim, self.discrete_range),
         )
         self.bind = Function("bind", [], body, None, list(dict.fromkeys(nodes_of(exported))))
@@ -73,17 +77,23 @@ class Lowered:
         captured = names.capture(self.bind.exports)
         self.constants = {name: each_leaf(names.argument, value) for name, value in self.constants.items()}
         self.shapes = {name: [names.value(each) for each in shape] for name, shape in self.shapes.items()}
-        for name, (leaf, *layout, gaps) in self.unknowns.items():
+        for name, (leaf, *layout, gaps, strides) in self.unknowns.items():
             offset, free_offset, size = map(names.value, layout)
-            self.unknowns[name] = Unknown(leaf, offset, free_offset, size, gaps)
+            self.unknowns[name] = Unknown(
+                leaf, offset, free_offset, size, gaps, tuple(map(names.value, strides))
+            )
         sizes = self.dim, self.constrained_dim, self.discrete_range
         self.dim, self.constrained_dim, self.discrete_range = map(names.argument, sizes)
         return captured
 
     def _lay_out(self, frame: Frame, with_gaps: list[Leaf]) -> None:
+        total = ZERO
         for leaf in (each for block in self.reported.values() for each in block):
             with frame.at(leaf.declared):
                 self.shapes[leaf.name] = shape_of(frame, leaf)
+                total += arrays.checked_size(self.shapes[leaf.name])
+                message = f"with `{leaf.name}`, a draw has {{}} numbers, but the limit is {MOST_REPORTED}"
+                builder.require(total <= MOST_REPORTED, message, total, fatal=True)
         ends = {REAL: ZERO, INT: ZERO, "free": ZERO}
         for leaf in [*self.reported["parameters"], *with_gaps]:
             gaps = None
@@ -93,14 +103,40 @@ class Lowered:
             shape = self.shapes[leaf.name]
             with frame.at(leaf.declared):
                 size = arrays.checked_size(shape)
-                free = ZERO if leaf.kind == INT else size if gaps else free_size(leaf, shape)
+                free = (
+                    ZERO
+                    if leaf.kind == INT
+                    else size
+                    if gaps
+                    else arrays.checked_size(free_shape(leaf, shape))
+                )
             self.unknowns[leaf.name] = Unknown(leaf, ends[leaf.kind], ends["free"], free, gaps)
             ends[leaf.kind], ends["free"] = ends[leaf.kind] + size, ends["free"] + free
+        for node in self.program.declarations("parameters"):
+            if node.declared.kind == "tuple":
+                start = self.unknowns[leaves_of([node])[0].name].free_offset
+                self._interleave(node.name, node.declared, 0, start)
         self.dim, self.constrained_dim = ends["free"], ends[REAL]
         self.discrete_range = arrays.empty(2, ends[INT], type=INT)  # the least and greatest values
         for unknown in self.unknowns.values():
             if unknown.is_discrete:
                 self._fill_range(frame, unknown)
+
+    def _interleave(self, name: str, declared: tree.SizedType, depth: int, start: Any) -> Any:
+        """Place a member of a tuple, inside `depth` axes, in u, and give the room that one takes."""
+        if declared.kind != "tuple":
+            unknown = self.unknowns[name] = self.unknowns[name]._replace(free_offset=start)
+            return arrays.checked_size(free_shape(unknown.leaf, self.shapes[name])[depth:])
+        size, inner = ZERO, depth + len(declared.dims)
+        for position, item in enumerate(declared.items, 1):
+            size += self._interleave(f"{name}.{position}", item, inner, start + size)
+        members = [each for each in self.unknowns if each.startswith(name + ".")]
+        for count in reversed(self.shapes[members[0]][depth:inner]):
+            for each in members:
+                unknown = self.unknowns[each]
+                self.unknowns[each] = unknown._replace(free_strides=(size, *unknown.free_strides))
+            size *= count
+        return size
 
     def _fill_range(self, frame: Frame, unknown: Unknown) -> None:
         """Bounds that move with other parameters count as absent here; the density still checks them."""

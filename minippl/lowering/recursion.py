@@ -1,7 +1,7 @@
-"""Recursive functions, which cannot be inlined. Each becomes a routine, with another for its derivative.
+"""Functions that are recursive, or too large to inline. Each is a routine, with another for its derivative.
 
 The routine describes its result in an array of words: scalars by their bits, arrays by address and shape.
-The caller then copies each real part out, and that copy carries the derivative, by running the body again.
+The caller then copies the real parts out, and that copy carries the derivative, by running the body again.
 """
 
 from __future__ import annotations
@@ -38,6 +38,25 @@ def _is_real(leaf: Any) -> bool:
     return bool(leaf.type == REAL)
 
 
+def _packed(parts: Sequence[Any]) -> Any:
+    """The reals among these, in one array."""
+    whole = arrays.empty(sum(getattr(each, "size", 1) for each in parts if _is_real(each)))
+    for place, part in zip(_unpacked(whole, parts), parts, strict=True):
+        if _is_real(part):
+            place[()] = part
+    return whole
+
+
+def _unpacked(whole: Stored, parts: Sequence[Any]) -> Iterator[Any]:
+    """For each real part, its place in `whole`; ints stand for themselves."""
+    start = whole.offset
+    for part in parts:
+        if _is_real(part):
+            part = Stored(whole.buffer, getattr(part, "shape", ()), start)
+            start += part.size
+        yield part
+
+
 def _copy(result: Stored, source: Stored, *arguments: Any) -> None:
     result[()] = source
 
@@ -52,7 +71,7 @@ class _Recursive:
         self.like = (
             (result, builder.const(0.0)) if definition.name.endswith(("_lp", "_jacobian")) else (result,)
         )
-        self.functions: dict[int | None, Function] = {}
+        self.functions: dict[bool, Function] = {}
 
     def run_body(self, depth: Any, boxed: tuple[Any, ...]) -> list[Any]:
         with self.frame.at(self.definition):
@@ -67,18 +86,20 @@ class _Recursive:
         added = (builder.load(inner.collector.target),) if len(self.like) > 1 else ()
         return list(leaves((result, *added)))
 
-    def routine(self, key: int | None, build: Callable[..., None], arguments: tuple[Any, ...]) -> Function:
+    def routine(self, is_adjoint: bool, build: Callable[..., None], arguments: tuple[Any, ...]) -> Function:
         """The function exists before its body does, since the body calls it."""
-        if key not in self.functions:
-            function = self.functions[key] = Function(self.definition.name, [], [])
-            function.keeps_memory = key is None and any(isinstance(each, Array) for each in leaves(self.like))
+        if is_adjoint not in self.functions:
+            function = self.functions[is_adjoint] = Function(self.definition.name, [], [])
+            function.keeps_memory = not is_adjoint and any(
+                isinstance(each, Array) for each in leaves(self.like)
+            )
             function.is_recursive = True
             seeds: dict[Buffer, Buffer] = {}
             staged = stage_function(function.name, lambda *given: build(seeds, *given), describe(arguments))
             function.parameters, function.body = staged.parameters, staged.body
-            if key is not None:
+            if is_adjoint:
                 function.body = differentiate(prune(Rewriter().function(staged)), None, seeds).body
-        return self.functions[key]
+        return self.functions[is_adjoint]
 
     def forward(self, seeds: Any, words: Stored, depth: Any, boxed: tuple[Any, ...]) -> None:
         described = []
@@ -90,11 +111,11 @@ class _Recursive:
         for position, word in enumerate(described):
             words[position] = word
 
-    def backward(self, position: int, boxed: tuple[Any, ...]) -> Callable[..., None]:
-        """The adjoint of copying out the result's leaf at `position`."""
+    def backward(self, boxed: tuple[Any, ...]) -> Callable[..., None]:
+        """The adjoint of copying out the result."""
 
         def build(seeds: Any, result: Stored, seed: Stored, depth: Any, boxed: Any, adjoints: Any) -> None:
-            result[()] = self.run_body(depth, boxed)[position]
+            result[()] = _packed(self.run_body(depth, boxed))
             reals = (each.buffer for each in leaves(boxed) if _is_real(each))
             seeds.update(
                 zip((result.buffer, *reals), (each.buffer for each in (seed, *adjoints)), strict=True)
@@ -113,7 +134,7 @@ class _Recursive:
                 adjoints,
             )
             outputs = [each.buffer for each in (arguments[0], seed, *adjoints)]
-            builder.emit(Call(self.routine(position, build, arguments), list(leaves(arguments)), outputs))
+            builder.emit(Call(self.routine(True, build, arguments), list(leaves(arguments)), outputs))
 
         return adjoint
 
@@ -121,26 +142,25 @@ class _Recursive:
         count = sum(1 + getattr(each, "ndim", 0) for each in leaves(self.like))
         arguments = (arrays.empty(count, type=INT), depth, boxed)
         outputs = [arguments[0].buffer, *([CONTEXT] if self.definition.name.endswith("_rng") else [])]
-        builder.emit(Call(self.routine(None, self.forward, arguments), list(leaves(arguments)), outputs))
-        words, positions = (arguments[0][i] for i in range(count)), iter(range(count))
-        return each_leaf(lambda like: self.receive(like, words, next(positions), depth, boxed), self.like)
+        builder.emit(Call(self.routine(False, self.forward, arguments), list(leaves(arguments)), outputs))
+        words = (arguments[0][i] for i in range(count))
+        parts = [_received(like, words) for like in leaves(self.like)]
+        if any(map(_is_real, parts)):
+            source, copy = _packed(parts), Routine(_copy)
+            result = arrays.empty(source.size)
+            copy.emit_adjoint = self.backward(boxed)
+            copy(result, source, depth, *leaves(boxed))
+            parts = list(_unpacked(result, parts))
+        items = (each.at() if isinstance(each, Array) and not each.ndim else each for each in parts)
+        return each_leaf(lambda _: next(items), self.like)
 
-    def receive(
-        self, like: Any, words: Iterator[Any], position: int, depth: Any, boxed: tuple[Any, ...]
-    ) -> Any:
-        first = next(words)
-        if isinstance(like, Array):
-            source = Stored(Buffer(like.type, kind="absolute"), [next(words) for _ in like.shape], first)
-        elif _is_real(like):
-            source = arrays.full(ops.from_bits(first), 1)
-        else:
-            return first
-        if not _is_real(like):
-            return arrays.copy(source)
-        result, copy = arrays.empty(*source.shape), Routine(_copy)
-        copy.emit_adjoint = self.backward(position, boxed)
-        copy(result, source, depth, *leaves(boxed))
-        return result if isinstance(like, Array) else result[0]
+
+def _received(like: Any, words: Iterator[Any]) -> Any:
+    first = next(words)
+    if not isinstance(like, Array):
+        return ops.from_bits(first) if _is_real(like) else first
+    source = Stored(Buffer(like.type, kind="absolute"), [next(words) for _ in like.shape], first)
+    return source if _is_real(like) else arrays.copy(source)
 
 
 def call_recursive(frame: Frame, definition: tree.FunctionDefinition, arguments: Sequence[Any]) -> Any:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.ir import builder, ops
+from minippl.ir import arrays, builder
 from minippl.ir.calls import send
 from minippl.ir.flow import BREAK, CONTINUE, RETURN
 from minippl.ir.nodes import INT, OPTIONAL_REASON, OUTPUT, REASON
 from minippl.lowering import assignments, densities
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, escaped
-from minippl.lowering.origins import assigned_names, names_read
+from minippl.lowering.origins import assigned_names, is_pure, names_read
 from minippl.lowering.values import each_leaf, first_leaf, placeholder, show, snapshot
 from minippl.syntax import tree
 from minippl.syntax.types import MATRIX, VOID
@@ -98,7 +98,7 @@ def _with_variable(frame: Frame, node: tree.For | tree.ForEach, value: Any) -> N
 def _for(frame: Frame, node: tree.For) -> None:
     assigned, jumps = _effects(node)
     first = evaluate(frame, node.lower)
-    if names_read([node.upper]).isdisjoint(assigned):
+    if names_read([node.upper]).isdisjoint(assigned) and is_pure(node.upper):
         last = evaluate(frame, node.upper)
         frame.flow.count(first - 1, last, assigned, jumps, lambda i: _with_variable(frame, node, i + 1))
         return
@@ -115,14 +115,15 @@ def _for(frame: Frame, node: tree.For) -> None:
 def _for_each(frame: Frame, node: tree.ForEach) -> None:
     assigned, jumps = _effects(node)
     container = evaluate(frame, node.container)
-    if not names_read([node.container]).isdisjoint(assigned) and not isinstance(node.container, tree.Name):
+    is_overwritten = not names_read([node.container]).isdisjoint(assigned)
+    if is_overwritten and not isinstance(node.container, tree.Name):
         container = snapshot(container)
     shape, is_matrix = first_leaf(container).shape, node.container.type == MATRIX
 
     def item(i: Any) -> Any:
-        if is_matrix:  # by columns
-            return container[ops.remainder(i, shape[0]), ops.quotient(i, shape[0])]
-        return snapshot(each_leaf(lambda leaf: leaf[i], container))
+        if is_matrix:  # by rows, as Stan does, though its manual says by columns
+            return container[i // shape[1], i % shape[1]]
+        return (snapshot if is_overwritten else arrays.stored)(each_leaf(lambda leaf: leaf[i], container))
 
     count = shape[0] * shape[1] if is_matrix else shape[0]
     frame.flow.count(0, count, assigned, jumps, lambda i: _with_variable(frame, node, item(i)))

@@ -2,7 +2,8 @@
 
 `u` holds the continuous unknowns on the unconstrained scale, in Stan's order; `x` holds the same ones on
 their own scale, each with its last index moving fastest; `z` holds the discrete ones likewise. In each,
-the parameters come first and then the missing elements of the data.
+the parameters come first and then the missing elements of the data. Only `u` interleaves the members of
+an array of tuples, so reach it through `free_view`.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ class Unknown(NamedTuple):
     free_offset: Any  # in u
     free_size: Any
     gaps: Gaps | None = None
+    free_strides: tuple[Any, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
 
     @property
     def is_discrete(self) -> bool:
@@ -50,23 +52,20 @@ class Unknown(NamedTuple):
         return Stored(flat, self.shape(frame), self.offset)
 
 
-def free_size(leaf: Leaf, shape: Sequence[Any]) -> Any:
-    if not leaf.transform:
-        return arrays.checked_size(shape)
+def free_shape(leaf: Leaf, shape: Sequence[Any]) -> list[Any]:
+    """Of a parameter's part of u: one axis for a constrained vector or matrix, and else by columns."""
     outer = len(leaf.dims)
-    return arrays.checked_size([*shape[:outer], leaf.transform.free_size(*shape[outer:])])
+    if leaf.transform:
+        return [*shape[:outer], leaf.transform.free_size(*shape[outer:])]
+    return [*shape[:outer], *reversed(shape[outer:])]
 
 
 def free_view(unknown: Unknown, shape: Sequence[Any], u: Buffer) -> Stored:
     """Its part of u: shaped like the value, or with one last axis for a constrained vector or matrix."""
-    leaf, outer = unknown.leaf, len(unknown.leaf.dims)
-    if unknown.gaps:
-        return Stored(u, shape, unknown.free_offset)
-    if leaf.transform:
-        return Stored(u, [*shape[:outer], leaf.transform.free_size(*shape[outer:])], unknown.free_offset)
-    if leaf.declared.kind == "matrix":  # Stan stores a matrix by columns
-        return Stored(u, [*shape[:-2], shape[-1], shape[-2]], unknown.free_offset).T
-    return Stored(u, shape, unknown.free_offset)
+    dense = Stored(u, shape if unknown.gaps else free_shape(unknown.leaf, shape))
+    strides = [*unknown.free_strides, *dense.strides[len(unknown.free_strides) :]]
+    view = Stored(u, dense.shape, unknown.free_offset, strides)
+    return view.T if unknown.leaf.declared.kind == "matrix" and not unknown.gaps else view
 
 
 def _elementwise_transform(
@@ -162,6 +161,7 @@ def with_gaps_filled(frame: Frame, name: str, data: Any, gaps: Gaps) -> Any:
     """A copy of a data variable, with the values of `frame.missing` in its gaps."""
     whole = arrays.empty(*getattr(data, "shape", ()), type=data.type, name=name)
     whole[()] = data
+    whole.buffer.has_gaps = True
     with builder.loop(0, gaps.positions.shape[0]) as i:
         builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])
     frame.completed[whole.buffer] = name

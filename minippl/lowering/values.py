@@ -1,4 +1,4 @@
-"""Stan's values as staged ones: scalars, arrays, and tuples of them. An array of tuples is a tuple of arrays."""
+"""Stan's values as staged scalars, arrays, and tuples of them. An array of tuples is a tuple of arrays."""
 
 from __future__ import annotations
 
@@ -55,10 +55,12 @@ def stack(*items: Any) -> Any:
 
 
 def require_shape(shape: Sequence[Any], value: Array, name: str) -> None:
+    is_empty = const(False)  # an array with no items says nothing of their sizes
     for axis, (wanted, given) in enumerate(zip(shape, value.shape, strict=True)):
-        what = "size" if len(shape) == 1 else f"size in dimension {axis + 1}"
-        message = f"`{name}` has {what} {{}}, but is given a value of size {{}}"
-        builder.require(ops.eq(wanted, given), message, wanted, given, fatal=True)
+        where = f" in dimension {axis + 1}" if len(shape) > 1 else ""
+        message = f"`{name}` has size {{}}{where}, but is given a value of size {{}}"
+        builder.require(ops.eq(wanted, given) | is_empty, message, wanted, given, fatal=True)
+        is_empty |= ops.eq(wanted, 0)
 
 
 def unset(kind: str) -> Any:
@@ -93,8 +95,8 @@ def settle(value: Any, is_data: bool = False) -> None:
     def mark(leaf: Any) -> None:
         if isinstance(leaf, Stored):
             leaf.buffer.is_settled = True
-            if is_data:
-                leaf.buffer.is_data, leaf.buffer.data_shape = True, leaf.shape
+            if is_data and not leaf.buffer.data_shape:  # a later variable is a view of the first
+                leaf.buffer.data_shape = leaf.shape
 
     each_leaf(mark, value)
 

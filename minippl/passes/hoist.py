@@ -11,6 +11,7 @@ from minippl.ir import builder, ops
 from minippl.ir.builder import TRUE, const
 from minippl.ir.nodes import (
     CONTEXT,
+    OUTPUT,
     REAL,
     Alloc,
     Block,
@@ -66,7 +67,9 @@ class _Footprint:
             self.uses.update(each.operands)
             self.reads.update(each.reads)
             self.writes.update(each.writes)
-            self.is_pinned |= isinstance(each, Print) or (isinstance(each, Value) and each.op == "reserve")
+            # The text of a `reject` moves with it, and so stays ahead of the indices that it guards.
+            self.is_pinned |= isinstance(each, Print) and each.channel == OUTPUT
+            self.is_pinned |= isinstance(each, Value) and each.op == "reserve"
 
 
 def _varying(loop: For) -> set[Any]:

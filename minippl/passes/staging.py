@@ -12,6 +12,7 @@ from minippl.ir.nodes import (
     CONTEXT,
     OUTPUT,
     REAL,
+    REASON,
     Alloc,
     Block,
     Buffer,
@@ -90,7 +91,7 @@ def split(function: Function, sums: Sequence[Buffer] = (), moves_rejections: boo
 
 def _can_move(effect: Statement, moves_rejections: bool) -> bool:
     if isinstance(effect, Print):
-        return moves_rejections and effect.channel != OUTPUT
+        return effect.channel == REASON or (moves_rejections and effect.channel != OUTPUT)
     return moves_rejections or (isinstance(effect, Check) and effect.fatal)
 
 

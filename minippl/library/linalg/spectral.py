@@ -58,10 +58,13 @@ def _eigen(matrix: Stored, vectors: Stored, values: Stored) -> None:
 def _eigen_adjoint(matrix: Stored, vectors: Stored, values: Stored, *d: Any) -> None:
     d_matrix, d_vectors, d_values = d
     turns = matmul(vectors, d_vectors.T)
-    turns[:] = Array(
-        turns.shape, lambda i, j: ops.select(i == j, d_values[i], _ratio(turns[i, j], values[j] - values[i]))
-    )
-    d_matrix += matmul(vectors.T, matmul(turns, vectors))
+    core = empty(*turns.shape)
+    for i in range(len(values)):
+        for j in range(len(values)):
+            # Where two values nearly repeat, these must cancel before their gap magnifies them.
+            turn = 0.5 * (turns[i, j] - turns[j, i])
+            core[i, j] = ops.select(i == j, d_values[i], _ratio(turn, values[j] - values[i]))
+    d_matrix += matmul(vectors.T, matmul(core, vectors))
 
 
 @function("(matrix) -> tuple(matrix, vector)")
