@@ -18,7 +18,7 @@ class Top(NamedTuple):
     """Each matrix has a column for each direction in u."""
 
     u: np.ndarray
-    value: float
+    value: float  # infinite at a pole
     factor: np.ndarray  # of the covariance, in the directions in which there is a proper peak
     escape: np.ndarray  # the objective never falls along this; all zeros if there is no such way
     edges: np.ndarray  # directions in which the density drops to zero at once
@@ -50,7 +50,11 @@ def examine(objective: Objective, u: np.ndarray, is_bounded: np.ndarray) -> Top:
         u = peak.u
         if peak.is_regular:
             break
-        leaving = np.array([is_free[i] and _leaves(objective, peak, i, is_bounded[i]) for i in range(len(u))])
+        # Where the density grows without limit, only rounding has stopped the search.
+        is_pole = is_free & is_bounded & (np.abs(u) > _FAR) & (objective(u)[1] * np.sign(u) > 0.01)
+        if is_pole.any():
+            return Top(u, math.inf, axes[:, :0], np.where(is_pole, u, escape), axes[:, :0], axes, False)
+        leaving = np.array([is_free[i] and _never_falls(objective, peak, u * axes[i]) for i in range(len(u))])
         hairs = _HAIR * np.maximum(1, np.abs(u))[:, None] * axes
         at_edge = is_free & ~leaving
         at_edge &= [min(objective(u + hair)[0], objective(u - hair)[0]) == -math.inf for hair in hairs]
@@ -87,22 +91,18 @@ def _summit_within(objective: Objective, u: np.ndarray, is_free: np.ndarray) -> 
     return peak._replace(u=whole(peak.u), factor=factor)
 
 
-def _leaves(objective: Objective, peak: Peak, i: int, is_bounded: bool) -> bool:
-    outward = np.where(np.arange(len(peak.u)) == i, peak.u, 0)
-    if is_bounded and abs(peak.u[i]) > _FAR and objective(peak.u)[1] @ outward > 0.1:
-        return True  # the density grows without limit, until rounding stops it
-    return _never_falls(objective, peak, outward)
-
-
 def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray) -> bool:
     """Whether going on does no harm, while going back does."""
     level = peak.value - rounding(peak.value)
     if not min(objective(peak.u - share * outward)[0] for share in (1, 2)) < level:
         return False
-    # Numbers may overflow further out, which says nothing against it.
-    is_vast = np.abs(peak.u[outward != 0]).max() > 300
-    ahead = objective(peak.u + outward)[0]
-    return ahead >= level or (is_vast and ahead == -math.inf)
+    for share in (1, 7):
+        further = peak.u + share * outward
+        ahead = objective(further)[0]
+        # Numbers may overflow far out, which says nothing against it.
+        if ahead < level and (ahead > -math.inf or np.abs(further[outward != 0]).max() < 2 * _FAR):
+            return False
+    return True
 
 
 def _is_level(objective: Objective, peak: Peak, axis: np.ndarray) -> bool:

@@ -21,7 +21,7 @@ from minippl.library.random import exponential, gamma, normal, uniform
 BASE, GAIN = range(2)
 _FREEDOM = 8.0
 _FEW_VALUES = 16
-_MIXED = 0.25  # the correlation with the start below which the particles have moved enough
+_MIXED = 0.5  # the correlation with the start below which the particles have moved enough; squared at the end
 _ACCEPTANCE = 0.3
 
 
@@ -66,6 +66,7 @@ class Mover:
         # A proposal fitted to the very particles that it moves would bias the evidence.
         guides = [self._guide(each) for each in reversed(halves)]
         start, done, memories = _traits(cloud), 0, [1.0, 1.0]
+        enough = _MIXED if temperature < 1 else _MIXED**2
         while done < self._most_sweeps:
             sweeps, accepted = min(max(2, done // 2), self._most_sweeps - done), 0.0
             for half, guide in zip(halves, guides, strict=True):
@@ -77,7 +78,7 @@ class Mover:
             done += sweeps
             memories.append(float((start * _traits(cloud)).mean(axis=0).max()))
             # Slow mixing gains as much again in twice the time. Separate modes never do.
-            if memories[-1] < _MIXED or (done > 10 and 1 - memories[-1] < 1.15 * (1 - memories[-3])):
+            if memories[-1] < enough or (done > 10 and 1 - memories[-1] < 1.15 * (1 - memories[-3])):
                 break
         self.sweeps += done
         return memories[-1]

@@ -76,7 +76,7 @@ class Problem:
         self._closure = model.closure(_gradient, mle)
         self._whole = objective_of(worker, self._closure, start.z)
         self.parameters = [each for each in model.unknowns if not each.is_missing and math.prod(each.shape)]
-        self.dim = sum(each.free.stop - each.free.start for each in self.parameters)
+        self.dim = sum(start.u[each.free].size for each in self.parameters)
         self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
 
     def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
@@ -85,7 +85,7 @@ class Problem:
             rows = u[part.free].reshape(-1, part.shape[-1])
             excess = np.square(rows).sum(axis=1, keepdims=True) - 1
             value -= np.square(excess).sum()
-            gradient[part.free] -= (4 * excess * rows).ravel()
+            gradient[part.free] -= (4 * excess * rows).reshape(u[part.free].shape)
         return value, gradient[: self.dim]
 
     def values(self, u: np.ndarray) -> dict[str, np.ndarray]:
@@ -109,7 +109,7 @@ class Problem:
                 lower, upper = model.discrete_lower[part.values], model.discrete_upper[part.values]
                 z[..., part.values] = np.where((lower <= moved) & (moved <= upper), moved, moved - 2 * step)
             elif part.is_missing:
-                u[..., part.free] += step * np.linspace(1.3, 2.9, part.free.stop - part.free.start)
+                u[..., part.free] += step * np.linspace(1.3, 2.9, part.shape[0])
         return Points(u, np.clip(z, model.discrete_lower, model.discrete_upper))
 
     def require_unread_gaps(self, starts: np.ndarray) -> None:

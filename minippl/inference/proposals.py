@@ -141,7 +141,7 @@ class _UsersProposal:
     def __init__(self, worker: Worker, distribution: Any) -> None:
         self._worker, self._distribution, model = worker, distribution, worker.model
         for part in model.unknowns:
-            if not part.is_discrete and part.free.stop - part.free.start != math.prod(part.shape):
+            if not part.is_discrete and np.arange(model.dim)[part.free].size != math.prod(part.shape):
                 message = (
                     f"a proposal of your own cannot draw `{part.name}`, whose elements are tied together"
                 )
