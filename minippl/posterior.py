@@ -16,7 +16,7 @@ from minippl.errors import OptionError
 from minippl.lowering import entries
 
 if TYPE_CHECKING:
-    from minippl.inference.optimize import Optimum
+    from minippl.inference.optimum.optimize import Optimum
     from minippl.model import Model
     from minippl.results.fit import Fit
 
@@ -79,7 +79,7 @@ class Posterior:
 
     def optimize(self, mle: bool = False, *, seed: int = 0, init: Any = None) -> Optimum:
         """The posterior mode, with no Jacobian, or the maximum likelihood estimate."""
-        from minippl.inference.optimize import optimize
+        from minippl.inference.optimum.optimize import optimize
 
         return optimize(self, mle, seed, init)
 

@@ -13,7 +13,7 @@ from minippl.results.record import Estimate, Record, Weighted
 
 if TYPE_CHECKING:
     from minippl.inference.batches import Points, Worker
-    from minippl.inference.quadrature import Integral, Sum
+    from minippl.inference.weighted.quadrature import Integral, Sum
     from minippl.posterior import Posterior
 
 _UNSETTLED = 0.02
@@ -35,8 +35,8 @@ class Grid(Backend):
 
 
 def _sample(worker: Worker, run: Run) -> tuple[Points, dict[str, Any]]:
-    from minippl.inference.evidence import evidence_from
-    from minippl.inference.quadrature import integrate
+    from minippl.inference.weighted.evidence import evidence_from
+    from minippl.inference.weighted.quadrature import integrate
 
     integral = integrate(worker, run.options["points"], run.options["max_points"])
     finest = integral.finest

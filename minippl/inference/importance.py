@@ -13,7 +13,7 @@ from minippl.results.record import Record, Weighted
 
 if TYPE_CHECKING:
     from minippl.inference.batches import Points, Worker
-    from minippl.inference.proposals import Proposal
+    from minippl.inference.weighted.proposals import Proposal
     from minippl.posterior import Posterior
 
 _FEWEST_PROPOSALS = 20_000
@@ -50,9 +50,9 @@ class Importance(Backend):
 
 
 def _sample(worker: Worker, run: Run) -> tuple[Points, dict[str, Any]]:
-    from minippl.inference.evidence import evidence_from
-    from minippl.inference.proposals import make_proposal, nothing_possible, tail_shape
-    from minippl.inference.weights import effective_size, log_mean, resample
+    from minippl.inference.weighted.evidence import evidence_from
+    from minippl.inference.weighted.proposals import make_proposal, nothing_possible, tail_shape
+    from minippl.inference.weighted.weights import effective_size, log_mean, resample
 
     proposal = make_proposal(worker, run.options["proposal"])
     points, log_weights, count = _weigh(proposal, run)
@@ -73,7 +73,7 @@ def _weigh(proposal: Proposal, run: Run) -> tuple[Points, np.ndarray, int]:
     """By default, block after block until the weights are worth twice the draws that were asked for."""
     from minippl.inference.batches import joined
     from minippl.inference.outputs import Outputs
-    from minippl.inference.weights import effective_size
+    from minippl.inference.weighted.weights import effective_size
 
     worker, wanted, count = proposal.worker, 2 * run.chains * run.draws, run.options["proposals"]
     outputs = Outputs(worker.posterior, run.keep)

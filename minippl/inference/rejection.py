@@ -51,9 +51,9 @@ def _sample(worker: Worker, run: Run, given: float | None) -> tuple[Points, dict
     When the constant has to rise, the heights tell which of the earlier draws still stand.
     """
     from minippl.inference.batches import joined
-    from minippl.inference.evidence import evidence_from
-    from minippl.inference.proposals import make_proposal, nothing_possible, tail_shape
-    from minippl.inference.weights import log_mean
+    from minippl.inference.weighted.evidence import evidence_from
+    from minippl.inference.weighted.proposals import make_proposal, nothing_possible, tail_shape
+    from minippl.inference.weighted.weights import log_mean
 
     proposal, wanted = make_proposal(worker, run.options["proposal"]), run.chains * run.draws
     pilot = proposal.draw(_PILOT)[1]

@@ -160,7 +160,7 @@ class _Runner:
         )
 
     def with_evidence(self, record: Record) -> Record:
-        from minippl.inference.evidence import bridge
+        from minippl.inference.weighted.evidence import bridge
 
         u, z = (np.ascontiguousarray(self._table[name][:, self.earlier :]) for name in (U, Z))
         try:

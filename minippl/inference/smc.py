@@ -12,7 +12,7 @@ from minippl.inference.backend import Backend, Option, Run, whole_number
 
 if TYPE_CHECKING:
     from minippl.inference.batches import Worker
-    from minippl.inference.tempering import Tempered
+    from minippl.inference.weighted.tempering import Tempered
     from minippl.posterior import Posterior
     from minippl.results.record import Estimate, Record
 
@@ -30,8 +30,8 @@ class SequentialMonteCarlo(Backend):
 
     def sample(self, posterior: Posterior, run: Run) -> Record:
         from minippl.inference.batches import joined, record_draws, work_on
-        from minippl.inference.evidence import why_no_evidence
-        from minippl.inference.tempering import MOST_DIMENSIONS, require_few_dimensions, temper
+        from minippl.inference.weighted.evidence import why_no_evidence
+        from minippl.inference.weighted.tempering import MOST_DIMENSIONS, require_few_dimensions, temper
 
         count = run.options["particles"] or max(run.draws, _PARTICLES)
 
@@ -59,7 +59,7 @@ class SequentialMonteCarlo(Backend):
 
 def _pooled(estimates: Sequence[Estimate]) -> Estimate:
     """The mean evidence. A few runs may agree by chance, so its error is at least what the weights imply."""
-    from minippl.inference.weights import log_mean
+    from minippl.inference.weighted.weights import log_mean
 
     values, errors = np.transpose(estimates)
     variance = max(np.square(errors).mean(), values.var(ddof=1) if len(values) > 1 else 0)

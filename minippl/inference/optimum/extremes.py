@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.inference.ascent import Objective, Peak, climb, falls_as_expected, rounding, summit
+from minippl.inference.optimum.ascent import Objective, Peak, climb, falls_as_expected, rounding, summit
 
 STEPS = 5000
 _FAR = 15.0  # on the unconstrained scale, where a bounded parameter is within 3e-7 of its bound

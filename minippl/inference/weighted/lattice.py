@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from minippl.inference.batches import Points
-from minippl.inference.mixture import Mixture, square_root
+from minippl.inference.weighted.mixture import Mixture, square_root
 
 _SPREAD = 2.5  # an axis has half its cells within this many standard deviations of a mode
 

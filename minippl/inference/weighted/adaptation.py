@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minippl.inference.ascent import Peak
 from minippl.inference.batches import Points, Worker
-from minippl.inference.mixture import Component, Mixture, Space, fit_mixture, freedom_for
-from minippl.inference.modes import find_modes
-from minippl.inference.tempering import require_few_dimensions, temper
-from minippl.inference.weights import effective_size, normalised, power_for
+from minippl.inference.optimum.ascent import Peak
+from minippl.inference.optimum.modes import find_modes
+from minippl.inference.weighted.mixture import Component, Mixture, Space, fit_mixture, freedom_for
+from minippl.inference.weighted.tempering import require_few_dimensions, temper
+from minippl.inference.weighted.weights import effective_size, normalised, power_for
 
 MOST_DIMENSIONS = 300
 _FEW_DIMENSIONS = 4  # up to here particles cost little, and may find what the modes do not show

@@ -12,8 +12,8 @@ import numpy as np
 from minippl.errors import InferenceError, OptionError
 from minippl.inference.backend import Option, Run, whole_number
 from minippl.inference.batches import Points, Worker, work_on
-from minippl.inference.extremes import Top, examine, highest
-from minippl.inference.objective import Problem, idle_coordinates
+from minippl.inference.optimum.extremes import Top, examine, highest
+from minippl.inference.optimum.objective import Problem, idle_coordinates
 from minippl.inference.starts import find_start
 from minippl.results.names import element_names, listed
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from minippl.codegen.native import native
 from minippl.inference.batches import Worker
-from minippl.inference.mixture import square_root
 from minippl.inference.starts import UNBOUNDED
+from minippl.inference.weighted.mixture import square_root
 from minippl.ir.arrays import Stored, empty, total
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel

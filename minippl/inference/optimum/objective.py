@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from minippl.errors import OptionError
-from minippl.inference.ascent import Objective, rounding
 from minippl.inference.batches import Points, Worker
-from minippl.inference.modes import objective_of
+from minippl.inference.optimum.ascent import Objective, rounding
+from minippl.inference.optimum.modes import objective_of
 from minippl.ir import builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.nodes import INT, REAL, Buffer, Function

@@ -9,12 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.adaptation import MOST_DIMENSIONS, fitted_mixture, laplace, pilot_draws, weighed_draws
 from minippl.inference.batches import Points, Worker, joined
-from minippl.inference.mixture import Mixture, Space
-from minippl.inference.modes import find_modes
+from minippl.inference.optimum.modes import find_modes
 from minippl.inference.starts import UNBOUNDED
-from minippl.inference.tempering import require_few_dimensions
+from minippl.inference.weighted.adaptation import (
+    MOST_DIMENSIONS,
+    fitted_mixture,
+    laplace,
+    pilot_draws,
+    weighed_draws,
+)
+from minippl.inference.weighted.mixture import Mixture, Space
+from minippl.inference.weighted.tempering import require_few_dimensions
 from minippl.ir import builder
 from minippl.ir.nodes import INT, REAL, Buffer, Function
 from minippl.lowering import entries

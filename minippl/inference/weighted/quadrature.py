@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.adaptation import fitted_mixture
 from minippl.inference.batches import Worker
-from minippl.inference.lattice import Axes, Lattice
 from minippl.inference.starts import UNBOUNDED
-from minippl.inference.weights import log_mean, normalised
+from minippl.inference.weighted.adaptation import fitted_mixture
+from minippl.inference.weighted.lattice import Axes, Lattice
+from minippl.inference.weighted.weights import log_mean, normalised
 
 COARSEST = 12  # cells on an axis
 _FINE_ENOUGH = {0: 1, 1: 1000, 2: 90, 3: 40}  # for the draws, which are spread evenly over a cell

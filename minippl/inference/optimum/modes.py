@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from minippl.codegen.native import Closure
-from minippl.inference.ascent import Objective, Peak, Place, climb, summit
 from minippl.inference.batches import Points, Worker, joined
+from minippl.inference.optimum.ascent import Objective, Peak, Place, climb, summit
 from minippl.inference.starts import find_start
 
 _CANDIDATES = 500

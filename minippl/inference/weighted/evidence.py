@@ -10,9 +10,9 @@ import numpy as np
 from minippl.errors import ModelError
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
-from minippl.inference.mixture import Space, fit_mixture
 from minippl.inference.threads import cores
-from minippl.inference.weights import effective_size, log_mean
+from minippl.inference.weighted.mixture import Space, fit_mixture
+from minippl.inference.weighted.weights import effective_size, log_mean
 from minippl.results.convergence import ess
 from minippl.results.record import Estimate
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from minippl.errors import InferenceError, OptionError
 from minippl.inference.batches import Points, Worker
-from minippl.inference.modes import find_modes
-from minippl.inference.moves import GAIN, Cloud, Mover, Path
+from minippl.inference.optimum.modes import find_modes
 from minippl.inference.starts import UNBOUNDED, find_start
-from minippl.inference.weights import effective_size, log_mean, power_for, resample
+from minippl.inference.weighted.moves import GAIN, Cloud, Mover, Path
+from minippl.inference.weighted.weights import effective_size, log_mean, power_for, resample
 from minippl.results.record import Estimate
 
 MOST_DIMENSIONS = 1000

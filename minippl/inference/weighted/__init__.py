@@ -1,0 +1,1 @@
+"""What importance, rejection, grid, smc and the evidence share: proposals, particles and weights."""
