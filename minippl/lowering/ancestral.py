@@ -13,7 +13,20 @@ from typing import Any, NamedTuple
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array, Stored
 from minippl.ir.builder import const, known
-from minippl.ir.nodes import CONTEXT, INT, REAL, Block, Call, Check, Factor, Loop, Statement, Value, walk
+from minippl.ir.nodes import (
+    CONTEXT,
+    INT,
+    REAL,
+    Block,
+    Call,
+    Check,
+    Factor,
+    Loop,
+    Statement,
+    Store,
+    Value,
+    walk,
+)
 from minippl.library.special.gamma import log_factorial
 from minippl.lowering import proposals
 from minippl.lowering.frame import Places
@@ -48,6 +61,19 @@ def _has_real_test(condition: Value) -> bool:
     return any(each.type == REAL for each in condition.args)
 
 
+def _counts_real_tests(check: Check, program: Block) -> bool:
+    """Whether it asks that none of some tests of reals failed, as the check of a whole array does."""
+
+    def reads_reals(value: Value) -> bool:
+        return value.type == REAL or (value.op != "load" and any(map(reads_reals, value.args)))
+
+    if check.fatal or check.condition.op != "eq" or check.condition.args[0].op != "load":
+        return False
+    count, wanted = check.condition.args
+    additions = [each for each in walk(program) if isinstance(each, Store) and each.buffer is count.data]
+    return known(wanted) == 0 and any(each.adds and reads_reals(each.value) for each in additions)
+
+
 class Ancestor(Tracer):
     """`program` has a mark for each statement, and one for each declaration with its view and two bounds.
 
@@ -69,6 +95,7 @@ class Ancestor(Tracer):
         marks = [each for each in walk(program) if isinstance(each, Factor)]
         guards = [each for each in walk(program) if isinstance(each, Check)]
         guards = [each for each in guards if not _has_real_test(each.condition)]
+        guards = [each for each in guards if not _counts_real_tests(each, program)]
         self.program = keep(program, needed_by(program, [*marks, *guards]))
         self.terms = [each.term for each in marks if isinstance(each.term, Term)]
         super().__init__(self.program, {values[kind].buffer: self._root(kind) for kind in values})

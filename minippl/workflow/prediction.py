@@ -218,9 +218,9 @@ def _joint_outcomes(replay: Replay) -> Iterator[str]:
         )
         if place and rank and rank == len(place.shape) and not term.distribution.is_discrete:
             yield (
-                f"All of `{term.variable}` is one draw of {term.distribution.name}, so it is predicted from the "
-                "parameters alone, with no regard to its fitted values. To interpolate, as a Gaussian process "
-                "does, add the new rows to the data with null outcomes, and fit again."
+                f"All of `{term.variable}` is one draw of {term.distribution.name}, so it is predicted "
+                "from the parameters alone, with no regard to its fitted values. To interpolate, as a "
+                "Gaussian process does, add the new rows to the data with null outcomes, and fit again."
             )
 
 

@@ -51,7 +51,7 @@ class Simulation(Fit):
 
 
 def out_of_bounds(fault: DataError) -> DataError:
-    hint = "A declared bound only checks data. To keep draws within it, truncate their statement: T[0, ]."
+    hint = "A declared bound only checks data. To keep draws within it, truncate with T[lower, upper]."
     return DataError(f"The simulated data are not as declared. {fault.message}", fault.span, hint)
 
 
