@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.inference.backend import Backend
 from minippl.inference.registry import find_backend
@@ -12,21 +13,35 @@ if TYPE_CHECKING:
     from minippl.posterior import Posterior
 
 
+class Choice(NamedTuple):
+    method: str
+    reason: str
+    summed: Mapping[str, str] = {}  # how each discrete unknown is summed out, if it is
+
+    def __str__(self) -> str:
+        return f"Sampling with {self.method}, as {self.reason}."
+
+
 def choose(posterior: Posterior) -> tuple[Backend, str]:
-    """A back-end, and one line that tells the user which and why. The same posterior gets the same choice."""
-    method, reason = _choice(posterior)
-    return find_backend(method), f"Sampling with {method}, as {reason}."
+    """A back-end, and one line that tells the user which and why."""
+    choice = choice_for(posterior.native)
+    return find_backend(choice.method), str(choice)
 
 
-def _choice(posterior: Posterior) -> tuple[str, str]:
-    model = posterior.native
+def choice_for(model: Bound) -> Choice:
+    """The same model and data always get the same choice."""
     if not model.discrete_dim:
-        return "nuts", "every unknown is continuous"
+        return Choice("nuts", "every unknown is continuous")
     if not model.dim:
-        return "gibbs", "every unknown is discrete"
+        return Choice("gibbs", "every unknown is discrete")
+    from minippl.summing.plan import summed
+
+    if found := summed(model):
+        reason = f"`{found.name}` can be summed out {found.description}, and drawn back after each NUTS step"
+        return Choice("composite", reason, {found.name: found.description})
     if _is_conjugate(model):
-        return "gibbs", "every continuous unknown has a conjugate conditional"
-    return "composite", "the discrete unknowns need Gibbs updates and the others suit NUTS"
+        return Choice("gibbs", "every continuous unknown has a conjugate conditional")
+    return Choice("composite", "the discrete unknowns need Gibbs updates and the others suit NUTS")
 
 
 def _is_conjugate(model: Bound) -> bool:

@@ -1,4 +1,4 @@
-"""A Gibbs sweep over the discrete unknowns before each NUTS transition of the continuous ones."""
+"""NUTS for the continuous unknowns. The discrete ones are summed out and drawn back, or else swept by Gibbs."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
 from minippl.lowering import entries
 from minippl.lowering.origins import varies
+from minippl.summing.plan import summed
 
 if TYPE_CHECKING:
     from minippl.posterior import Posterior
@@ -41,12 +42,14 @@ class Composite(ChainBackend):
             raise OptionError(
                 "composite needs a continuous unknown for its NUTS steps.", hint="Use --method gibbs."
             )
-        compile_kernel(model.gradient)
-        _CompositeChain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
+        compile_kernel((summed(model) or model).gradient)
+        self.chain(posterior, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
 
     def chain(
         self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
     ) -> Chain:
+        if found := summed(posterior.native):
+            return NutsChain(found.gradient, u, z, workspace, run.warmup, run.options, redraw=found.redraw)
         return _CompositeChain(posterior.native, run, workspace, u, z)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 from minippl.ir import builder, ops
@@ -37,10 +38,10 @@ class Rewriter:
             self.block(function.body)
         result = None if function.result is None else self.value(function.result)
         exports = [self.value(each) if isinstance(each, Value) else each for each in function.exports]
-        copy = Function(function.name, function.parameters, body, result, exports)
-        copy.is_cold, copy.keeps_memory = function.is_cold, function.keeps_memory
-        copy.is_recursive = function.is_recursive
-        return copy
+        new = Function(function.name, function.parameters, body, result, exports)
+        new.is_cold, new.keeps_memory = function.is_cold, function.keeps_memory
+        new.is_recursive = function.is_recursive
+        return new
 
     def value(self, value: Value) -> Value:
         return self.values.get(value, value)
@@ -106,6 +107,45 @@ class Rewriter:
         if node.op == "partials" and not self.keeps_partials:
             return args[0]
         return reemit(node, args)
+
+
+class Duplicator(Rewriter):
+    """Each copy declares buffers of its own, so that several copies can stand in one function."""
+
+    def __init__(self, keeps_partials: bool = True) -> None:
+        super().__init__(keeps_partials)
+        self.buffers: dict[Buffer, Buffer] = {}
+
+    def statement(self, node: Statement) -> None:
+        if isinstance(node, Alloc) and not node.again:
+            self.buffers[node.buffer] = copy(node.buffer)
+        super().statement(self._renamed(node))
+
+    def _buffer(self, buffer: Any) -> Any:
+        return self.buffers.get(buffer, buffer)
+
+    def _renamed(self, node: Statement) -> Statement:
+        if not isinstance(node, Alloc | Store | Loop | Call):
+            return node
+        node = copy(node)
+        if isinstance(node, Loop):
+            node.again = self._buffer(node.again)
+        elif isinstance(node, Call):
+            node.outputs, node.result = tuple(map(self._buffer, node.outputs)), self._buffer(node.result)
+        else:
+            node.buffer = self._buffer(node.buffer)
+        return node
+
+    def argument(self, argument: Any) -> Any:
+        found = super().argument(argument)
+        if isinstance(found, Value):
+            return found
+        return type(found)(self._buffer(found.buffer), found.shape, found.offset, found.strides)
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        if node.reads:
+            node = Value(node.op, node.type, node.args, self._buffer(node.data))
+        return super().operation(node, args)
 
 
 def reemit(node: Value, args: list[Value]) -> Any:

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
-from typing import Any
 
 from minippl.ir import builder
 from minippl.ir.builder import const, known
-from minippl.ir.nodes import Alloc, Block, Buffer, Call, For, Loop, Statement, Store, Value, walk
-from minippl.passes.rewrite import Rewriter
+from minippl.ir.nodes import Alloc, Block, Buffer, For, Statement, Store, Value, walk
+from minippl.passes.rewrite import Duplicator, Rewriter
 
 _MOST_STATEMENTS = 2000  # that one loop may become
 _MOST_CELLS = 64  # that one array may become
@@ -28,19 +26,10 @@ def unrolled() -> Iterator[None]:
     _Splitter(body).block(body)
 
 
-class _Unroller(Rewriter):
-    """Each copy of a body declares buffers of its own."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.buffers: dict[Buffer, Buffer] = {}
-
+class _Unroller(Duplicator):
     def statement(self, node: Statement) -> None:
-        if isinstance(node, For) and self._unroll(node):
-            return
-        if isinstance(node, Alloc) and not node.again:
-            self.buffers[node.buffer] = copy(node.buffer)
-        super().statement(self._renamed(node))
+        if not (isinstance(node, For) and self._unroll(node)):
+            super().statement(node)
 
     def _unroll(self, loop: For) -> bool:
         start, stop = known(self.value(loop.start)), known(self.value(loop.stop))
@@ -56,32 +45,6 @@ class _Unroller(Rewriter):
             self.values[loop.index] = const(index)
             self.block(loop.body)
         return True
-
-    def _buffer(self, buffer: Any) -> Any:
-        return self.buffers.get(buffer, buffer)
-
-    def _renamed(self, node: Statement) -> Statement:
-        if not isinstance(node, Alloc | Store | Loop | Call):
-            return node
-        node = copy(node)
-        if isinstance(node, Loop):
-            node.again = self._buffer(node.again)
-        elif isinstance(node, Call):
-            node.outputs, node.result = tuple(map(self._buffer, node.outputs)), self._buffer(node.result)
-        else:
-            node.buffer = self._buffer(node.buffer)
-        return node
-
-    def argument(self, argument: Any) -> Any:
-        found = super().argument(argument)
-        if isinstance(found, Value):
-            return found
-        return type(found)(self._buffer(found.buffer), found.shape, found.offset, found.strides)
-
-    def operation(self, node: Value, args: list[Value]) -> Any:
-        if node.reads:
-            node = Value(node.op, node.type, node.args, self._buffer(node.data))
-        return super().operation(node, args)
 
 
 class _Splitter(Rewriter):

@@ -1,0 +1,1 @@
+"""Summing a discrete unknown out of the density, and drawing it back exactly."""
