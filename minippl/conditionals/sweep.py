@@ -64,7 +64,7 @@ class Sweep:
         scan: str = "fixed",
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
-        self._widths: list[np.ndarray] = []
+        self.widths: list[np.ndarray] = []
         self._direction = np.zeros(max(len(x), 1))
         self._updates = [
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
@@ -79,7 +79,7 @@ class Sweep:
         return max(0, int(self.steps.counts[_WARMUP] - self.steps.counts[_DONE]))
 
     def state(self) -> list[np.ndarray]:
-        return [self.x, self.z, self.steps.order, self.steps.counts, *self._widths]
+        return [self.x, self.z, self.steps.order, self.steps.counts, *self.widths]
 
     def raise_if_failed(self) -> None:
         if fault := self.steps.counts[_FAULT]:
@@ -156,7 +156,7 @@ class Sweep:
         part, count = update.part, update.shape[0]
         variable = joint_for(self.bound).variables[part.name]
         free = np.zeros((count, (part.free.stop - part.free.start) // count if variable.is_whole else 1))
-        self._widths.append(np.full(free.shape, _FIRST_WIDTH))
-        work = Scratch(free, self._widths[-1], np.zeros_like(site.values), np.zeros(count), np.zeros(count))
+        self.widths.append(np.full(free.shape, _FIRST_WIDTH))
+        work = Scratch(free, self.widths[-1], np.zeros_like(site.values), np.zeros(count), np.zeros(count))
         kind = variable.kind if variable.is_whole else part.leaf.kind
         return Step(slice_units, _GAIN, kind, self._address(scores, part.name), site, work)
