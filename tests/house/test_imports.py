@@ -17,7 +17,7 @@ LAYERS = [
     *("version", "errors", "resources", "cache"),
     *("syntax", "ir", "passes", "codegen", "library", "typecheck", "collapse", "lowering"),
     *("data", "results", "binding", "conditionals", "summing", "inference"),
-    *("posterior", "model", "workflow", "cli", "__main__", "__init__"),
+    *("explaining", "posterior", "model", "workflow", "cli", "__main__", "__init__"),
 ]
 
 # A method of a public class may hand its work to a higher layer, by an import in its body.

@@ -6,6 +6,7 @@ One that needs to may also have `parse(parser, argv)`.
 COMMANDS = {
     "fit": "Sample from the posterior, print a summary and save the fit.",
     "check": "Check a model and its data, without sampling.",
+    "explain": "Print each unknown's full conditional, and the update that it gets.",
     "optimize": "Find the posterior mode, or the maximum likelihood estimate.",
     "summary": "Print the summary of a saved fit.",
     "plot": "Plot a saved fit, or write a report on it.",

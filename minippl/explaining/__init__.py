@@ -1,0 +1,1 @@
+"""Full conditionals written out in the model's own names, for `minippl explain`."""
