@@ -34,7 +34,7 @@ def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bo
 def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: Buffer) -> Stages:
     """A function that also adds the derivative of `target` by `inputs` to `gradient`, ready to compile."""
     stages = split(prune(hoist(prune(function))), [target])
-    return stages._replace(main=prune(hoist(tidy(differentiate(stages.main, target, {inputs: gradient})))))
+    return stages._replace(main=optimise(differentiate(stages.main, target, {inputs: gradient})))
 
 
 def log_density_body(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from minippl.ir.nodes import Function
 from minippl.passes.hoist import hoist
+from minippl.passes.merge import merge_additions
 from minippl.passes.prune import prune
 from minippl.passes.rewrite import Rewriter
 
@@ -14,4 +15,4 @@ def tidy(function: Function) -> Function:
 
 
 def optimise(function: Function) -> Function:
-    return prune(hoist(tidy(function)))
+    return merge_additions(prune(hoist(tidy(function))))

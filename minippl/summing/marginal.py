@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.conditionals.markov import LOWEST, draw_path, filtered, normalise, pick, smoothed
 from minippl.ir import arrays, builder
 from minippl.ir.arrays import Array, Stored
 from minippl.ir.kernel import kernel
@@ -20,8 +21,6 @@ from minippl.lowering.unknowns import Unconstrained, Unknown
 from minippl.passes.staging import Stages
 from minippl.summing.structure import structure_of
 from minippl.summing.tables import Tables, add_other_terms, tables_of
-
-_LOWEST = -1e300  # stands for the largest of terms that are all minus infinity
 
 
 class _Continuous(Unconstrained):
@@ -46,22 +45,19 @@ def _constrained(lowered: Lowered, u: Buffer, z: Buffer) -> tuple[Buffer, Buffer
     return x, collector.target
 
 
-@kernel
-def _log_sum(terms: Array) -> float:
-    largest = _LOWEST
-    for k in range(len(terms)):
-        largest = max(largest, with_partials(terms[k]))
-    return largest + log(arrays.total(arrays.elementwise(lambda term: exp(term - largest), terms)))
+def _held(table: Array) -> Array:
+    """The same numbers, with no gradient through them."""
+    return arrays.elementwise(with_partials, table)
 
 
 @kernel
-def _weights(single: Stored) -> Any:
+def _chances(single: Array) -> Any:
     """The table as weights, with each element's total and log scale. The long axis is innermost."""
     count, size = single.shape
-    largest, totals, weights = arrays.full(_LOWEST, size), arrays.zeros(size), arrays.empty(count, size)
+    largest, totals, weights = arrays.full(LOWEST, size), arrays.zeros(size), arrays.empty(count, size)
     for k in range(count):
         for i in range(size):
-            largest[i] = max(largest[i], with_partials(single[k, i]))
+            largest[i] = max(largest[i], single[k, i])
     for k in range(count):
         for i in range(size):
             weight = exp(single[k, i] - largest[i])
@@ -70,64 +66,43 @@ def _weights(single: Stored) -> Any:
     return weights, totals, largest
 
 
-def _arrivals(paired: Stored, forward: Stored, i: Any, k: Any) -> Array:
-    """The log weight of each value of element i - 1, where element i has the value k."""
-    return Array(
-        paired.shape[:1], lambda j: forward[i - 1, j] + paired[select(i & 1, j, k), select(i & 1, k, j), i]
-    )
+def _edges(single: Stored, paired: Stored) -> Array:
+    return Array(paired.shape, lambda j, k, t: single[k, t] + select(t & 1, paired[j, k, t], paired[k, j, t]))
 
 
 @kernel
-def _forward(single: Stored, paired: Stored) -> Any:
-    forward = arrays.copy(single.T)
-    for i in range(1, len(forward)):
-        for k in range(len(single)):
-            forward[i, k] += _log_sum(_arrivals(paired, forward, i, k))
-    return forward
-
-
-@kernel
-def _summed(tables: Tables, is_scalar: bool) -> float:
-    size = tables.single.shape[1]
+def _summed(tables: Tables, is_scalar: bool) -> Any:
+    """The log of the sum, the terms in it, and the chance of each: its partial derivative."""
+    single, paired = tables.single, tables.paired
     if is_scalar:
-        return _log_sum(tables.single[:, 0])
-    if tables.paired is not None:
-        return _log_sum(_forward(tables.single, tables.paired)[size - 1]) if size > 0 else 0.0
-    _, totals, largest = _weights(tables.single)
-    return arrays.total(arrays.elementwise(log, totals) + largest)
-
-
-@kernel
-def _pick(weights: Array, total: float) -> int:
-    left, chosen = uniform() * total, 0
-    for k in range(len(weights)):
-        chosen = select((left > 0) & (weights[k] > 0), k, chosen)
-        left -= weights[k]
-    return chosen
-
-
-@kernel
-def _pick_by_logs(terms: Array) -> int:
-    normaliser = _log_sum(terms)
-    weights = arrays.elementwise(lambda term: exp(term - normaliser), terms)
-    return _pick(weights, 1.0)
+        chances = arrays.empty(len(single))
+        return normalise(_held(single[:, 0]), chances), single[:, 0], chances
+    if paired is None:
+        weights, totals, largest = _chances(_held(single))
+        total, shares = arrays.total(arrays.elementwise(log, totals) + largest), arrays.copy(1 / totals)
+        return total, single, Array(single.shape, lambda k, i: weights[k, i] * shares[i])
+    edges = _edges(single, paired)
+    chain = filtered(_held(edges))
+    ends = smoothed(chain)
+    return chain.log_total, edges, Array(edges.shape, lambda j, k, t: chain.back[j, k, t] * ends[k, t])
 
 
 @kernel
 def _draw(tables: Tables, is_scalar: bool, z: Stored) -> None:
     if is_scalar:
-        z[0] = tables.least + _pick_by_logs(tables.single[:, 0])
+        chances = arrays.empty(len(tables.single))
+        normalise(tables.single[:, 0], chances)
+        z[0] = tables.least + pick(chances, 1.0)
     elif tables.paired is None:
-        weights, totals, _ = _weights(tables.single)
+        weights, left, _ = _chances(tables.single)
         for i in range(len(z)):
-            z[i] = tables.least + _pick(weights[:, i], totals[i])
-    elif len(z) > 0:
-        forward = _forward(tables.single, tables.paired)
-        k = _pick_by_logs(forward[len(z) - 1])
-        z[len(z) - 1] = tables.least + k
-        for i in reversed(range(1, len(z))):
-            k = _pick_by_logs(_arrivals(tables.paired, forward, i, k))
-            z[i - 1] = tables.least + k
+            left[i] *= uniform()
+        for k in range(len(weights)):
+            for i in range(len(z)):
+                z[i] = select((left[i] > 0) & (weights[k, i] > 0), tables.least + k, z[i])
+                left[i] -= weights[k, i]
+    else:
+        draw_path(filtered(_edges(tables.single, tables.paired)), tables.least, z)
 
 
 def gradient(lowered: Lowered) -> Stages:
@@ -139,8 +114,10 @@ def gradient(lowered: Lowered) -> Stages:
         Stored(result, [lowered.dim])[:] = 0.0
         x, target = _constrained(lowered, u, z)
         add_other_terms(structure, x, target)
-        summed = _summed(tables_of(lowered, structure, x), structure.owned.variable.is_single)
+        summed, terms, chances = _summed(tables_of(lowered, structure, x), structure.owned.variable.is_single)
         builder.store(target, 0, summed, adds=True)
+        with arrays.loops(terms.shape) as at:
+            builder.store(target, 0, with_partials(0.0, (terms[at], chances[at])), adds=True)
         total = builder.load(target)
         total = select(is_nan(total), -math.inf, total)
     return with_gradient(Function("summed", [u, z, result], body, total), target, u, result)
