@@ -201,6 +201,9 @@ class _Replicating(_Slots):
                     "whether this statement runs depends on its own variate, so it cannot make predictions"
                 )
                 builder.require(ops.ne(self.control, -slot) | (term.variable is None), message, fatal=True)
+                if term.variable is not None:
+                    message = f"an element of `{term.variable}` is a variate twice, so it cannot be drawn"
+                    builder.require(ops.is_nan(builder.load(self.out, slot)), message, fatal=True)
                 builder.store(self.out, slot, arrays.element_of(value, indices))
 
 

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from minippl.errors import MinipplError, OptionError
+from minippl.lowering.points import is_literal, variate_text
 from minippl.results import arviz_lines
 from minippl.results.fit import Fit
 from minippl.results.groups import fit_groups, pointwise_group
 from minippl.results.record import Record
 from minippl.results.table import text_table
+from minippl.workflow.gaps import observed_names
 from minippl.workflow.pointwise import Pointwise, pointwise
+from minippl.workflow.replay import likelihood_terms, model_of
 
 _FEWEST_DRAWS = 100
 _FORMATS = {
@@ -68,13 +71,14 @@ def compare(*fits: Fit | Mapping[str, Fit]) -> Comparison:
             )
     table, shapes = arviz_lines.compare({name: _for_arviz(named[name]._record, flat[name]) for name in named})
     evidence = {name: fit.log_evidence for name, fit in named.items() if fit.log_evidence}
+    rescaled = _scale_warnings(named) if any(each.observed is None for each in scores.values()) else []
     best = max(evidence, key=lambda name: evidence[name].estimate, default=None)
-    rows, warnings = {}, []
+    rows, warnings = {}, list(rescaled)
     for name, figures in table.items():
         rows[name] = dict.fromkeys(_FORMATS) | figures | {"max_k": float(shapes[name].max())}
         if best and name in evidence:
             rows[name]["log_evidence"] = evidence[name].estimate
-        if best and name in evidence and len(evidence) > 1:
+        if best and name in evidence and len(evidence) > 1 and not rescaled:
             rows[name]["log_bayes_factor"] = evidence[name].estimate - evidence[best].estimate
             rows[name]["bayes_factor_se"] = math.hypot(evidence[name].se, evidence[best].se) * (name != best)
         found = [*scores[name].warnings, *_pareto_warnings(shapes[name], math.prod(flat[name].shape[:2]))]
@@ -117,7 +121,7 @@ def _difference(*both: tuple[Record, Pointwise, int]) -> str | None:
         is_same = np.isclose(a.observed, b.observed, rtol=1e-9, atol=0) | np.isnan(a.observed - b.observed)
         return None if is_same.all() else "the values of their variates differ"
     # A user's `log_lik` says nothing of its points, so the data have to.
-    outcomes = [{name for name, datum in each.data.items() if datum.outcome} for each in records]
+    outcomes = [_variates(each)[0] for each in records]
     shared = records[0].data.keys() & records[1].data.keys()
     names = (
         [sorted((outcomes[0] | outcomes[1]) & shared)] * 2
@@ -130,6 +134,32 @@ def _difference(*both: tuple[Record, Pointwise, int]) -> str | None:
     ]
     is_same = not all(each.size for each in values) or np.array_equal(values[0], values[1], equal_nan=True)
     return None if is_same else "their outcomes differ"
+
+
+def _variates(record: Record) -> tuple[set[str], set[str]]:
+    """The data that the variates are made of, and the text of those variates that are not plain data."""
+    names = {name for name, datum in record.data.items() if datum.outcome}
+    if not record.source:
+        return names, set()
+    model = model_of(record.source, record.model_name)
+    terms = [each for each in likelihood_terms(model) if not is_literal(each)]
+    computed = {each.variable or variate_text(each) for each in terms if each.variable not in record.data}
+    return names | (observed_names(model._program, terms) & record.data.keys()), computed
+
+
+def _scale_warnings(fits: Mapping[str, Fit]) -> list[str]:
+    """Only its author knows the scale of a `log_lik`. The evidence is on that of the variates as written."""
+    computed = {name: _variates(fit._record)[1] for name, fit in fits.items()}
+    odd = [
+        (name, text)
+        for name, own in computed.items()
+        for text in sorted(own - set.intersection(*computed.values()))
+    ]
+    return [
+        f"{name} models `{text}`, and another fit does not. If their scales differ, LOO compares them only "
+        "where each `log_lik` includes its Jacobian. No Bayes factor is given."
+        for name, text in odd[:1]
+    ]
 
 
 def _for_arviz(record: Record, scores: np.ndarray) -> Any:

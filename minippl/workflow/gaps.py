@@ -11,6 +11,7 @@ from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
 from minippl.data.variables import Variable, evaluate, names_in, variables_of
 from minippl.errors import DataError
+from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.origins import Origin, assigned_names, names_read, values_read, with_locals
 from minippl.lowering.proposals import PLAIN_KINDS
 from minippl.lowering.terms import Term
@@ -111,3 +112,21 @@ def stale_reads(
         for node in statement.walk():
             if isinstance(node, tree.Name) and node.name in wanted and node not in variates:
                 yield node
+
+
+def prior_reads(
+    program: tree.Program, priors: Sequence[Term], changing: Collection[str]
+) -> Iterator[tree.Name]:
+    """Where these prior statements, or the conditions around them, read what the `changing` data decide."""
+    statements = [each for block in DENSITY_BLOCKS for each in program.blocks[block]]
+    found = with_locals(statements, dict.fromkeys(computed_from(program, changing), Origin(True)))
+    spoilt, readers = (
+        {name for name, origin in found.items() if origin.varies},
+        {each.node for each in priors},
+    )
+    for node in (each for statement in statements for each in statement.walk()):
+        is_guard = isinstance(node, tree.If) and not readers.isdisjoint(node.walk())
+        if is_guard or node in readers:
+            reader = node.condition if isinstance(node, tree.If) else node
+            wanted = spoilt & names_read([reader])
+            yield from (each for each in reader.walk() if isinstance(each, tree.Name) and each.name in wanted)

@@ -10,11 +10,13 @@ import numpy as np
 from minippl.codegen.workspace import Workspace
 from minippl.errors import MinipplError, ModelError
 from minippl.lowering import points
+from minippl.lowering.origins import Origin, with_locals
 from minippl.results.fit import Fit
 from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.workflow.gaps import root
 from minippl.workflow.groups import Groups, find_groups, survey
-from minippl.workflow.replay import Replay, State
+from minippl.workflow.replay import Replay, State, model_of
 from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
@@ -34,7 +36,7 @@ def log_likelihood(fit: Fit) -> dict[str, np.ndarray]:
 
 def pointwise(record: Record) -> Pointwise:
     if OWN_NAME in record.variables and record.variables[OWN_NAME].role != "parameter":
-        return Pointwise({OWN_NAME: record.variables[OWN_NAME].draws.astype(float, copy=False)}, None, [])
+        return _own(record)
     replay = Replay.of_fit(record, "the pointwise log likelihood")
     count = math.prod(record.shape)
     sample = replay.fitted(record, np.linspace(0, count - 1, min(count, _SURVEYED_DRAWS), dtype=int))
@@ -54,6 +56,26 @@ def pointwise(record: Record) -> Pointwise:
     observed = [variates[slots][is_point[slots]] for _, slots in sorted(replay.slots().items())]
     shaped = {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in arrays.items()}
     return Pointwise(shaped, np.concatenate(observed), warnings)
+
+
+def _own(record: Record) -> Pointwise:
+    draws, conditioned = record.variables[OWN_NAME].draws.astype(float, copy=False), []
+    for name, variable in record.variables.items():
+        if variable.role == "parameter" and variable.draws.dtype.kind == "i" and record.source:
+            blocks = model_of(record.source, record.model_name)._program.blocks
+            statements = [*blocks["transformed parameters"], *blocks["generated quantities"]]
+            conditioned += [name] * (OWN_NAME in with_locals(statements, {root(name): Origin(True)}))
+    cause = f"which `{OWN_NAME}` reads"
+    advice = f"Remove `{OWN_NAME}` to have it summed out where that is possible."
+    warnings = _bias_warnings(record, conditioned, math.prod(draws.shape[2:]), cause, advice)
+    return Pointwise({OWN_NAME: draws}, None, warnings)
+
+
+def _bias_warnings(record: Record, names: list[str], points: int, cause: str, advice: str) -> list[str]:
+    sizes = {name: math.prod(record.variables[name].draws.shape[2:]) for name in names}
+    local = [name for name, size in sizes.items() if _POINTS_FOR_EACH * size > points]
+    lead = f"The log likelihood is conditional on {listed(local)}, {cause}"
+    return [f"{lead}, so LOO may be biased whatever Pareto k says. {advice}"] if local else []
 
 
 def _has_partial_points(replay: Replay, variates: np.ndarray) -> bool:
@@ -130,16 +152,9 @@ def _sum_out(
         if summed:
             scores[:, groups.slots[groups.points]] = np.concatenate(summed)
         break
-    local = [name for name in replay.parameters if name in conditioned]
-    local = [
-        name for name in local if _POINTS_FOR_EACH * math.prod(replay.places[name].shape) > is_point.sum()
-    ]
-    if not local:
-        return []
-    return [
-        f"The log likelihood is conditional on {listed(local)}, which could not be summed out, so LOO may be "
-        "biased whatever Pareto k says. Sum it out in the model, or write your own `log_lik`."
-    ]
+    names = [name for name in replay.parameters if name in conditioned]
+    advice = f"Sum it out in the model, or write your own `{OWN_NAME}`."
+    return _bias_warnings(record, names, int(is_point.sum()), "which could not be summed out", advice)
 
 
 @np.errstate(invalid="ignore")

@@ -11,8 +11,9 @@ from minippl.ir.nodes import INT
 from minippl.lowering import points
 from minippl.results.fit import Fit
 from minippl.workflow.replay import Replay, State
-from minippl.workflow.rows import batches, require_room
+from minippl.workflow.rows import batches, call_rows, require_room
 
+_CHECKED_DRAWS = 100
 _STREAM = 5  # tells these random numbers from others with the fit's seed
 
 
@@ -29,6 +30,13 @@ def posterior_predictive(fit: Fit) -> dict[str, np.ndarray]:
                 found[name] = np.empty((count, *draws.shape[1:]), draws.dtype)
             found[name][rows] = draws
     return {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in found.items()}
+
+
+def require_one_statement_each(replay: Replay, state: State) -> None:
+    """An outcome is drawn from the first statement that can, which is right only if it has no other."""
+    sample = state.rows(slice(_CHECKED_DRAWS))
+    out = np.full((len(sample.reals), replay.tag_count), np.nan)
+    call_rows(replay.bound, replay.bound.closure(points.replicates), Workspace(), *sample, np.array([0]), out)
 
 
 def replicate(replay: Replay, state: State, workspace: Workspace) -> dict[str, np.ndarray]:

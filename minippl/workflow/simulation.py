@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from minippl.binding import points
+from minippl.binding.prior import terms_of
 from minippl.codegen.workspace import Workspace
 from minippl.data.reading import read_data, read_values
 from minippl.errors import DataError, ModelError, OptionError
@@ -20,7 +22,15 @@ from minippl.model import Model
 from minippl.results.fit import Fit
 from minippl.results.names import listed
 from minippl.syntax import tree
-from minippl.workflow.gaps import computed_from, observed_names, read_with_gaps, root, stale_reads
+from minippl.workflow.gaps import (
+    computed_from,
+    observed_names,
+    prior_reads,
+    read_with_gaps,
+    root,
+    stale_reads,
+)
+from minippl.workflow.predictive import require_one_statement_each
 from minippl.workflow.prior import Completer
 from minippl.workflow.replay import Replay, State, likelihood_terms, model_of
 from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
@@ -34,7 +44,7 @@ class Simulation(Fit):
     """Draws from the prior, in one chain. `simulation["y"]` holds the simulated outcomes."""
 
     def data_set(self, draw: int = 0) -> dict[str, Any]:
-        """Data that `condition` reads, with the outcomes of one draw. `simulation[name][0, draw]` made them."""
+        """Data for `condition`, with the outcomes that the parameters `simulation[name][0, draw]` gave."""
         record = self._record
         model = model_of(record.source, record.model_name)
         require_data_outcomes(model, "a simulated data set")
@@ -63,22 +73,43 @@ def require_data_outcomes(model: Model, purpose: str) -> None:
             raise ModelError(message, term.node.arguments[0].span)  # type: ignore[attr-defined]
 
 
-def require_drawable(replay: Replay, wanted: Collection[str], purpose: str) -> None:
-    """Refuse outcomes whose statements take something from the values that are about to be replaced."""
-    for term in replay.terms:
-        is_count = term.distribution and term.distribution.is_discrete and term.distribution.variate.rank
-        if is_count and term.variable in wanted and term.variable in replay.dataset.missing:
-            message = (
-                f"{purpose} needs `{term.variable}` in the data, since its counts fix the number of trials"
-            )
-            raise ModelError(message, term.node.span)
+def first_stale(replay: Replay, changing: Collection[str], drawn: Collection[str]) -> tree.Name | None:
+    """What the model, or the prior of the `drawn` parameters, takes from outcomes that will change."""
+    program = replay.model._program
+    priors = [each for each in terms_of(replay.bound) if each.role == "prior" and each.variable in drawn]
+    reads = stale_reads(program, replay.terms, changing, MODEL_BLOCKS), prior_reads(program, priors, changing)
+    return next(chain(*reads), None)
 
 
 def stale_fault(name: tree.Name, purpose: str) -> ModelError:
     return ModelError(
         f"{purpose} draws the outcomes afresh, but `{name.name}` is taken from their given values here",
         name.span,
-        "Give it as data of its own, or work it out in the model block.",
+        "Give what is needed here as data of its own.",
+    )
+
+
+def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> None:
+    """Refuse gaps that nothing can fill, or whose values are needed before they are drawn."""
+    replay.bound.require_split(purpose)
+    missing, observed = replay.dataset.missing, observed_names(replay.model._program, replay.terms)
+    for name in (each for each in missing if root(each) not in observed):
+        raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
+    if stale := first_stale(replay, missing, drawn):
+        raise stale_fault(stale, purpose)
+    for term in (each for each in replay.terms if each.variable in missing):
+        if term.distribution and term.distribution.is_discrete and term.distribution.variate.rank:
+            message = (
+                f"{purpose} needs `{term.variable}` in the data, since its counts fix the number of trials"
+            )
+            raise ModelError(message, term.node.span)
+
+
+def derived_blocks(replay: Replay, changing: Collection[str]) -> tuple[str, ...]:
+    """Generated quantities are left out if they would read what the `changing` data used to be."""
+    blocks = ("transformed parameters", "generated quantities")
+    return (
+        blocks[:1] if any(stale_reads(replay.model._program, replay.terms, changing, blocks[1:])) else blocks
     )
 
 
@@ -87,7 +118,7 @@ class Simulator:
         program, terms = model._program, likelihood_terms(model)
         dataset, _ = read_with_gaps(program, terms, data, settings, {})
         self.replay, self.purpose = Replay(model, dataset), purpose
-        self.replay.bound.require_split(purpose)
+        require_drawable(self.replay, self.replay.parameters, purpose)
         self.warnings: list[str] = []
         for term in terms:
             if term.variable is None:
@@ -98,12 +129,7 @@ class Simulator:
                     "Give the outcome, on the scale that is modelled, a name in the data block.",
                 )
         self.observed = observed_names(program, terms)
-        for name in dataset.missing.keys() - {name for name in dataset.values if root(name) in self.observed}:
-            raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
-        for read in stale_reads(program, terms, dataset.missing, MODEL_BLOCKS):
-            raise stale_fault(read, purpose)
-        require_drawable(self.replay, self.replay.outcomes, purpose)
-        self.stale = next(stale_reads(program, terms, self.observed, MODEL_BLOCKS), None)
+        self.stale = first_stale(self.replay, self.observed, self.replay.parameters)
 
     def draw(self, count: int, fix: Mapping[str, np.ndarray], seed: int) -> State:
         replay, bound = self.replay, self.replay.bound
@@ -125,6 +151,7 @@ class Simulator:
             cause = why_rejected(bound, closure, pending[0], "no outcomes can be drawn: ", *state, wanted)
         if cause and pending.size:
             raise cause
+        require_one_statement_each(replay, state)
         if cause:
             self.warnings.append(
                 f"{redrawn:,} draws of the prior were replaced by others, which leaves out its extremes. "
@@ -168,15 +195,14 @@ def simulate(
 ) -> Simulation:
     count, seed = _DRAWS.read(draws), seed_or_random(seed)
     simulator = Simulator(model, data, settings, "simulation")
-    replay, warnings, program = simulator.replay, simulator.warnings, model._program
+    replay, warnings = simulator.replay, simulator.warnings
     state = simulator.draw(count, {} if fix is None else read_values(fix), seed)
     if stale := simulator.stale:
         warnings.append(f"`{stale.name}` ({stale.span}) keeps the value that the given outcomes give it.")
-    blocks: tuple[str, ...] = ("transformed parameters", "generated quantities")
-    if any(stale_reads(program, replay.terms, simulator.observed, blocks[1:])):
-        blocks = blocks[:1]
     variables = replay.variables(state, replay.places, (1, count))
-    variables |= replay.derived(state, blocks, Workspace((seed, 4)), (1, count), warnings)
+    variables |= replay.derived(
+        state, derived_blocks(replay, simulator.observed), Workspace((seed, 4)), (1, count), warnings
+    )
     record = replay.bound.record({}, method="simulation", seed=seed, layout="independent")
     inputs = {
         name: datum

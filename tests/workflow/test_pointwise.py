@@ -216,3 +216,29 @@ def test_the_command_gives_bayes_factors_and_pareto_warnings(tmp_path, capsys):
 def test_fits_to_different_observations_are_refused(y, source):
     with pytest.raises(minippl.OptionError, match="same observations"):
         minippl.compare(mean_fit(1.0), mean_fit(1.0, y, source))
+
+
+def test_an_own_log_lik_does_not_hide_another_scale_or_other_data():
+    def own(y):
+        source = MEAN.replace("parameters", "transformed data { vector[N] e = exp(y); } parameters")
+        source = source.replace("y ~", "e ~") + "generated quantities { vector[N] log_lik; }"
+        m = np.random.default_rng(1).normal(4, 0.1, 200)
+        return fit_from(source, {"y": y, "s": 9}, m=m, log_lik=stats.norm.logpdf(np.exp(y), m[:, None], 9))
+
+    fits = [
+        minippl.Fit(each._record._replace(log_evidence=Estimate(-9, 1))) for each in (mean_fit(1.0), own(Y))
+    ]
+    comparison = minippl.compare(*fits)
+    assert "models `e`" in comparison.warnings[0]
+    assert [row["log_bayes_factor"] for row in comparison.values()] == [None, None]
+    with pytest.raises(minippl.OptionError, match="same observations"):
+        minippl.compare(own(Y), own(Y + 1))
+
+
+@pytest.mark.parametrize(("read", "warns"), [("to_vector(z)", True), ("y", False)])
+def test_an_own_log_lik_that_reads_labels_gets_a_warning(read, warns):
+    source = f"""
+        data {{ vector[2] y; }} parameters {{ array[2] int<lower=0, upper=1> z; }}
+        generated quantities {{ vector[2] log_lik = {read}; }}"""
+    fit = fit_from(source, {"y": [0, 0]}, z=np.zeros((2, 2), int), log_lik=np.zeros((2, 2)))
+    assert any("conditional on z" in each for each in pointwise(fit._record).warnings) == warns

@@ -52,8 +52,14 @@ def test_new_groups(fit):
     assert_normal(prediction["y"] - fit["mu"][..., None], 0, 10)
     assert prediction.log_density == {}
 
+    mixed = fit.predict(data | {"g": ["up", "west", "up"]}, keep="a", seed=1)
+    assert_normal(mixed["y"][..., 0], 1, 11)
+    assert_normal(mixed["y"][..., 1], 5, 2)
+
     more = {"s": 1, "x": [0, 0], "g": [2, 3], "J": 3}
     coded = minippl.Fit(fit._record._replace(labels={}))
+    with pytest.raises(minippl.DataError, match="the fit has numbers"):
+        coded.predict({"s": 1, "x": [0, 0], "g": ["east", "west"]})
     with pytest.raises(minippl.OptionError, match=r"`a` changes size from \[2\] to \[3\]"):
         coded.predict(more)
     prediction = coded.predict(more, keep=["a"], seed=1)
@@ -63,7 +69,7 @@ def test_new_groups(fit):
 
 def test_a_parameter_for_each_row_must_be_named_and_is_drawn_given_the_rest():
     source = """
-        data { int J; vector[J] y; } parameters { real mu; vector[J] theta; }
+        data { int J; vector[J] y; } transformed data { int K = J; } parameters { real mu; vector[K] theta; }
         model { theta ~ normal(mu, 1); theta ~ normal(0, 1); y ~ normal(theta, 1); }"""
     fit = fit_from(source, {"y": [1]}, mu=np.full(COUNT, 1.0), theta=np.full((COUNT, 1), 9.0))
     with pytest.raises(minippl.OptionError, match="`theta` has a value for each row"):
@@ -100,6 +106,33 @@ def test_variates_that_are_computed_and_summaries_that_change():
     assert prediction.log_density == {}
     assert "`centre` was 1 in the fit and is 3 now" in prediction.warnings[0]
     assert "`sd(x)`" in prediction.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("centred", "cause"), [("shifted(x)", "other rows"), ("x - x[1]", "`x[1]`"), ("x - 1", None)]
+)
+def test_a_summary_is_found_however_it_is_written(centred, cause):
+    source = """
+        functions { vector shifted(vector v) { return v - sum(v) / rows(v); } }
+        data { int N; vector[N] x; vector[N] y; } transformed data { vector[N] c = CENTRED; }
+        parameters { real b; } model { y[2:N] ~ normal(b * c[2:N] + y[1:N - 1], 1); }"""
+    fit = fit_from(source.replace("CENTRED", centred), {"x": np.arange(6), "y": np.ones(6)}, b=[1.0, 2.0])
+    warnings = fit.predict({"x": [7, 9], "y": [3, None]}).warnings
+    assert cause in warnings[0] if cause else not warnings
+
+
+def test_values_for_each_group_are_never_paired_with_other_labels():
+    source = """
+        data { int N; int J; vector[J] u; array[N] int<lower=1, upper=J> g; vector[N] y; }
+        parameters { vector[J] a; } model { a ~ normal(0, 1); y ~ normal(a[g] + u[g], 1); }"""
+    data = {"J": ["p", "q"], "u": [0, 100], "g": ["p", "q"], "y": [0, 100]}
+    fit = fit_from(source, data, a=np.zeros((COUNT, 2)))
+    with pytest.raises(minippl.DataError, match="must start with those of the fit"):
+        fit.predict({"J": ["q", "p"], "u": [100, 0], "g": ["q"]})
+    with pytest.raises(minippl.DataError, match="list of all its labels"):
+        fit.predict({"u": [0, 100, 50], "g": ["r"]}, keep="a")
+    more = {"J": ["p", "q", "r"], "u": [0, 100, 50], "g": ["r"]}
+    assert_normal(fit.predict(more, keep="a", seed=1)["y"], 50, 2)
 
 
 def test_a_statement_that_its_own_variate_chooses_is_refused():

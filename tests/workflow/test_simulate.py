@@ -106,6 +106,12 @@ def test_draws_that_overflow_are_replaced_with_a_warning():
             "data { vector[3] y; } transformed data { real s = sd(y); } model {\n y ~ normal(0, s); }",
             ":2:.*`s`",
         ),
+        ("data { real y; } model { y ~ normal(0, 1);\n y ~ normal(5, 1); }", ":2:.*a variate twice"),
+        (
+            "data { real x; } parameters { real m; } "
+            "model { real c = x; x ~ normal(0, 1);\n m ~ normal(c, 1); }",
+            ":2:.*`c` is taken from",
+        ),
         ("data { array[2] int y; } model { y ~ multinomial([0.5, 0.5]'); }", "number of trials"),
         (
             "functions { real f_lpdf(real y) { return -y^2; } } data { real y; } model { y ~ f(); }",
