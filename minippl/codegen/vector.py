@@ -1,6 +1,7 @@
 """Writing a loop whose iterations are independent as vector code: one masked loop, with no remainder.
 
-LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run.
+LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run. Loops nested
+in it run for all lanes at once, which pays if they are short.
 """
 
 from __future__ import annotations
@@ -41,6 +42,9 @@ class _Shapes:
         self.consecutive: set[Value] = {loop.index}
         self.distinct: set[Value] = {loop.index}  # differs between any two iterations
         self.inner = {each for each in self.statements if isinstance(each, Value)}
+        self.nested = [each for each in self.statements if isinstance(each, For)]
+        self.stepping = {each.index for each in self.nested}  # changes within one iteration
+        self.inner |= self.stepping
         self.always = set(loop.body)
         for node in self.statements:
             if isinstance(node, Value):
@@ -48,6 +52,8 @@ class _Shapes:
 
     def _classify(self, node: Value) -> None:
         moving = [each for each in node.args if each in self.varying]
+        if not self.stepping.isdisjoint(node.args):
+            self.stepping.add(node)
         if moving or (node.op == "load" and node.data in self.private):
             self.varying.add(node)
         if node.type == INT and len(moving) == 1 and node.op in ("add", "sub", "mul"):
@@ -72,6 +78,9 @@ def can_vectorise(loop: For) -> bool:
                 accesses[node.data].append(("load", node.args[0]))
         elif isinstance(node, Store):
             accesses[node.buffer].append(("add" if node.adds else "store", node.index))
+        elif isinstance(node, For):
+            if not shapes.inner.isdisjoint(node.operands) or loop.index in node.operands:
+                return False
         elif not isinstance(node, If | Check) and not (
             isinstance(node, Alloc) and node.buffer.kind == "cell"
         ):
@@ -80,6 +89,8 @@ def can_vectorise(loop: For) -> bool:
         kinds, indices = {kind for kind, _ in found}, {index for _, index in found}
         if buffer in shapes.private or kinds in ({"load"}, {"add"}):
             continue
+        if shapes.nested and not indices <= shapes.distinct - shapes.stepping:
+            return False
         # Lanes are scattered in ascending order, so a lone store needs nothing more.
         is_lone_store = len(found) == 1 and found[0][1] in shapes.varying and not loop.backwards
         if buffer is CONTEXT or not (is_lone_store or (len(indices) == 1 and indices <= shapes.distinct)):
@@ -181,6 +192,9 @@ class VectorLoop:
                 )
             elif isinstance(node, Check):
                 self.check(node, mask)
+            elif isinstance(node, For):
+                with writer.stepping(node):
+                    self.block(node.body, mask)
             elif isinstance(node, If):
                 for arm, holds in ((node.then, True), (node.otherwise, False)):
                     if arm:
@@ -269,6 +283,9 @@ class VectorLoop:
             writer.call(
                 "void", f"llvm.masked.store.{name}.p0", [f"{vector} {value}", target, f"{self.flags} {mask}"]
             )
+        elif node.adds and index not in self.shapes.varying:
+            taken = writer.put(f"select {self.flags} {mask}, {vector} {value}, {vector} zeroinitializer")
+            writer.store(kind, writer.element(buffer, writer.name(index)), self._reduce(kind, taken), True)
         else:
             self._scatter(node, value, mask)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from minippl.codegen import workspace as ws
@@ -34,7 +35,8 @@ from minippl.ir.nodes import (
     walk,
 )
 
-_SHORTEST_VECTOR_LOOP = 4
+_SHORTEST_VECTOR_LOOP, _LONGEST_NESTED_LOOP = 4, 12
+_LIKELY = '!prof !{!"branch_weights", i32 9999, i32 1}'
 _NO_MEMORY = f"out of memory asking for {{}} numbers (a chain may use {ws.MOST_BYTES >> 30} GiB at most)"
 
 
@@ -154,9 +156,7 @@ class FunctionWriter:
     @contextmanager
     def leaving_unless(self, condition: str) -> Iterator[None]:
         after, failing = self.fresh(), self.fresh()
-        self.line(
-            f'br i1 {condition}, label %{after}, label %{failing}, !prof !{{!"branch_weights", i32 9999, i32 1}}'
-        )
+        self.line(f"br i1 {condition}, label %{after}, label %{failing}, {_LIKELY}")
         self.label(failing)
         yield
         self.line("br label %leave")
@@ -249,29 +249,44 @@ class FunctionWriter:
         self.label(after)
 
     def write_For(self, node: For) -> None:
-        start, stop = self.name(node.start), self.name(node.stop)
-        count = node.stop.data - node.start.data if node.start.op == node.stop.op == "const" else None
-        is_short = count is not None and count < _SHORTEST_VECTOR_LOOP
-        if self.function.is_cold or self.module.lanes == 1 or is_short or not can_vectorise(node):
-            self._scalar_loop(node, start, stop)
-        elif self._depth == 0 or count is not None or fills_vectors(node, self.module.lanes):
-            VectorLoop(self, node).write()
-        else:  # an inner loop is often very short, and then vectors cost more than they save
-            is_long = self.put(
-                f"icmp sge i64 {self.put(f'sub i64 {stop}, {start}')}, {_SHORTEST_VECTOR_LOOP}"
-            )
-            with self.when(is_long):
+        condition = self._suits_vectors(node)
+        if condition != "false":
+            with self.when(condition):
                 VectorLoop(self, node).write()
-            with self.when(self.put(f"xor i1 {is_long}, 1")):
-                self._scalar_loop(node, start, stop)
+        if condition != "true":
+            with self.when(self.put(f"xor i1 {condition}, 1")), self.stepping(node):
+                if self._depth < 2 and any(isinstance(each, For | Call | Print) for each in walk(node.body)):
+                    self._poll()
+                self._iteration(node)
 
-    def _scalar_loop(self, node: For, start: str, stop: str) -> None:
-        if node.backwards:
+    def _suits_vectors(self, loop: For) -> str:
+        if self.function.is_cold or self.module.lanes == 1 or not can_vectorise(loop):
+            return "false"
+        nested = [each for each in walk(loop.body) if isinstance(each, For)]
+        tests = [self._repeats(each, 0, _LONGEST_NESTED_LOOP) for each in nested]
+        # An inner loop is often very short, and then vectors cost more than they save.
+        is_counted = loop.start.op == loop.stop.op == "const"
+        if nested or is_counted or (self._depth > 0 and not fills_vectors(loop, self.module.lanes)):
+            tests.append(self._repeats(loop, _SHORTEST_VECTOR_LOOP, 2**62))
+        if "false" in tests:
+            return "false"
+        unsettled = [each for each in tests if each != "true"]
+        return reduce(lambda a, b: self.put(f"and i1 {a}, {b}"), unsettled) if unsettled else "true"
+
+    def _repeats(self, loop: For, least: int, most: int) -> str:
+        if loop.start.op == loop.stop.op == "const":
+            return "true" if least <= loop.stop.data - loop.start.data <= most else "false"
+        count = self.put(f"sub i64 {self.name(loop.stop)}, {self.name(loop.start)}")
+        return self.put(f"icmp ule i64 {self.put(f'sub i64 {count}, {least}')}, {most - least}")
+
+    @contextmanager
+    def stepping(self, loop: For) -> Iterator[None]:
+        """The loop, one index at a time."""
+        start, stop = self.name(loop.start), self.name(loop.stop)
+        if loop.backwards:
             start, stop = self.put(f"sub i64 {stop}, 1"), self.put(f"sub i64 {start}, 1")
-        with self.counting(start, stop, -1 if node.backwards else 1) as self.names[node.index]:
-            if self._depth < 2 and any(isinstance(each, For | Call | Print) for each in walk(node.body)):
-                self._poll()
-            self._iteration(node)
+        with self.counting(start, stop, -1 if loop.backwards else 1) as self.names[loop.index]:
+            yield
 
     def write_Loop(self, node: Loop) -> None:
         top, after = self.fresh(), self.fresh()

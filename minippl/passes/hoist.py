@@ -8,8 +8,9 @@ from functools import reduce
 from typing import Any
 
 from minippl.ir import builder, ops
-from minippl.ir.builder import TRUE, const
+from minippl.ir.builder import FALSE, TRUE, const
 from minippl.ir.nodes import (
+    BOOL,
     CONTEXT,
     OUTPUT,
     REAL,
@@ -104,6 +105,7 @@ class _Hoister(Rewriter):
             index, self.value(node.start), self.value(node.stop), self.nested(node.body, True), node.backwards
         )
         varying = _varying(loop)
+        _split_choices(loop.body, varying)
         runs = loop.start < loop.stop
         mover = _Mover(runs)
         mover.block([each for each in loop.body if each not in varying])
@@ -121,6 +123,31 @@ class _Hoister(Rewriter):
             if fixed := [(sign, mover.value(term)) for sign, term in signed if term not in varying]:
                 repeated = ops.select(runs, (loop.stop - loop.start) * sum_of(fixed), 0.0)
                 builder.store(statement.buffer, 0, repeated, adds=True)
+
+
+def _split_choices(body: Block, varying: set[Any]) -> None:
+    """Turn `f(c ? a : b)` into `c ? f(a) : f(b)` where only `c` varies, so that `f` leaves the loop."""
+
+    def condition_of(value: Value) -> Value:
+        is_choice = value.op == "select" and varying.isdisjoint(value.args[1:])
+        return value.args[0] if is_choice else value
+
+    rewritten: Block = []
+    for node in body:
+        if isinstance(node, Value) and node.type == REAL and not node.reads and condition_of(node) is node:
+            conditions = {condition_of(each) for each in node.args if each in varying}
+            if len(conditions) == 1 and (condition := conditions.pop()).type == BOOL:
+                arms = []
+                for side, outcome in ((1, TRUE), (2, FALSE)):
+                    args = (
+                        outcome if each is condition else each.args[side] if each in varying else each
+                        for each in node.args
+                    )
+                    arms.append(Value(node.op, REAL, tuple(args), node.data))
+                rewritten += arms
+                node.op, node.args, node.data = "select", (condition, *arms), None
+        rewritten.append(node)
+    body[:] = rewritten
 
 
 def _sums(body: Block, varying: set[Any]) -> dict[Any, list[tuple[int, Value]]]:

@@ -10,7 +10,7 @@ from minippl.ir import arrays, builder
 from minippl.ir.arrays import Array, Stored
 from minippl.ir.kernel import kernel
 from minippl.ir.nodes import INT, REAL, Buffer, Function
-from minippl.ir.ops import exp, is_nan, log, select, with_partials
+from minippl.ir.ops import exp, is_nan, log, select
 from minippl.library.random import uniform
 from minippl.lowering.declarations import value_of
 from minippl.lowering.entries import staged, with_gradient
@@ -20,7 +20,7 @@ from minippl.lowering.terms import Collector
 from minippl.lowering.unknowns import Unconstrained, Unknown
 from minippl.passes.staging import Stages
 from minippl.summing.structure import structure_of
-from minippl.summing.tables import Tables, add_other_terms, tables_of
+from minippl.summing.tables import Tables, add_other_terms, add_slopes, tables_of
 
 
 class _Continuous(Unconstrained):
@@ -45,11 +45,6 @@ def _constrained(lowered: Lowered, u: Buffer, z: Buffer) -> tuple[Buffer, Buffer
     return x, collector.target
 
 
-def _held(table: Array) -> Array:
-    """The same numbers, with no gradient through them."""
-    return arrays.elementwise(with_partials, table)
-
-
 @kernel
 def _chances(single: Array) -> Any:
     """The table as weights, with each element's total and log scale. The long axis is innermost."""
@@ -66,25 +61,25 @@ def _chances(single: Array) -> Any:
     return weights, totals, largest
 
 
-def _edges(single: Stored, paired: Stored) -> Array:
-    return Array(paired.shape, lambda j, k, t: single[k, t] + select(t & 1, paired[j, k, t], paired[k, j, t]))
+def _edges(tables: Tables) -> Array:
+    return Array(tables.paired.shape, lambda j, k, t: tables.single[k, t] + tables.paired[j, k, t])
 
 
 @kernel
 def _summed(tables: Tables, is_scalar: bool) -> Any:
-    """The log of the sum, the terms in it, and the chance of each: its partial derivative."""
-    single, paired = tables.single, tables.paired
+    """The log of the sum, and the chance of each entry of the tables."""
     if is_scalar:
-        chances = arrays.empty(len(single))
-        return normalise(_held(single[:, 0]), chances), single[:, 0], chances
-    if paired is None:
-        weights, totals, largest = _chances(_held(single))
-        total, shares = arrays.total(arrays.elementwise(log, totals) + largest), arrays.copy(1 / totals)
-        return total, single, Array(single.shape, lambda k, i: weights[k, i] * shares[i])
-    edges = _edges(single, paired)
-    chain = filtered(_held(edges))
-    ends = smoothed(chain)
-    return chain.log_total, edges, Array(edges.shape, lambda j, k, t: chain.back[j, k, t] * ends[k, t])
+        chances = arrays.empty(*tables.single.shape)
+        return normalise(tables.single[:, 0], chances[:, 0]), Tables(tables.least, chances, None)
+    if tables.paired is None:
+        weights, totals, largest = _chances(tables.single)
+        shares = arrays.copy(1 / totals)
+        chances = Array(weights.shape, lambda k, i: weights[k, i] * shares[i])
+        return arrays.total(arrays.elementwise(log, totals) + largest), Tables(tables.least, chances, None)
+    chain = filtered(_edges(tables))
+    chances = smoothed(chain)
+    pairs = Array(chain.back.shape, lambda j, k, t: chain.back[j, k, t] * chances[k, t])
+    return chain.log_total, Tables(tables.least, chances, pairs)
 
 
 @kernel
@@ -102,7 +97,7 @@ def _draw(tables: Tables, is_scalar: bool, z: Stored) -> None:
                 z[i] = select((left[i] > 0) & (weights[k, i] > 0), tables.least + k, z[i])
                 left[i] -= weights[k, i]
     else:
-        draw_path(filtered(_edges(tables.single, tables.paired)), tables.least, z)
+        draw_path(filtered(_edges(tables)), tables.least, z)
 
 
 def gradient(lowered: Lowered) -> Stages:
@@ -114,10 +109,9 @@ def gradient(lowered: Lowered) -> Stages:
         Stored(result, [lowered.dim])[:] = 0.0
         x, target = _constrained(lowered, u, z)
         add_other_terms(structure, x, target)
-        summed, terms, chances = _summed(tables_of(lowered, structure, x), structure.owned.variable.is_single)
+        summed, chances = _summed(tables_of(lowered, structure, x), structure.owned.variable.is_single)
         builder.store(target, 0, summed, adds=True)
-        with arrays.loops(terms.shape) as at:
-            builder.store(target, 0, with_partials(0.0, (terms[at], chances[at])), adds=True)
+        add_slopes(structure, x, chances, target)
         total = builder.load(target)
         total = select(is_nan(total), -math.inf, total)
     return with_gradient(Function("summed", [u, z, result], body, total), target, u, result)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from minippl.conditionals.joint import Joint, joint_of
-from minippl.conditionals.owners import EVERY, UNIT, Ownership, Shadowed, ownership
+from minippl.conditionals.owners import EVERY, UNIT, Owners, Ownership, Shadowed, ownership
 from minippl.ir import builder
 from minippl.ir.nodes import INT, Alloc, Check, Factor, For, Loop, Print, Statement, Store, Value, walk
 from minippl.lowering.program import Lowered
 
 
 class Switch(NamedTuple):
-    """A loop that sees a scalar only through `comparison`, which is `early` while `index < scalar + shift`."""
+    """A loop that sees a scalar only in `comparison`, which is `early` while `index < scalar + shift`."""
 
     loop: For
     comparison: Value
@@ -23,14 +23,14 @@ class Switch(NamedTuple):
 class Structure(NamedTuple):
     owned: Ownership
     single: list[Statement]  # the terms and checks that depend on one element
-    paired: list[Statement]  # those that depend on two neighbours
+    paired: dict[Value, list[Statement]]  # those that depend on two neighbours, by the later one
     switches: list[Switch]
 
     @property
     def description(self) -> str:
         if self.paired:
             return "by the forward algorithm"
-        return "by running sums" if self.switches else "element by element"
+        return "by running sums" if self.switches else "term by term"
 
     @property
     def has_slow_loops(self) -> bool:
@@ -49,8 +49,8 @@ def structure_of(lowered: Lowered) -> Structure | None:
     if owned.variable.is_single:
         switches = [found for each in joint.body if isinstance(each, For) and (found := _switch(owned, each))]
         inside = {each for switch in switches for each in walk(switch.loop.body)}
-        return Structure(owned, [each for each in owned.sinks if each not in inside], [], switches)
-    structure = Structure(owned, [], [], [])
+        return Structure(owned, [each for each in owned.sinks if each not in inside], {}, switches)
+    structure = Structure(owned, [], {}, [])
     for node, owners in owned.sinks.items():
         loaded = {
             owner
@@ -65,8 +65,17 @@ def structure_of(lowered: Lowered) -> Structure | None:
             return None
         if len(owners) == 2 and _difference(owners[0].value, owners[1].value) not in (-1, 1):
             return None
-        (structure.single if len(owners) == 1 else structure.paired).append(node)
+        (structure.paired.setdefault(later(owners), []) if len(owners) == 2 else structure.single).append(
+            node
+        )
     return structure
+
+
+def later(owners: Owners) -> Value:
+    """The index of the later of two neighbours, or of a lone element."""
+    first, last = owners[0].value, owners[-1].value
+    index: Value = first if _difference(first, last) > 0 else last
+    return index
 
 
 def _is_plain(joint: Joint, owned: Ownership) -> bool:
@@ -76,13 +85,9 @@ def _is_plain(joint: Joint, owned: Ownership) -> bool:
             return False
         if isinstance(node, Loop) and node.again in owned.buffers:
             return False
-        if (
-            isinstance(node, Statement)
-            and owned.variable.buffer in node.reads
-            and not isinstance(node, Factor)
-        ):
-            if not isinstance(node, Value) or node.op != "load":
-                return False
+        is_load = isinstance(node, Factor) or (isinstance(node, Value) and node.op == "load")
+        if isinstance(node, Statement) and owned.variable.buffer in node.reads and not is_load:
+            return False
     return all(
         isinstance(node, Store) or (isinstance(node, Check) and (node.fatal or _is_in_factor(joint, node)))
         for node in owned.sinks

@@ -9,69 +9,80 @@ from typing import Any, NamedTuple
 from minippl.conditionals.replay import Replay
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array, Stored
-from minippl.ir.builder import TRUE
 from minippl.ir.kernel import kernel
-from minippl.ir.nodes import REAL, Buffer, Check, Factor, Statement, Store, Value, walk
+from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, Statement, Store, Value, walk
 from minippl.lowering.program import Lowered
 from minippl.passes.prune import has_effect
 from minippl.passes.rewrite import Duplicator
-from minippl.summing.structure import Structure, Switch
+from minippl.summing.structure import Structure, Switch, later
 
 
 class Tables(NamedTuple):
     least: Any  # the value that the first row stands for
-    single: Stored  # (value, element)
-    # (value of the even neighbour, value of the odd one, the later of the two), or None
-    paired: Stored | None
+    single: Any  # [value, element]
+    paired: Any  # [value of the element before, value, element], or None
 
 
 class _Part(Replay, Duplicator):
-    """Some terms of the joint, at the continuous values in `x`, with the discrete unknown as `guess` says."""
+    """Some terms of the joint, at the continuous values in `x`, with the discrete unknown as `guess` says.
 
-    def __init__(self, structure: Structure, x: Buffer, wanted: Iterable[Statement]) -> None:
-        super().__init__(structure.owned.joint, wanted)
-        self.owned, self.keeps_partials, self.flat[REAL] = structure.owned, True, x
-        self.guess: Callable[[Value], Any] = lambda unit: 0
+    A check that would reject becomes a term of minus infinity, and what follows it must then be harmless.
+    """
+
+    def __init__(self, structure: Structure, x: Buffer, sinks: Iterable[Statement]) -> None:
+        self.owned, self.sinks = structure.owned, set(sinks)
+        joint = self.owned.joint
+        factors = {joint.factor_of(each) for each in self.sinks} - {None}
+        guards = [
+            each for each in filter(_guards_loads, self.owned.sinks) if joint.factor_of(each) in factors
+        ]
+        super().__init__(joint, [*self.sinks, *guards])
+        self.keeps_partials, self.flat[REAL] = True, x
+        self.guess: Callable[[Value], Any] = lambda unit: 0  # takes a value of the joint
         self.add: Callable[[Statement, Any], None] = lambda node, value: None
         self.fixed: dict[Value, Value] = {}
-        self.inside: Any = TRUE  # whether the present factor's checks of ints, which guard its loads, hold
+        self._passed: list[Check] = []  # the guards of the present factor
 
     def operation(self, node: Value, args: list[Value]) -> Any:
         if node in self.fixed:
             return self.fixed[node]
         if node.op == "load" and node.data is self.owned.variable.buffer:
-            return builder.const(self.guess(args[0]))
-        if node.op == "load" and node.data.kind == "array" and self.owned.of(node.args[0]):
-            args = [ops.select(self.inside, args[0], 0)]
+            return builder.const(self.guess(node.args[0]))
+        if node.op == "load" and (owners := set(self.owned.of(node.args[0]))):
+            for guard in self._passed:
+                if owners.issuperset(self.owned.of(guard.condition)):
+                    args = [ops.select(self.value(guard.condition), args[0], 0)]
         return super().operation(node, args)
 
     def copy(self, node: Statement) -> None:
         super().copy(node)
         if isinstance(node, Factor):
-            self.inside = TRUE
+            self._passed = []
 
     def take(self, node: Any) -> None:
         if isinstance(node, Store):
-            value = self.value(node.value)
-            is_summed = node in self.owned.sinks
-            self.add(node, ops.select(value > -math.inf, value, -math.inf) if is_summed else value)
+            self.add(node, self.value(node.value))
         elif isinstance(node, Check) and node in self.owned.sinks and not node.fatal:
-            holds = self.value(node.condition)
-            self.add(node, ops.select(holds, 0.0, -math.inf))
-            if not any(each.type == REAL for each in node.values) and node.values:
-                self.inside &= holds
+            if node in self.sinks:
+                self.add(node, ops.select(self.value(node.condition), 0.0, -math.inf))
+            if _guards_loads(node):
+                self._passed.append(node)
         else:
             self.copy(node)
 
     def run(self) -> None:
         self.block(self.joint.body)
 
-    def units(self, node: Statement) -> list[Any]:
-        return (
-            [0]
-            if self.owned.variable.is_single
-            else [self.value(each.value) for each in self.owned.sinks[node]]
-        )
+    def unit(self, node: Statement) -> Any:
+        """The last element that a term depends on."""
+        if self.owned.variable.is_single:
+            return 0
+        return self.value(later(self.owned.sinks[node]))
+
+
+def _guards_loads(node: Statement) -> bool:
+    """Whether it is a distribution's check of ints, such as that of a category."""
+    return isinstance(node, Check) and not node.fatal and {each.type for each in node.values} == {INT}
 
 
 def add_other_terms(structure: Structure, x: Buffer, target: Buffer) -> None:
@@ -98,54 +109,82 @@ def _extent(ranges: Array) -> Any:
 
 
 def tables_of(lowered: Lowered, structure: Structure, x: Buffer) -> Tables:
+    """No gradient goes through them: `add_slopes` gives it."""
     ranges = lowered.discrete_range
     (least, count), size = _extent(ranges), ranges.shape[1]
 
     def allowed(k: Any, i: Any) -> Any:
         return ops.select((least + k >= ranges[0, i]) & (least + k <= ranges[1, i]), 0.0, -math.inf)
 
-    single, paired = arrays.copy(Array((count, size), allowed)), None
-    # Checks of indices guard the loads of both tables.
-    guards = [
-        each for each in (*structure.single, *structure.paired) if isinstance(each, Check) and each.fatal
-    ]
+    def add(table: Any, place: tuple[Any, ...], term: Any) -> None:
+        table.write(place, ops.with_partials(ops.select(term > -math.inf, term, -math.inf)), adds=True)
+
+    single = arrays.copy(Array((count, size), allowed))
+    tables = Tables(least, single, arrays.zeros(count, count, size) if structure.paired else None)
+    _each_term(structure, x, tables, add, checks_indices=True)
+    return tables
+
+
+def add_slopes(structure: Structure, x: Buffer, chances: Tables, target: Buffer) -> None:
+    """By Fisher's identity, the gradient of the sum is that of each term, weighted by its chance."""
+
+    def add(table: Any, place: tuple[Any, ...], term: Any) -> None:
+        chance = table[place]
+        builder.store(target, 0, ops.with_partials(0.0, (ops.select(chance > 0, term, 0.0), chance)), True)
+
+    _each_term(structure, x, chances, add, checks_indices=False)
+
+
+def _each_term(
+    structure: Structure,
+    x: Buffer,
+    tables: Tables,
+    add: Callable[[Any, Any, Any], None],
+    checks_indices: bool,
+) -> None:
+    """Call `add` with each term, and the table and the place in it that the term belongs to."""
+    least, count = tables.least, tables.single.shape[0]
+
+    def part_of(sinks: list[Statement]) -> _Part:
+        return _Part(structure, x, [each for each in sinks if checks_indices or not _is_fatal(each)])
+
     with builder.loop(0, count) as k:
-        part = _Part(structure, x, structure.single)
+        part = part_of(structure.single)
         part.guess = lambda unit: least + k
-        part.add = lambda node, value: single.write((k, *part.units(node)), value, adds=True)
+        part.add = lambda node, term: add(tables.single, (k, part.unit(node)), term)
         part.run()
-    if structure.paired:
-        paired = pairs = arrays.zeros(count, count, size)
-        with arrays.loops((count, count)) as (even, odd):
-            part = _Part(structure, x, [*structure.paired, *guards])
-            part.guess = lambda unit: least + ops.select(unit & 1, odd, even)
-            part.add = lambda node, value: pairs.write(
-                (even, odd, ops.maximum(*part.units(node))), value, adds=True
-            )
+
+    def add_pairs(last: Value, sinks: list[Statement]) -> None:
+        with arrays.loops((count, count)) as (j, k):
+            part = part_of(sinks)
+            part.guess = lambda unit: least + (k if unit is last else j)
+            part.add = lambda node, term: add(tables.paired, (j, k, part.unit(node)), term)
             part.run()
+
+    for last, sinks in structure.paired.items():
+        add_pairs(last, sinks)
     for switch in structure.switches:
-        _add_switch(structure, switch, x, least, single[:, 0])
-    return Tables(least, single, paired)
+        sinks = [each for each in walk(switch.loop.body) if each in structure.owned.sinks]
+        (start, before), (_, after) = (_side(part_of(sinks), switch, is_early) for is_early in (True, False))
+        with builder.loop(0, count) as k:
+            change = ops.minimum(ops.maximum(least + k + switch.shift - start, 0), before.shape[0] - 1)
+            add(tables.single, (k, 0), before[change] + after[change])
 
 
-def _add_switch(structure: Structure, switch: Switch, x: Buffer, least: Any, scores: Stored) -> None:
-    """Work out each iteration's terms on both sides of the change; then every change point costs two look-ups."""
+def _is_fatal(node: Statement) -> bool:
+    return isinstance(node, Check) and node.fatal
+
+
+def _side(part: _Part, switch: Switch, is_early: bool) -> tuple[Any, Stored]:
+    """The loop's first index, and running sums of its terms on one side of the change."""
     loop = switch.loop
-    sinks = [each for each in walk(loop.body) if each in structure.owned.sinks]
-    sums = []
-    for is_early in (True, False):
-        part = _Part(structure, x, sinks)
-        part.fixed[switch.comparison] = builder.const(switch.early == is_early)
-        position = part.joint.body.index(loop)
-        part.block(part.joint.body[:position])
-        start, stop = part.value(loop.start), part.value(loop.stop)
-        terms = arrays.zeros(ops.maximum(stop - start, 0))
-        part.add = lambda node, value: terms.write(part.value(loop.index) - start, value, adds=True)  # noqa: B023
-        part.statement(loop)
-        sums.append(_running_sums(terms, is_early))
-    with builder.loop(0, scores.shape[0]) as k:
-        change = ops.minimum(ops.maximum(least + k + switch.shift - start, 0), terms.shape[0])
-        scores.write(k, sums[0][change] + sums[1][change], adds=True)
+    part.fixed[switch.comparison] = builder.const(switch.early == is_early)
+    part.block(part.joint.body[: part.joint.body.index(loop)])
+    start = part.value(loop.start)
+    terms = arrays.zeros(ops.maximum(part.value(loop.stop) - start, 0))
+    part.add = lambda node, term: terms.write(part.value(loop.index) - start, term, adds=True)
+    part.statement(loop)
+    return start, _running_sums(terms, is_early)
 
 
 @kernel
