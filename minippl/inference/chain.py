@@ -25,12 +25,25 @@ class Batch(NamedTuple):
     thin: Any  # the iterations to make for each row
 
 
+class Standing(NamedTuple):
+    """How probable the region is that a chain has reached."""
+
+    log_density: float
+    log_mass: float  # the density times the region's volume
+    margin: float  # well beyond the error of either
+
+    def trails(self, other: Standing) -> bool:
+        return min(other.log_density - self.log_density, other.log_mass - self.log_mass) > self.margin
+
+
 class Chain(ABC):
     """One chain. Its draws must not depend on how the iterations are split among calls.
 
     All randomness comes from its workspace. A call may return early if that is interrupted or has a fatal
     fault; the runner sees to both.
     """
+
+    trial_length = 0  # the iterations of warm-up after which `standing` is asked, if it is
 
     @abstractmethod
     def warm_up(self, count: int) -> int:
@@ -46,6 +59,10 @@ class Chain(ABC):
 
         To resume, the runner makes a chain, overwrites these arrays and calls `draw`. They hold no address.
         """
+
+    def standing(self) -> Standing | None:
+        """A chain that trails another at the end of its trial is started again."""
+        return None
 
     def diagnostics(self) -> Mapping[str, Any]:
         """Figures about this chain, worked out from its state. A fit lists them chain by chain."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ import numpy as np
 from minippl.codegen.workspace import Workspace
 from minippl.errors import DataError
 from minippl.inference.backend import Run
-from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
 from minippl.inference.outputs import GENERATING, Outputs
 from minippl.inference.starts import find_start
-from minippl.inference.threads import TICK, check, on_threads
+from minippl.inference.threads import TICK, Result, check, on_threads
 
 if TYPE_CHECKING:
     from minippl.posterior import Posterior
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # Draws by name, of shape (chain, draw, ...). No variable's name begins with an underscore, as these do.
 Table = dict[str, np.ndarray]
 STATS, U, Z = "_stats", "_u", "_z"
+Show = Callable[[float], None]  # takes the share of the work that is done
 
 _ALL = 2**40
 
@@ -56,38 +57,43 @@ class _Walker:
     """A chain and its random numbers."""
 
     def __init__(self, job: Job, outputs: Outputs, number: int) -> None:
-        self._job, self._outputs = job, outputs
+        self._job, self._outputs, self._number = job, outputs, number
         self.workspaces = Workspace((job.run.seed, number)), Workspace((job.run.seed, number, GENERATING))
         self.share = 0.0  # of warm-up
         self._chain: Chain
 
+    def try_out(self, attempt: int) -> Standing | None:
+        """Find a start, which each attempt does afresh, and make the first iterations of warm-up."""
+        job, workspace = self._job, self.workspaces[0]
+        if attempt:
+            workspace.seed((job.run.seed, self._number, GENERATING + attempt))
+        self._begin(*find_start(job.posterior, workspace, job.init, "gradients" in job.backend.needs))
+        if not self._chain.trial_length:
+            return None
+        self._warm_up(self._chain.trial_length)
+        return self._chain.standing()
+
     def start(self, words: np.ndarray | None) -> Snapshot:
-        """Warm up, or else take over a saved state."""
-        job, model = self._job, self._job.posterior.native
+        """Finish warm-up, or else take over a saved state."""
         if words is None:
-            u, z = find_start(job.posterior, self.workspaces[0], job.init, "gradients" in job.backend.needs)
-        else:
-            _require_intact(
-                words.size > model.dim + model.discrete_dim and words[-1] == _checksum(words[:-1])
-            )
-            u, z = words[: model.dim].view(float), words[model.dim :][: model.discrete_dim]
-        self._start = u, z
-        self._chain = job.backend.chain(job.posterior, job.run, self.workspaces[0], u.copy(), z.copy())
-        if words is None:
-            self._warm_up()
+            self._warm_up(_ALL)
         else:
             self._restore(words)
         return self._snapshot()
 
-    def _warm_up(self) -> None:
-        count, most = 1 if self._job.run.progress else _ALL, 1
-        while self.share < 1:
+    def _begin(self, u: np.ndarray, z: np.ndarray) -> None:
+        job, self._start, self.share, self._longest = self._job, (u, z), 0.0, 1
+        self._chain = job.backend.chain(job.posterior, job.run, self.workspaces[0], u.copy(), z.copy())
+
+    def _warm_up(self, most: int) -> None:
+        count = 1 if self._job.run.progress else most
+        while self.share < 1 and most:
             began = time.monotonic()
             left = self._chain.warm_up(count)
             check(self._job.posterior, self.workspaces[0])
-            most = max(most, left)
-            self.share = 1 - left / most
-            count = min(_ALL, 4 * count) if time.monotonic() - began < TICK / 4 else count
+            self._longest, most = max(self._longest, left + 1), most - count
+            self.share = 1 - left / self._longest
+            count = min(most, 4 * count if time.monotonic() - began < TICK / 4 else count)
 
     def draw(self, into: Table) -> Snapshot:
         job, model, count = self._job, self._job.posterior.native, len(into[STATS])
@@ -112,6 +118,9 @@ class _Walker:
         return Snapshot(words, self._chain.diagnostics(), self._outputs.faults[:1])
 
     def _restore(self, words: np.ndarray) -> None:
+        model = self._job.posterior.native
+        _require_intact(words.size > model.dim + model.discrete_dim and words[-1] == _checksum(words[:-1]))
+        self._begin(words[: model.dim].view(float), words[model.dim :][: model.discrete_dim])
         state, first = self._state(), 0
         _require_intact(words.size == 1 + sum(each.size for each in state))
         for each in state:
@@ -139,18 +148,27 @@ class Local:
         self._jobs = job.run.jobs
         self._walkers = [_Walker(job, outputs, number) for number in numbers]
 
-    def start(self, states: Sequence[Any], show: Callable[[float], None]) -> list[Snapshot]:
+    def try_out(self, attempts: Mapping[int, int], show: Show) -> dict[int, Standing | None]:
+        """`attempts` has the chains to try, each with the number of its earlier trials."""
+        chains = list(attempts)
+        found = self._each(lambda i: self._walkers[chains[i]].try_out(attempts[chains[i]]), len(chains), show)
+        return dict(zip(chains, found, strict=True))
+
+    def start(self, states: Sequence[Any], show: Show) -> list[Snapshot]:
+        return self._each(lambda i: self._walkers[i].start(states[i]), len(states), show)
+
+    def draw(self, into: Table, show: Show) -> list[Snapshot]:
+        walkers = self._walkers
+        return self._each(
+            lambda i: walkers[i].draw({name: into[name][i] for name in into}), len(walkers), show
+        )
+
+    def _each(self, work: Callable[[int], Result], count: int, show: Show) -> list[Result]:
         def tick() -> None:
             show(sum(each.share for each in self._walkers) / len(self._walkers))
 
-        return self._each(lambda i: self._walkers[i].start(states[i]), tick)
-
-    def draw(self, into: Table, tick: Callable[[], None]) -> list[Snapshot]:
-        return self._each(lambda i: self._walkers[i].draw({name: into[name][i] for name in into}), tick)
-
-    def _each(self, work: Callable[[int], Snapshot], tick: Callable[[], None]) -> list[Snapshot]:
         workspaces = [each for walker in self._walkers for each in walker.workspaces]
-        return on_threads(work, len(self._walkers), self._jobs, workspaces, tick)
+        return on_threads(work, count, self._jobs, workspaces, tick)
 
 
 class Remote:
@@ -161,38 +179,65 @@ class Remote:
     def __init__(self, job: Job) -> None:
         self._executor = job.run.executor
         self._job = job._replace(run=job.run._replace(executor=None, progress=False))
+        self._attempts: dict[int, int] = {}
         self._states: Sequence[Any] = ()
 
-    def start(self, states: Sequence[Any], show: Callable[[float], None]) -> list[Snapshot]:
+    def try_out(self, attempts: Mapping[int, int], show: Show) -> dict[int, Standing | None]:
+        self._attempts |= attempts
+        tasks = {number: (attempt,) for number, attempt in attempts.items()}
+        return dict(self._results(_try_out, tasks, lambda share: show(0)))
+
+    def start(self, states: Sequence[Any], show: Show) -> list[Snapshot]:
         self._states = states
-        return self._each(0, {}, show)
+        return self._advance(0, {}, show)
 
-    def draw(self, into: Table, tick: Callable[[], None]) -> list[Snapshot]:
-        return self._each(into[STATS].shape[1], into, lambda share: tick())
+    def draw(self, into: Table, show: Show) -> list[Snapshot]:
+        return self._advance(into[STATS].shape[1], into, show)
 
-    def _each(self, count: int, into: Table, show: Callable[[float], None]) -> list[Snapshot]:
+    def _advance(self, count: int, into: Table, show: Show) -> list[Snapshot]:
+        tasks = {
+            number: (self._attempts.get(number), words, count) for number, words in enumerate(self._states)
+        }
+        snapshots = {}
+        for number, (snapshot, table) in self._results(_advance, tasks, show):
+            snapshots[number] = snapshot
+            for name in into:
+                into[name][number] = table[name][0]
+        self._states = [snapshots[number].words for number in tasks]
+        return [snapshots[number] for number in tasks]
+
+    def _results(
+        self, function: Callable[..., Result], tasks: Mapping[int, tuple[Any, ...]], show: Show
+    ) -> Iterator[tuple[int, Result]]:
         from concurrent.futures import wait
 
-        pending, snapshots = {}, {}
+        pending = {}
         try:
-            for number, words in enumerate(self._states):
-                pending[self._executor.submit(_advance, self._job, number, words, count)] = number
+            for number, arguments in tasks.items():
+                pending[self._executor.submit(function, self._job, number, *arguments)] = number
             while pending:
                 for future in wait(pending, timeout=TICK).done:
-                    number = pending.pop(future)
-                    snapshots[number], table = future.result()
-                    for name in into:
-                        into[name][number] = table[name][0]
-                show(len(snapshots) / len(self._states))
+                    yield pending.pop(future), future.result()
+                show(1 - len(pending) / len(tasks))
         finally:
             for future in pending:
                 future.cancel()
-        self._states = [snapshots[number].words for number in sorted(snapshots)]
-        return [snapshots[number] for number in sorted(snapshots)]
 
 
-def _advance(job: Job, number: int, words: np.ndarray | None, count: int) -> tuple[Snapshot, Table]:
+def _unseen(share: float) -> None:
+    """A worker shows no progress."""
+
+
+def _try_out(job: Job, number: int, attempt: int) -> Standing | None:
+    return Local(job, Outputs(job.posterior, job.run.keep), [number]).try_out({0: attempt}, _unseen)[0]
+
+
+def _advance(
+    job: Job, number: int, attempt: int, words: np.ndarray | None, count: int
+) -> tuple[Snapshot, Table]:
     outputs = Outputs(job.posterior, job.run.keep)
     chains, table = Local(job, outputs, [number]), job.allocate(outputs, 1, count)
-    snapshots = chains.start([words], lambda share: None)
-    return (chains.draw(table, lambda: None) if count else snapshots)[0], table
+    if words is None:  # the trial is short, so it is repeated rather than carried
+        chains.try_out({0: attempt}, _unseen)
+    snapshots = chains.start([words], _unseen)
+    return (chains.draw(table, _unseen) if count else snapshots)[0], table

@@ -60,6 +60,17 @@ def form_of(metric: Metric) -> str:
     return "diagonal" if rank == 0 else "dense" if rank == len(metric.scale) else "low-rank"
 
 
+def log_volume(metric: Metric, dim: int) -> float:
+    """The log of the determinant of T."""
+    rank, scale = metric.rank[0], metric.scale[:dim]
+    volume = np.log(scale).sum()
+    if rank:
+        forward, backward = metric.corrections[:, :rank, :dim]
+        change = forward[:dim] / scale if rank == len(metric.scale) else backward @ (forward / scale).T
+        volume += np.linalg.slogdet(np.eye(len(change)) + change)[1]
+    return float(volume)
+
+
 @kernel
 def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stored) -> None:
     """Add `factor` times the correction, or its transpose, applied to `x`."""

@@ -10,11 +10,21 @@ import numpy as np
 from minippl.codegen.native import Closure, Described, native
 from minippl.codegen.workspace import Workspace
 from minippl.inference.backend import Option, Run, between, one_of, whole_number
-from minippl.inference.chain import Batch, Chain, ChainBackend
-from minippl.inference.metric import FORMS, Metric, form_of, new_metric
+from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
+from minippl.inference.metric import FORMS, Metric, form_of, log_volume, new_metric
 from minippl.inference.trajectory import Target, new_tree, transition
 from minippl.inference.vectors import aligned_zeros, padded
-from minippl.inference.warmup import DONE, FIRST_STEP, LENGTH, Warmup, adapt, depth_limit, new_warmup
+from minippl.inference.warmup import (
+    DONE,
+    FIRST_STEP,
+    LENGTH,
+    SHORTEST,
+    Warmup,
+    adapt,
+    depth_limit,
+    new_warmup,
+    recent_log_density,
+)
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
 from minippl.ir.ops import select, sqrt
@@ -89,15 +99,20 @@ class NutsChain(Chain):
         self._described = Described(self._sampler)
         self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
         self._counts = self._warmup.value.counts
+        self.trial_length = SHORTEST if self._counts[LENGTH] >= SHORTEST else 0
 
     def warm_up(self, count: int) -> int:
         native(_iterate)(self._workspace, self._described, self._warmup, count, _NO_BATCH)
-        left = int(self._counts[LENGTH] - self._counts[DONE])
-        if not left:
-            self._warmup = _NO_WARM_UP  # frees the history
-        return left
+        return int(self._counts[LENGTH] - self._counts[DONE])
+
+    def standing(self) -> Standing:
+        target, density = self._sampler.target, recent_log_density(self._warmup.value)
+        # The volume leaves out discrete unknowns, which matters unless they are summed out.
+        margin = 12 + target.dim + (2 * len(target.z) if self._sampler.between else 0)
+        return Standing(density, density + log_volume(self._sampler.metric, target.dim), margin)
 
     def draw(self, batch: Batch) -> None:
+        self._warmup = _NO_WARM_UP  # frees the history
         native(_iterate)(self._workspace, self._described, _NO_WARM_UP, 0, batch)
 
     def state(self) -> Sequence[np.ndarray]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 CHECKPOINT_SECONDS = 45.0
 MOST_EXTENSION = 100  # `target_ess` stops at this many times the draws asked for
+MOST_RESTARTS = 8  # of one chain
 _WARM_UP_ITERATIONS = 100  # a low guess, from which the first round's length follows
 _BLOCK_NUMBERS = 2**19
 
@@ -77,6 +78,7 @@ class _Runner:
         self._next_checkpoint = self._began + CHECKPOINT_SECONDS
         self._seconds_per_draw = math.inf
         self._warnings: list[str] = []
+        self._restarts = extras.resume.diagnostics.get("restarts", []) if extras.resume else []
 
     def start(self) -> None:
         job, resumed = self._job, self._extras.resume
@@ -87,11 +89,33 @@ class _Runner:
                 self._table[name][:, : self.earlier] = variable.draws
             for column, name in enumerate(job.backend.stats):
                 self._table[STATS][:, : self.earlier, column] = resumed.sample_stats[name]
-        snapshots = self._chains.start(states, lambda share: self._progress.show("Warming up", share, 1))
-        self.position = _Position(self.earlier, snapshots)
+        else:
+            self._try_out()
+        self.position = _Position(self.earlier, self._chains.start(states, self._show_warm_up))
         if not resumed and (job.run.warmup is None or job.run.warmup >= _WARM_UP_ITERATIONS):
             seconds = time.monotonic() - self._began
             self._seconds_per_draw = job.thin * seconds / (job.run.warmup or _WARM_UP_ITERATIONS)
+
+    def _try_out(self) -> None:
+        """Start again, at random, each chain that is caught where the posterior has next to no mass.
+
+        Chains in modes of comparable mass stay where they are, for R-hat to report.
+        """
+        waiting = dict.fromkeys(range(self._job.run.chains), 0)
+        attempts, standings = dict(waiting), {}
+        while waiting:
+            attempts |= waiting
+            found = self._chains.try_out(waiting, self._show_warm_up)
+            standings |= {number: each for number, each in found.items() if each}
+            waiting = {
+                number: attempts[number] + 1
+                for number, each in standings.items()
+                if attempts[number] < MOST_RESTARTS and any(map(each.trails, standings.values()))
+            }
+        self._restarts = list(attempts.values())
+
+    def _show_warm_up(self, share: float) -> None:
+        self._progress.show("Warming up", share, 1)
 
     def extend(self, length: int) -> None:
         """The clock decides only where the rounds end, which changes no draw."""
@@ -103,7 +127,7 @@ class _Runner:
             seconds = min(max(shortest, (began - self._began) / 20), longest)
             count = min(max(1, int(seconds / max(self._seconds_per_draw, 1e-7))), length - done)
             into = {name: each[:, done : done + count] for name, each in self._table.items()}
-            self.position = _Position(done + count, self._chains.draw(into, self._show))
+            self.position = _Position(done + count, self._chains.draw(into, lambda _: self._show()))
             self._seconds_per_draw = (time.monotonic() - began) / count
             self._warnings = self._warnings or [
                 text for each in self.position.snapshots for text in each.warnings
@@ -153,7 +177,8 @@ class _Runner:
             sample_stats={name: table[STATS][..., i].astype(kind) for i, (name, kind) in enumerate(stats)},
             diagnostics={
                 name: [each.diagnostics[name] for each in snapshots] for name in snapshots[0].diagnostics
-            },
+            }
+            | ({"restarts": self._restarts} if any(self._restarts) else {}),
             warnings=self._warnings[:1],
             resume={"state": np.stack([each.words for each in snapshots])},
             dropped=self._outputs.dropped,

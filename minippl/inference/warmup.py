@@ -51,6 +51,12 @@ def new_warmup(width: int, length: int | None, target_accept: float) -> Warmup:
     return Warmup(counts, sums, history, densities, LONGEST if length is None else length, target_accept)
 
 
+def recent_log_density(warmup: Warmup) -> float:
+    """The mean over the latest draws that the metric may have been fitted to."""
+    recorded = warmup.counts[_RECORDED]
+    return float(warmup.densities.take(range(recorded - 20, recorded), mode="wrap").mean())
+
+
 @kernel
 def depth_limit(warmup: Warmup, max_depth: int) -> int:
     """Long trajectories are wasted on a metric that is about to improve."""
