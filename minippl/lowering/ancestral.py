@@ -23,16 +23,15 @@ from minippl.ir.nodes import (
     Factor,
     Loop,
     Statement,
-    Store,
-    Value,
     walk,
 )
 from minippl.library.special.gamma import log_factorial
 from minippl.lowering import proposals
 from minippl.lowering.frame import Places
+from minippl.lowering.guards import with_guards
 from minippl.lowering.terms import Term
 from minippl.lowering.tracing import Tracer
-from minippl.passes.prune import keep, needed_by
+from minippl.passes.prune import keep
 
 # What is known of an element. FREE: no statement has been met; OPTIONAL: likewise, but it has a value to keep
 # if none is; VAGUE: only statements that cannot draw it; WAITING: for the arguments of one; HELD: for the
@@ -55,25 +54,6 @@ class Target(NamedTuple):
     is_outcome: bool = False  # so that only its own distribution will do
 
 
-def _has_real_test(condition: Value) -> bool:
-    if condition.op in ("and", "or", "xor"):
-        return any(map(_has_real_test, condition.args))
-    return any(each.type == REAL for each in condition.args)
-
-
-def _counts_real_tests(check: Check, program: Block) -> bool:
-    """Whether it asks that none of some tests of reals failed, as the check of a whole array does."""
-
-    def reads_reals(value: Value) -> bool:
-        return value.type == REAL or (value.op != "load" and any(map(reads_reals, value.args)))
-
-    if check.fatal or check.condition.op != "eq" or check.condition.args[0].op != "load":
-        return False
-    count, wanted = check.condition.args
-    additions = [each for each in walk(program) if isinstance(each, Store) and each.buffer is count.data]
-    return known(wanted) == 0 and any(each.adds and reads_reals(each.value) for each in additions)
-
-
 class Ancestor(Tracer):
     """`program` has a mark for each statement, and one for each declaration with its view and two bounds.
 
@@ -91,12 +71,8 @@ class Ancestor(Tracer):
         self.store, self.states, self.places = values, states, places
         self.firsts = {REAL: const(1), INT: 1 + values[REAL].size}
         self.targets = {each.name: each for each in targets}
-        # Checks of real values wait for the finished draw. The others may guard memory.
         marks = [each for each in walk(program) if isinstance(each, Factor)]
-        guards = [each for each in walk(program) if isinstance(each, Check)]
-        guards = [each for each in guards if not _has_real_test(each.condition)]
-        guards = [each for each in guards if not _counts_real_tests(each, program)]
-        self.program = keep(program, needed_by(program, [*marks, *guards]))
+        self.program = keep(program, with_guards(program, marks))
         self.terms = [each.term for each in marks if isinstance(each.term, Term)]
         super().__init__(self.program, {values[kind].buffer: self._root(kind) for kind in values})
         self.declarations: dict[str, Factor] = {}

@@ -88,6 +88,22 @@ def test_a_bound_that_cuts_off_mass_moves_the_parameters_above(monkeypatch):
     assert abs(resampled["a"].mean() - 2 * 9 / 9.25) < 0.07
 
 
+def test_a_solver_that_only_the_outcomes_need_never_sees_stand_ins():
+    source = """
+        functions { vector grow(real t, vector y, real r) { return r > 0.2 ? -1e6 * y : r * y; } }
+        data { real y; } parameters { real<lower=0, upper=0.1> r; }
+        transformed parameters { real level = ode_rk45_tol(grow, [1]', 0, {1}, 1e-6, 1e-6, 50, r)[1, 1]; }
+        model { y ~ normal(level, 1); }"""
+    drawn = minippl.Model(source).simulate(draws=5, seed=1)
+    assert drawn["level"] == pytest.approx(np.exp(drawn["r"]), rel=1e-4)
+
+
+def test_a_vague_prior_is_not_called_improper():
+    assert (
+        not minippl.Model("parameters { real v; } model { v ~ normal(0, 1e60); }").simulate(seed=1).warnings
+    )
+
+
 def test_draws_that_overflow_are_replaced_with_a_warning():
     model = minippl.Model(
         "data { int n; } parameters { real a; } model { a ~ normal(0, 30); n ~ poisson_log(a); }"
