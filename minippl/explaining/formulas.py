@@ -27,6 +27,7 @@ class Variable:
     type: Type = INT
     sizes: tuple[Formula, ...] = ()  # one for each axis
     line: int = 0
+    least: Fraction | None = None  # as far as the declarations tell
     is_binary: bool = False
     is_computed: bool = False  # a transformed parameter or a local
     is_nameable: bool = True  # its name means one thing wherever it is printed
@@ -51,6 +52,7 @@ class Formula:
     T              a density, and the two ends of its truncation
     sum, prod      a body, then loops (`for`: a name and two ends), then conditions. So is a `vector`.
     lines          the terms of statements that are not taken apart; `args` are what they read
+    ascending      its arguments are in the order `data`, which is < or <=
     is             its argument meets the constraint `data`
     """
 

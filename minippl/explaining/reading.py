@@ -102,15 +102,20 @@ class Reading:
         sizes += sizes[-1:] * (declared.type.rank - len(sizes))  # a square matrix gives one size
         variable = self.scope[node.name] = Variable(node.name, declared.type, tuple(sizes), node.span.line)
         self.names.add(node.name)
+        for each in (size.data for size in sizes if size.op == "name" and not size.data.is_computed):
+            each.least = max(each.least or ZERO.data, ZERO.data)
         return variable
 
     def _limit(self, variable: Variable, node: tree.Declaration, is_checked: bool) -> None:
         lower, upper = self.bounds[variable] = self._ends(node.declared)
         is_int = variable.type.base == "int" and variable.name not in self._missing
         variable.is_binary = is_int and (lower, upper) == (ZERO, ONE)
+        variable.least = lower.data if is_int and lower.op == "number" else None
         if is_checked:
-            pairs = [(lower, variable.formula), (variable.formula, upper)]
-            self.limits += [(variable, compare(a, "<=", b)) for a, b in pairs if ABSENT not in (a, b)]
+            ends = [(">=", lower), ("<=", upper)]
+            self.limits += [
+                (variable, compare(variable.formula, op, end)) for op, end in ends if end != ABSENT
+            ]
             if node.declared.kind not in _PLAIN and variable.is_computed:
                 self.limits.append((variable, Formula("is", (variable.formula,), INT, node.declared.kind)))
 
@@ -182,7 +187,12 @@ class Reading:
         if isinstance(node, tree.ForEach):
             item = index(self.formula(node.container), counter.formula)
             self.scope[node.variable] = Variable(
-                node.variable, item.type, (), node.span.line, False, True, False, item.variables, ((), item)
+                node.variable,
+                item.type,
+                is_computed=True,
+                is_nameable=False,
+                sources=item.variables,
+                definition=((), item),
             )
         self._within(node.body, inside=loop(counter.formula, first, last))
         del self.scope[node.variable]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from minippl.errors import MinipplError
+from minippl.explaining.explanation import METHODS, explain
+from minippl.explaining.text import as_text
 from minippl.results.fit import Fit
-from minippl.workflow.replay import model_of
+from minippl.workflow.replay import dataset_of, model_of
 
 
 def describe_model(fit: Fit) -> tuple[str | None, str | None]:
@@ -12,4 +15,9 @@ def describe_model(fit: Fit) -> tuple[str | None, str | None]:
     if not record.source:
         return None, None
     model = model_of(record.source, record.model_name)
-    return model.graph("svg"), None
+    method = record.method if record.method in METHODS else "auto"
+    try:
+        conditionals = as_text(explain(model.condition(dataset_of(record)).native, method))
+    except MinipplError:  # a simulation need not hold all the data
+        conditionals = None
+    return model.graph("svg"), conditionals
