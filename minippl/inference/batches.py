@@ -20,6 +20,7 @@ from minippl.ir.kernel import kernel
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
+    from minippl.binding.bound import Part
     from minippl.posterior import Posterior
 
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 _STREAM = 2  # tells these random numbers from those of chains and of generated quantities
 _ROWS_FOR_A_THREAD = 1000
 _BATCH_NUMBERS = 2**21
+_FAR = 28.0  # on the unconstrained scale: 1e-12 from a bound, near where a value rounds to it
 
 
 class Points(NamedTuple):
@@ -128,7 +130,30 @@ def work_on(posterior: Posterior, run: Run, work: Callable[[Worker], Result], co
         return on_threads(do, count, run.jobs, [w for each in workers for w in each.workspaces], tick)
 
 
+def has_limit(part: Part) -> bool:
+    """Whether its values near a bound as its coordinates grow."""
+    return bool(part.leaf.transform or part.leaf.declared.lower or part.leaf.declared.upper)
+
+
+def _lost_to_rounding(worker: Worker, draws: Points) -> list[str]:
+    """Mass that lies closer to a bound than a double can is cut off, as with beta(0.01, 0.01) near 1."""
+    found = []
+    for part in worker.model.unknowns:
+        if not part.is_discrete and has_limit(part):
+            u, own = draws.u.copy(), draws.u[:, part.free]
+            u[:, part.free] = np.where(np.abs(own) > _FAR, 1.35 * own, own)
+            beyond = Points(u, draws.z).take((u != draws.u).any(axis=1))
+            if np.count_nonzero(worker.log_density(beyond) == -math.inf) > 0.01 * len(u):
+                found.append(
+                    f"`{part.name}` has mass so close to a bound, or so far out, that floating point cannot "
+                    "hold it, and the results leave it out. Use a firmer prior, or work on the log or logit "
+                    "scale."
+                )
+    return found
+
+
 def record_draws(posterior: Posterior, run: Run, draws: Points, **fields: Any) -> Record:
     """The record of `run.chains` times `run.draws` points."""
+    [lost] = work_on(posterior, run._replace(progress=False), lambda worker: _lost_to_rounding(worker, draws))
     u, z = (each.reshape(run.chains, run.draws, each.shape[1]) for each in draws)
-    return record_points(posterior, run, u, z, **fields)
+    return record_points(posterior, run, u, z, **fields | {"warnings": [*lost, *fields["warnings"]]})

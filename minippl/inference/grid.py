@@ -84,12 +84,12 @@ def _summed_variables(worker: Worker, run: Run, finest: Sum) -> dict[str, np.nda
 def _warnings(integral: Integral) -> Iterator[str]:
     if integral.cut_mass > 1e-4:
         yield (
-            f"The grid cuts off an unbounded discrete unknown, with {integral.cut_mass:.2g} of the mass near the "
-            "cut and an unknown share beyond. Raise --max-points, and check that the posterior is proper."
+            f"The grid cuts off an unbounded discrete unknown, with {integral.cut_mass:.2g} of the mass near "
+            "the cut and an unknown share beyond. Raise --max-points, and check that the posterior is proper."
         )
     elif max(integral.error, integral.shift) > _UNSETTLED:
         yield (
-            f"The grid is too coarse: its last refinement still changed the log integral by {integral.error:.2g} "
-            f"and the moments by {integral.shift:.2g} sd. Raise --points or --max-points, or use --method auto; "
-            "and check that the posterior is proper."
+            "The grid is too coarse: its last refinement still changed the log integral by "
+            f"{integral.error:.2g} and the moments by {integral.shift:.2g} sd. Raise --points or "
+            "--max-points, or use --method auto; and check that the posterior is proper."
         )

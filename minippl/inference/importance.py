@@ -51,20 +51,25 @@ class Importance(Backend):
 
 def _sample(worker: Worker, run: Run) -> tuple[Points, dict[str, Any]]:
     from minippl.inference.weighted.evidence import evidence_from
-    from minippl.inference.weighted.proposals import make_proposal, nothing_possible, tail_shape
-    from minippl.inference.weighted.weights import effective_size, log_mean, resample
+    from minippl.inference.weighted.proposals import make_proposal, nothing_possible
+    from minippl.inference.weighted.weights import effective_size, log_mean, resample, tail_shape
 
     proposal = make_proposal(worker, run.options["proposal"])
     points, log_weights, count = _weigh(proposal, run)
     if not len(log_weights):
         raise nothing_possible(count)
     size, (k, is_heavy) = effective_size(log_weights), tail_shape(log_weights)
-    evidence, remarks = evidence_from(worker, log_mean(log_weights, count))
+    integral, doubts = (
+        log_mean(log_weights, count),
+        list(_warnings(run, count, size, k if is_heavy else None)),
+    )
+    evidence, remarks = evidence_from(worker, integral)
+    doubts = doubts or proposal.missed(integral.estimate + math.log(count))
     rows = worker.rng.permutation(resample(log_weights, run.chains * run.draws, worker.rng))
     return points.take(rows), {
         "weighted": Weighted(worker.variables(points, run.keep), log_weights),
         "diagnostics": {"proposals": count, "weight_ess": size, "pareto_k": k},
-        "warnings": [*proposal.warnings, *_warnings(run, count, size, k if is_heavy else None), *remarks],
+        "warnings": doubts + remarks,
         "log_evidence": evidence,
     }
 
@@ -82,7 +87,8 @@ def _weigh(proposal: Proposal, run: Run) -> tuple[Points, np.ndarray, int]:
     width = 1 + sum(each.size for each in outputs.allocate(1).values())
     block = count or max(_FEWEST_PROPOSALS, 3 * wanted // 2)
     most = 1 if count else min(max(_MOST_NUMBERS // (block * width), 1), _MOST_BLOCKS)
-    batches, log_weights = [], np.empty(0)
+    batches: list[Points] = []
+    log_weights = np.empty(0)
     while len(batches) < most and (size := effective_size(log_weights)) < wanted:
         worker.status = "Weighing proposals", max(size / wanted, len(batches) / most)
         points, more = proposal.draw(block)
@@ -101,11 +107,12 @@ def _warnings(run: Run, count: int, size: float, k: float | None) -> Iterator[st
     if k is not None:
         figure = f"{k:.2f}" if math.isfinite(k) else "infinite"
         yield (
-            f"Pareto k is {figure}, above 0.7: a few weights dominate, so the estimates, the evidence and their "
-            f"errors cannot be trusted. The proposal is narrower than the posterior, or misses it. Try {instead}."
+            f"Pareto k is {figure}, above 0.7: a few weights dominate, so the estimates, the evidence and "
+            "their errors cannot be trusted. The proposal is narrower than the posterior, or misses it. "
+            f"Try {instead}."
         )
     if size < _ENOUGH:
         yield (
-            f"The effective sample size (ESS) of the weights is only {size:.0f} of {count:,} proposals, so the "
-            f"results are imprecise and the draws repeat. Raise --proposals, or try {instead}."
+            f"The effective sample size (ESS) of the weights is only {size:.0f} of {count:,} proposals, so "
+            f"the results are imprecise and the draws repeat. Raise --proposals, or try {instead}."
         )

@@ -52,8 +52,8 @@ def _sample(worker: Worker, run: Run, given: float | None) -> tuple[Points, dict
     """
     from minippl.inference.batches import joined
     from minippl.inference.weighted.evidence import evidence_from
-    from minippl.inference.weighted.proposals import make_proposal, nothing_possible, tail_shape
-    from minippl.inference.weighted.weights import log_mean
+    from minippl.inference.weighted.proposals import make_proposal, nothing_possible
+    from minippl.inference.weighted.weights import log_mean, tail_shape
 
     proposal, wanted = make_proposal(worker, run.options["proposal"]), run.chains * run.draws
     pilot = proposal.draw(_PILOT)[1]
@@ -87,7 +87,7 @@ def _sample(worker: Worker, run: Run, given: float | None) -> tuple[Points, dict
             "proposals": tried,
             "log_constant": float(bound),
         },
-        "warnings": [*proposal.warnings, *doubts],
+        "warnings": [*doubts, *proposal.missed(integral.estimate + math.log(_PILOT + tried))],
         "log_evidence": evidence_from(worker, integral)[0],
     }
 
@@ -98,8 +98,9 @@ def _require_hope(run: Run, rate: float, needed: float, is_loose: bool) -> None:
             "the constant is far above every weight" if is_loose else "the proposal is unlike the posterior"
         )
         raise InferenceError(
-            f"Rejection sampling is hopeless here: {cause}. The acceptance rate is at most about {rate:.1g}, so "
-            f"the draws would take {needed:.1g} proposals, and the limit is {run.options['max_proposals']:,}.",
+            f"Rejection sampling is hopeless here: {cause}. The acceptance rate is at most about "
+            f"{rate:.1g}, so the draws would take {needed:.1g} proposals, and the limit is "
+            f"{run.options['max_proposals']:,}.",
             hint="Try a closer --proposal, fewer --draws or a higher --max-proposals; or use --method auto.",
         )
 
@@ -107,12 +108,12 @@ def _require_hope(run: Run, rate: float, needed: float, is_loose: bool) -> None:
 def _warnings(first: float, bound: float, is_given: bool, k: float) -> Iterator[str]:
     if bound > first:
         yield (
-            f"The envelope was violated: the log constant {'given' if is_given else 'found'}, {first:.6g}, was too "
-            f"low. It was raised to {bound:.6g}, and all proposals were judged by that. The draws are exact only "
-            "if no rarer proposal would violate it again."
+            f"The envelope was violated: the log constant {'given' if is_given else 'found'}, {first:.6g}, "
+            f"was too low. It was raised to {bound:.6g}, and all proposals were judged by that. The draws "
+            "are exact only if no rarer proposal would violate it again."
         )
     if k:
         yield (
-            f"The weights have a heavy tail (Pareto k is {k:.2f}), so there may be no constant that bounds them, "
-            "and the draws may lack part of the posterior. Use a proposal with wider tails."
+            f"The weights have a heavy tail (Pareto k is {k:.2f}), so there may be no constant that bounds "
+            "them, and the draws may lack part of the posterior. Use a proposal with wider tails."
         )

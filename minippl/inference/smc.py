@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PARTICLES = 2000
 _STUCK = 0.9  # the correlation of particles before and after their last moves
+_SPREADING = 0.12  # of the particles, where 0.02 is expected
 _DISAGREEMENT = 0.5  # the sd of the runs' log evidence
 
 
@@ -30,21 +31,25 @@ class SequentialMonteCarlo(Backend):
 
     def sample(self, posterior: Posterior, run: Run) -> Record:
         from minippl.inference.batches import joined, record_draws, work_on
-        from minippl.inference.weighted.evidence import why_no_evidence
+        from minippl.inference.weighted.evidence import prior_mass
         from minippl.inference.weighted.tempering import MOST_DIMENSIONS, require_few_dimensions, temper
 
         count = run.options["particles"] or max(run.draws, _PARTICLES)
 
         def work(worker: Worker) -> Tempered:
-            require_few_dimensions(worker, "smc", MOST_DIMENSIONS)
             found = temper(worker, count, run.options["sweeps"])
             return found._replace(
                 points=found.points.take(np.resize(worker.rng.permutation(count), run.draws))
             )
 
-        no_evidence = why_no_evidence(posterior.native)
+        def check(worker: Worker) -> list[str]:
+            require_few_dimensions(worker, "smc", MOST_DIMENSIONS)
+            mass = prior_mass(worker, math.inf)
+            return [mass] if isinstance(mass, str) else []
+
+        [no_evidence] = work_on(posterior, run, check)
         runs = work_on(posterior, run, work, run.chains)
-        estimates = [each.log_evidence for each in runs if each.log_evidence]
+        estimates = [each.log_evidence for each in runs if each.log_evidence and not no_evidence]
         diagnostics = {
             "particles": count,
             "stages": [r.stages for r in runs],
@@ -79,15 +84,21 @@ def _warnings(
         and (spread := np.std([each.estimate for each in estimates], ddof=1)) > _DISAGREEMENT
     ):
         yield (
-            f"The runs disagree on the log evidence (their sd is {spread:.2g}), so neither it nor the draws can "
-            "be trusted: the particles are not keeping up with the temperature. Raise --particles and --sweeps."
+            f"The runs disagree on the log evidence (their sd is {spread:.2g}), so neither it nor the draws "
+            "can be trusted: the particles are not keeping up with the temperature. Raise --particles and "
+            "--sweeps."
+        )
+    if (spreading := np.median([each.spreading for each in runs])) > _SPREADING:
+        yield (
+            f"The particles were still spreading at the end: the last moves took {spreading:.0%} of them "
+            "beyond the rest. Check that the posterior is proper; if so, raise --particles and --sweeps."
         )
     if (memory := max(each.memory for each in runs)) > _STUCK:
         yield (
-            f"The last moves hardly mixed the particles (a correlation of {memory:.2f} is left). Separate modes "
-            "can do that and no harm; otherwise raise --sweeps. Check that several runs (--chains) agree."
+            f"The last moves hardly mixed the particles (a correlation of {memory:.2f} is left). Separate "
+            "modes can do that and no harm; otherwise raise --sweeps. Check that several runs agree."
         )
     if count < run.draws:
-        yield f"There are only {count:,} particles for {run.draws:,} draws, so draws repeat. Raise --particles."
+        yield f"{count:,} particles are too few for {run.draws:,} draws, so draws repeat. Raise --particles."
     if len(runs) == 1:
         yield "One run cannot show its own Monte Carlo error or a missed mode. Ask for several with --chains."

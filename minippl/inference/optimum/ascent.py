@@ -136,6 +136,16 @@ def _curvature(objective: Objective, u: np.ndarray, widths: np.ndarray) -> np.nd
 
 def falls_as_expected(objective: Objective, u: np.ndarray, value: float, axis: np.ndarray) -> bool:
     """Whether the function falls away on both sides as it should if `axis` is one standard error long."""
-    probe = max(_PROBE, math.sqrt(rounding(value)))
-    fall = 2 * value - objective(u + probe * axis)[0] - objective(u - probe * axis)[0]
-    return bool(0.7 < fall / probe**2 < 1.5)
+    least = max(_PROBE, math.sqrt(rounding(value)))
+    # At a kink the fall is linear, which one probe cannot tell from a parabola.
+    for probe in (least, 3 * least):
+        fall = 2 * value - objective(u + probe * axis)[0] - objective(u - probe * axis)[0]
+        if not 0.7 < fall / probe**2 < 1.5:
+            return False
+    return True
+
+
+def is_on(peak: Peak, u: np.ndarray) -> bool:
+    if peak.factor is None or not peak.is_regular:
+        return bool(np.allclose(peak.u, u, 1e-3, 1e-3))
+    return bool(np.linalg.norm(np.linalg.solve(peak.factor, u - peak.u)) < 0.5)

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from minippl.inference.optimum.ascent import Objective, Peak, climb, falls_as_expected, rounding, summit
+from minippl.inference.optimum.ascent import (
+    Objective,
+    Peak,
+    climb,
+    falls_as_expected,
+    is_on,
+    rounding,
+    summit,
+)
 
 STEPS = 5000
 _FAR = 15.0  # on the unconstrained scale, where a bounded parameter is within 3e-7 of its bound
@@ -39,6 +48,16 @@ def highest(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float]:
         if value == reached:
             break
     return u, value
+
+
+def distinct_peaks(objective: Objective, tops: Sequence[tuple[np.ndarray, float]]) -> list[Peak]:
+    """Highest first. A badly scaled climb stops short, so Newton's method finishes each."""
+    peaks: list[Peak] = []
+    for u, _ in sorted(tops, key=lambda top: -top[1]):
+        if not any(is_on(each, u) for each in peaks):
+            peak = summit(objective, u)
+            peaks += [] if any(is_on(each, peak.u) for each in peaks) else [peak]
+    return sorted(peaks, key=lambda peak: -peak.value)
 
 
 def examine(objective: Objective, u: np.ndarray, is_bounded: np.ndarray) -> Top:

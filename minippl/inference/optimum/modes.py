@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from minippl.codegen.native import Closure
 from minippl.inference.batches import Points, Worker, joined
-from minippl.inference.optimum.ascent import Objective, Peak, Place, climb, summit
+from minippl.inference.optimum.ascent import Objective, Peak, Place, climb, is_on, summit
 from minippl.inference.starts import find_start
 
 _CANDIDATES = 500
 _STEPS = 500
-_MOST_MODES = 16
+_STARTS = 32  # in a round
+_ROUNDS = 12
+_MOST_MODES = 48
+_VISITS = 3  # to every mode that matters, after which it is unlikely that another was missed
+_MINOR = 12.0
+_STARTS_FOR_A_STATE = 4
 _NEGLIGIBLE = 30.0  # below the highest mode's log density, beyond what a width could make up for
+
+
+class Modes(NamedTuple):
+    peaks: list[Peak]  # highest first
+    ints: np.ndarray  # as they were held
+    is_complete: bool  # whether the search stopped because it kept finding the same smooth peaks
 
 
 def objective_of(worker: Worker, gradient: Closure, z: np.ndarray) -> Objective:
@@ -49,28 +62,60 @@ def scattered_starts(worker: Worker, count: int) -> Points:
     return joined(chosen)
 
 
-def find_modes(worker: Worker) -> tuple[list[Peak], np.ndarray]:
-    """The distinct peaks, highest first, with the ints held where the highest has them."""
-    starts, gradient = scattered_starts(worker, 32 if worker.model.dim <= 4 else 8), worker.model.gradient
-    tops: list[tuple[Place, np.ndarray]] = []
-    for u, z in zip(*starts, strict=True):
-        worker.status = "Finding the modes", len(tops) / len(starts.u)
-        tops.append((climb(objective_of(worker, gradient, z), u, _STEPS), z))
-    tops.sort(key=lambda each: -each[0].value)
-    best, ints = tops[0]
+def find_modes(worker: Worker) -> Modes:
+    """Round after round of climbs, while they find new peaks. The ints are held at the first round's best."""
     peaks: list[Peak] = []
-    for top, z in tops:
-        is_wanted = top.value >= best.value - _NEGLIGIBLE and (z == ints).all() and len(peaks) < _MOST_MODES
-        if is_wanted and not any(_is_on(peak, top.u) for peak in peaks):
-            peak = summit(objective_of(worker, gradient, z), top.u)
-            if not any(_is_on(each, peak.u) for each in peaks):
-                peaks.append(peak)
-            if not peak.is_regular and sum(not each.is_regular for each in peaks) > 1:
-                break  # a funnel or a ridge has no end of them
-    return sorted(peaks, key=lambda peak: -peak.value), ints
+    visits: list[int] = []
+    for done in range(_ROUNDS):
+        tops = _climbs(worker)
+        ints, level = tops[0][1], max([tops[0][0].value, *(each.value for each in peaks)])
+        objective, is_open = objective_of(worker, worker.model.gradient, ints), True
+        for top, z in tops:
+            if top.value >= level - _NEGLIGIBLE and (z == ints).all() and is_open:
+                _visit(objective, top.u, peaks, visits)
+                # A funnel or a ridge has no end of peaks.
+                is_open = len(peaks) < _MOST_MODES and sum(not each.is_regular for each in peaks) < 2
+        level = max(each.value for each in peaks)
+        major = [(peak, n) for peak, n in zip(peaks, visits, strict=True) if peak.value >= level - _MINOR]
+        can_finish = is_open and not len(ints) and all(peak.is_regular for peak, _ in major)
+        is_complete = can_finish and min(n for _, n in major) >= _VISITS and (done > 0 or len(major) == 1)
+        if is_complete or not can_finish:
+            break
+    return Modes(sorted(peaks, key=lambda peak: -peak.value), ints, is_complete)
 
 
-def _is_on(peak: Peak, u: np.ndarray) -> bool:
-    if peak.factor is None or not peak.is_regular:
-        return bool(np.allclose(peak.u, u, 1e-3, 1e-3))
-    return bool(np.linalg.norm(np.linalg.solve(peak.factor, u - peak.u)) < 0.5)
+def modes_of_each_state(worker: Worker) -> list[tuple[Peak, np.ndarray]]:
+    """The peaks that some climbs find for every value of the ints, each with that value."""
+    model, starts, found = worker.model, scattered_starts(worker, 4 * _STARTS).u, []
+    for state in itertools.product(*map(range, model.discrete_lower, model.discrete_upper + 1)):
+        z = np.array(state, np.int64)
+        values = worker.log_density(Points(starts, np.tile(z, (len(starts), 1))))
+        possible = starts[np.argsort(-values)[: np.count_nonzero(values > -math.inf)]]
+        objective = objective_of(worker, model.gradient, z)
+        peaks: list[Peak] = []
+        visits: list[int] = []
+        for u in possible[:: max(1, len(possible) // _STARTS_FOR_A_STATE)][:_STARTS_FOR_A_STATE]:
+            _visit(objective, climb(objective, u, _STEPS).u, peaks, visits)
+            if not peaks[-1].is_regular:
+                break
+        found += [(each, z) for each in peaks]
+    return found
+
+
+def _climbs(worker: Worker) -> list[tuple[Place, np.ndarray]]:
+    """Where each start led, highest first, with its ints."""
+    starts, tops = scattered_starts(worker, _STARTS), []
+    for position, (u, z) in enumerate(zip(*starts, strict=True)):
+        worker.status = "Finding the modes", position / len(starts.u)
+        tops.append((climb(objective_of(worker, worker.model.gradient, z), u, _STEPS), z))
+    return sorted(tops, key=lambda each: -each[0].value)
+
+
+def _visit(objective: Objective, u: np.ndarray, peaks: list[Peak], visits: list[int]) -> None:
+    if not any(is_on(each, u) for each in peaks):
+        peak = summit(objective, u)
+        u = peak.u
+        if not any(is_on(each, u) for each in peaks):
+            peaks.append(peak)
+            visits.append(0)
+    visits[[is_on(each, u) for each in peaks].index(True)] += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 from minippl.errors import OptionError
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimum.ascent import Objective, rounding
+from minippl.inference.optimum.gaps import uses_of_gaps
 from minippl.inference.optimum.modes import objective_of
 from minippl.ir import builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.nodes import INT, REAL, Buffer, Function
-from minippl.lowering.entries import staged, with_gradient
+from minippl.lowering.entries import constrain, with_gradient
 from minippl.lowering.program import Lowered
 from minippl.lowering.roles import Splitting
 from minippl.lowering.terms import Term
@@ -42,11 +42,6 @@ class _Chosen(Splitting):
                 emit()
 
 
-class _GapCounter(_Chosen):
-    def take(self, term: Term, emit: Callable[[], None]) -> None:
-        builder.store(self.chosen, 0, ops.select(self.is_gap, 1.0, 0.0), adds=True)
-
-
 def _gradient(lowered: Lowered, mle: bool) -> Stages:
     """`(u, z, gradient)` gives the log likelihood, or the log posterior with no Jacobian."""
     u, z, result = Buffer(REAL, "u"), Buffer(INT, "z"), Buffer(REAL, "gradient")
@@ -58,16 +53,6 @@ def _gradient(lowered: Lowered, mle: bool) -> Stages:
     return with_gradient(Function("objective", [u, z, result], body, total), terms.chosen, u, result)
 
 
-def _gap_terms(lowered: Lowered) -> Stages:
-    """`(u, z)` gives the number of terms whose variate is missing."""
-    u, z = Buffer(REAL, "u"), Buffer(INT, "z")
-    with builder.function_body() as body:
-        terms = _GapCounter(lowered, ())
-        terms.run(Unconstrained(u, z))
-        total = builder.load(terms.chosen)
-    return staged(Function("gap_terms", [u, z], body, total), [terms.chosen])
-
-
 class Problem:
     """The objective as a function of the parameters' part of u. Missing elements stay where they started."""
 
@@ -75,7 +60,7 @@ class Problem:
         self.worker, self._start, model = worker, start, worker.model
         self._closure = model.closure(_gradient, mle)
         self._whole = objective_of(worker, self._closure, start.z)
-        self.parameters = [each for each in model.unknowns if not each.is_missing and math.prod(each.shape)]
+        self.parameters = [each for each in model.unknowns if not each.is_missing and all(each.shape)]
         self.dim = sum(start.u[each.free].size for each in self.parameters)
         self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
 
@@ -94,7 +79,9 @@ class Problem:
         transformed = model.lowered.reported["transformed parameters"]
         points = Points(np.tile(self._start.u, (len(u), 1)), np.tile(self._start.z, (len(u), 1)))
         points.u[:, : self.dim] = u
-        found = self.worker.variables(points, [each.name for each in (*self.parameters, *transformed)])
+        found = self.worker.variables(
+            points, [each.name for each in self.parameters] + [each.name for each in transformed]
+        )
         if points.z.size or self.dim < model.dim:  # what is made from missing elements has no estimate
             other = self.worker.variables(self._nudged(points, model.unknowns, 1), list(found))
             found = {name: np.where(each == other[name], each, np.nan) for name, each in found.items()}
@@ -113,15 +100,8 @@ class Problem:
         return Points(u, np.clip(z, model.discrete_lower, model.discrete_upper))
 
     def require_unread_gaps(self, starts: np.ndarray) -> None:
-        """A missing element that only its own statement mentions integrates to 1. No other can be left out."""
-        model = self.worker.model
-        missing = [each for each in model.unknowns if each.is_missing]
-        read = [
-            part for part in missing if any(self._reads(part, u, step) for u in starts for step in (1, -1))
-        ]
-        if missing and not read:
-            terms = model.closure(_gap_terms)(self.worker.workspace, *self._start)
-            read = missing if terms > sum(part.shape[0] for part in missing) else []
+        missing = [each for each in self.worker.model.unknowns if each.is_missing]
+        read = [part for part in missing if any(self._reads(part, u) for u in starts)]
         if read:
             raise OptionError(
                 f"optimize cannot leave out the missing values of {listed([f'`{p.name}`' for p in read])}, "
@@ -130,10 +110,19 @@ class Problem:
                 "Fill them in, or use `minippl fit`, which averages over them.",
             )
 
-    def _reads(self, part: Any, u: np.ndarray, step: int) -> bool:
+    def _reads(self, part: Any, u: np.ndarray) -> bool:
+        """Tracing finds a use that changes nothing near this point; nudging finds a rejection."""
+        model, workspace = self.worker.model, self.worker.workspace
         point = Points(np.concatenate([u, self._start.u[self.dim :]]), self._start.z)
-        other = self._nudged(point, [part], step)
-        return self._whole(point.u)[0] != objective_of(self.worker, self._closure, other.z)(other.u)[0]
+        x = np.empty(model.constrained_dim)
+        model.closure(constrain)(workspace, *point, x)
+        is_traced = np.zeros(len(x), np.int64), np.zeros(len(point.z), np.int64)
+        is_traced[part.is_discrete][part.values] = 1
+        if model.closure(uses_of_gaps)(workspace, x, point.z, *is_traced) > part.shape[0]:
+            return True
+        others = (self._nudged(point, [part], step) for step in (1, -1))
+        values = {objective_of(self.worker, self._closure, each.z)(each.u)[0] for each in (point, *others)}
+        return len(values) > 1
 
 
 def idle_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:

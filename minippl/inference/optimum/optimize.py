@@ -11,8 +11,9 @@ import numpy as np
 
 from minippl.errors import InferenceError, OptionError
 from minippl.inference.backend import Option, Run, whole_number
-from minippl.inference.batches import Points, Worker, work_on
-from minippl.inference.optimum.extremes import Top, examine, highest
+from minippl.inference.batches import Points, Worker, has_limit, work_on
+from minippl.inference.optimum.ascent import Peak, is_on
+from minippl.inference.optimum.extremes import Top, distinct_peaks, examine, highest
 from minippl.inference.optimum.objective import Problem, idle_coordinates
 from minippl.inference.starts import find_start
 from minippl.results.names import element_names, listed
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from minippl.posterior import Posterior
 
 _MOST_FOR_HESSIAN = 2000
+_FEW = 100  # parameters, up to which more starts cost little
+_TIE = 1e-4
 _SEED = Option("seed", whole_number(0, 2**63 - 1), 0, "")
 
 
@@ -52,7 +55,7 @@ class Optimum:
 def optimize(posterior: Posterior, mle: bool, seed: Any, init: Any) -> Optimum:
     model = posterior.native
     for part in model.unknowns:
-        if part.is_discrete and not part.is_missing and math.prod(part.shape):
+        if part.is_discrete and not part.is_missing and all(part.shape):
             raise OptionError(
                 f"optimize cannot take the discrete parameter `{part.name}`",
                 part.leaf.declared.span,
@@ -64,9 +67,20 @@ def optimize(posterior: Posterior, mle: bool, seed: Any, init: Any) -> Optimum:
         from minippl.data.reading import read_values
 
         init = read_values(init)
-    return work_on(posterior, Run(1, 1, None, _SEED.read(seed), {}), lambda w: _optimize(w, bool(mle), init))[
-        0
-    ]
+    run = Run(1, 1, None, _SEED.read(seed), {})
+    return work_on(posterior, run, lambda worker: _optimize(worker, bool(mle), init))[0]
+
+
+def _starts(problem: Problem, first: np.ndarray) -> np.ndarray:
+    """Some near zero and, with few parameters, some ever further out."""
+    guesses = problem.worker.rng.uniform(-2, 2, (100, problem.dim))
+    near = [u for u in (first, *guesses) if problem(u)[0] > -math.inf][: 8 if problem.dim <= _FEW else 3]
+    if not near:
+        raise InferenceError(
+            "No starting values with a finite gradient were found.", hint="Give some with --init."
+        )
+    far = np.geomspace(2, 16, 6)[:, None] * guesses[-6:] if problem.dim <= 10 else guesses[:0]
+    return np.array([*near, *(u for u in (*far, *-far) if problem(u)[0] > -math.inf)])
 
 
 def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Optimum:
@@ -76,12 +90,7 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
     problem = Problem(worker, mle, first)
     if not problem.dim:
         raise OptionError("The model has no parameters to optimize.")
-    guesses = [first.u[: problem.dim], *worker.rng.uniform(-2, 2, (100, problem.dim))]
-    starts = np.array([u for u in guesses if problem(u)[0] > -math.inf][: 8 if problem.dim <= 100 else 3])
-    if not len(starts):
-        raise InferenceError(
-            "No starting values with a finite gradient were found.", hint="Give some with --init."
-        )
+    starts = _starts(problem, first.u[: problem.dim])
     problem.require_unread_gaps(starts[:3])
     report = _Report(problem, starts[0])
     if mle and (is_idle := idle_coordinates(problem, starts)).any():
@@ -90,16 +99,20 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
             "no likelihood statement depends on it.",
             hint="Leave out --mle for the posterior mode, which its prior decides.",
         )
-    tops = sorted((highest(problem, u) for u in (starts[:1] if init else starts)), key=lambda top: -top[1])
-    u, value = tops[0]
+    tops = [highest(problem, u) for u in (starts[:1] if init else starts)]
+    best = max(tops, key=lambda top: top[1])
     if problem.dim > _MOST_FOR_HESSIAN:
-        return report.unchecked(u, value)
+        return report.unchecked(*best)
+    peaks = distinct_peaks(problem, tops) if problem.dim <= _FEW else []
+    # Newton's method may have run far out where there is no peak, so that point serves only if it is higher.
+    u = peaks[0].u if peaks and peaks[0].value > best[1] + _TIE else best[0]
     is_bounded = np.zeros(problem.dim, bool)
     for part in problem.parameters:
-        is_bounded[part.free] = bool(
-            part.leaf.transform or part.leaf.declared.lower or part.leaf.declared.upper
-        )
-    return report.of(examine(problem, u, is_bounded), [height for _, height in tops])
+        is_bounded[part.free] = has_limit(part)
+    top = examine(problem, u, is_bounded)
+    if problem.dim > _FEW:
+        peaks = distinct_peaks(problem, [each for each in tops if each[1] < top.value - _TIE])
+    return report.of(top, [each for each in peaks if each.is_regular and not is_on(each, top.u)])
 
 
 class _Report:
@@ -141,14 +154,14 @@ class _Report:
 
     def unchecked(self, u: np.ndarray, value: float) -> Optimum:
         warning = (
-            f"With over {_MOST_FOR_HESSIAN:,} parameters the Hessian is not computed, so there are no standard "
-            "errors, and a boundary or a ridge would go unnoticed."
+            f"With over {_MOST_FOR_HESSIAN:,} parameters the Hessian is not computed, so there are no "
+            "standard errors, and a boundary or a ridge would go unnoticed."
         )
         is_flat = np.abs(self._problem(u)[1]).max() < 1e-4 * math.sqrt(1 + abs(value))
         none = np.zeros(len(self._names), bool)
         return self._optimum(self._elements(u)[0], none * math.nan, value, is_flat, none, none, [warning])
 
-    def of(self, top: Top, heights: Sequence[float]) -> Optimum:
+    def of(self, top: Top, rivals: Sequence[Peak]) -> Optimum:
         back, values, beyond = self._elements(top.u + np.outer([-1, 0, 0.5], top.escape))
         errors = np.linalg.norm(self._slopes(top.u, top.factor), axis=0)
         travel = np.nan_to_num(np.abs(values - back), posinf=math.inf)
@@ -165,10 +178,16 @@ class _Report:
         is_unlimited = self._problem(top.u)[1] @ top.escape > 0.1
         warnings = self._warnings(top, on_boundary, is_infinite, is_doubtful, is_unlimited)
         converged = not (is_infinite[self._is_parameter].any() or is_unlimited or is_doubtful.any())
-        if converged and (lower := [each for each in heights if each < top.value - 1e-2]):
+        if converged and rivals and rivals[0].value > top.value - _TIE:
+            differing = np.abs(self._elements(rivals[0].u)[0] - values) > 0.1 * errors
             warnings.append(
-                f"{len(lower)} of {len(heights)} starts ended at lower optima (the next has a log density of "
-                f"{lower[0]:.6g}), so there may be a higher one too. Try other values of --seed, or --init."
+                f"The optimum is not unique: another peak, with other values of {self._listed(differing)}, "
+                "is just as high. The standard errors describe this one alone."
+            )
+        elif converged and rivals:
+            warnings.append(
+                f"Some starts ended at lower peaks (the next has a log density of {rivals[0].value:.6g}), so "
+                "there may be a higher one too. Try other values of --seed, or --init."
             )
         value = math.inf if is_unlimited else top.value
         converged = converged and top.edges.shape[1] < 2
@@ -185,8 +204,9 @@ class _Report:
         found = []
         if is_infinite[self._is_parameter].any():
             found.append(
-                f"The optimum is at infinity: the density keeps rising as {self._listed(is_infinite)} grows in "
-                "size, as when a predictor separates the outcomes. A proper prior would give it a finite mode."
+                "The optimum is at infinity: the density keeps rising with the size of "
+                f"{self._listed(is_infinite)}, as when a predictor separates the outcomes. A proper prior "
+                "would give it a finite mode."
             )
         if on_boundary[self._is_parameter].any():
             consequence = (
@@ -197,7 +217,8 @@ class _Report:
             found.append(f"The optimum is on a boundary of {self._listed(on_boundary)}. {consequence}")
         if top.edges.shape[1] > 1:
             found.append(
-                "The search cannot follow a slanting boundary, and may have stopped short. Declare the bounds."
+                "The search cannot follow a slanting boundary, and may have stopped short. "
+                "Declare the bounds."
             )
         if is_doubtful.any() and top.is_ridge and not is_unlimited:
             found.append(
@@ -206,8 +227,8 @@ class _Report:
             )
         elif is_doubtful.any() and not is_unlimited:
             found.append(
-                f"The search stopped where the density has no smooth peak in {self._listed(is_doubtful)}, as at a "
-                "kink or in a funnel. These estimates may be off, and have no standard errors."
+                f"The search stopped where the density has no smooth peak in {self._listed(is_doubtful)}, "
+                "as at a kink or in a funnel. These estimates may be off, and have no standard errors."
             )
         return found
 

@@ -1,16 +1,17 @@
-"""Fitting a mixture to the posterior with no draws to go by: from modes and particles, then from its own weights."""
+"""Fitting a mixture to the posterior: to its modes and to particles, and then to its own weighted draws."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimum.ascent import Peak
-from minippl.inference.optimum.modes import find_modes
-from minippl.inference.weighted.mixture import Component, Mixture, Space, fit_mixture, freedom_for
+from minippl.inference.optimum.modes import find_modes, modes_of_each_state
+from minippl.inference.weighted.mixture import FEW_VALUES, Component, Mixture, Space, fit_mixture, freedom_for
 from minippl.inference.weighted.tempering import require_few_dimensions, temper
 from minippl.inference.weighted.weights import effective_size, normalised, power_for
 
@@ -22,14 +23,22 @@ _PILOT_SWEEPS = 30
 _ROUNDS = 10
 
 
-def laplace(space: Space, peaks: Sequence[Peak], freedom: float) -> Mixture | None:
-    """A component at each regular peak, weighted by its mass."""
-    regular = [(each, each.factor) for each in peaks if each.is_regular and each.factor is not None]
+class Fitted(NamedTuple):
+    mixture: Mixture
+    pilot: Points | None  # unless the modes alone were enough
+
+
+def laplace(space: Space, peaks: Sequence[tuple[Peak, np.ndarray]], freedom: float) -> Mixture | None:
+    """A component at each regular peak, weighted by its mass. A peak comes with the labels that it is for."""
+    regular = [(peak, peak.factor, z) for peak, z in peaks if peak.is_regular and peak.factor is not None]
     if not regular:
         return None
-    masses = normalised(np.array([each.value + np.linalg.slogdet(factor)[1] for each, factor in regular]))
-    pairs = zip(masses, regular, strict=True)
-    components = [Component(m, peak.u, f, freedom, space.even_table) for m, (peak, f) in pairs if m > 1e-12]
+    masses = normalised(np.array([peak.value + np.linalg.slogdet(factor)[1] for peak, factor, _ in regular]))
+    components = [
+        Component(mass, peak.u, factor, freedom, space.table_at(z))
+        for mass, (peak, factor, z) in zip(masses, regular, strict=True)
+        if mass > 1e-12
+    ]
     return Mixture(space, components)
 
 
@@ -40,23 +49,30 @@ def weighed_draws(worker: Worker, mixture: Mixture, count: int) -> tuple[Points,
     return sample, np.where(log_weights < math.inf, log_weights, -math.inf)
 
 
-def pilot_draws(worker: Worker) -> Points:
+def pilot_draws(worker: Worker, count: int = _PARTICLES) -> Points:
     """Rough draws of the posterior."""
-    return temper(worker, _PARTICLES, _PILOT_SWEEPS).points
+    return temper(worker, count, _PILOT_SWEEPS).points
 
 
-def fitted_mixture(worker: Worker) -> Mixture:
+def fitted_mixture(worker: Worker) -> Fitted:
     require_few_dimensions(worker, "A fitted proposal", MOST_DIMENSIONS)
     model, space, found = worker.model, Space(worker.model), []
     if model.dim and not model.discrete_dim:
-        at_modes = laplace(space, find_modes(worker)[0], freedom_for(space))
+        modes = find_modes(worker)
+        at_modes = laplace(space, [(each, modes.ints) for each in modes.peaks], freedom_for(space))
         if at_modes and model.dim > _FEW_DIMENSIONS:
             at_modes, efficiency = _adapted(worker, at_modes)
-            if efficiency > _GOOD_EFFICIENCY:
-                return at_modes
+            # Even weights say nothing of a mode that is never proposed.
+            if efficiency > _GOOD_EFFICIENCY and modes.is_complete:
+                return Fitted(at_modes, None)
         found += at_modes.components if at_modes else []
-    found += fit_mixture(space, space.enter(pilot_draws(worker), worker.rng), worker.rng).components
-    return _adapted(worker, Mixture(space, found))[0]
+    elif model.dim and np.prod(model.discrete_upper - model.discrete_lower.astype(float) + 1) <= FEW_VALUES:
+        # Particles desert a state in which the reals have a narrow peak before they reach it.
+        at_modes = laplace(space, modes_of_each_state(worker), freedom_for(space))
+        found += at_modes.components if at_modes else []
+    pilot = pilot_draws(worker)
+    found += fit_mixture(space, space.enter(pilot, worker.rng), worker.rng).components
+    return Fitted(_adapted(worker, Mixture(space, found))[0], pilot)
 
 
 def _adapted(worker: Worker, mixture: Mixture) -> tuple[Mixture, float]:

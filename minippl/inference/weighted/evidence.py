@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from minippl.binding.prior import terms_of
 from minippl.errors import ModelError
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
 from minippl.inference.threads import cores
 from minippl.inference.weighted.mixture import Space, fit_mixture
-from minippl.inference.weighted.weights import effective_size, log_mean
+from minippl.inference.weighted.weights import effective_size, log_mean, tail_shape
+from minippl.lowering.proposals import has_generator
 from minippl.results.convergence import ess
-from minippl.results.record import Estimate
+from minippl.results.names import listed
+from minippl.results.record import Estimate, Record
 
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound
@@ -22,52 +25,69 @@ if TYPE_CHECKING:
 
 _PRIOR_BLOCK = 20_000
 _PRIOR_NUMBERS = 2**21  # the most to draw, unless one block has more
-_FEWEST_PRIOR_DRAWS = 100  # effective ones
+_FEWEST_PRIOR_DRAWS = 100  # effective ones; ten times as many if their weights have a heavy tail
 _MOST_DRAWS = 20_000  # for each half of a bridge
 _LEAST_OVERLAP = 10.0  # draws; with fewer, a bridge's error means nothing
 
 
-def why_no_evidence(model: Bound) -> list[str]:
+def prior_mass(worker: Worker, error: float) -> Estimate | str:
+    """The log integral of the prior as written, to about this error. Or else why there is no evidence."""
+    model = worker.model
     try:
         model.require_proper_prior("it")
     except ModelError as fault:
-        return [f"There is no log evidence: {fault.message}{f' ({fault.span})' if fault.span else ''}."]
-    return []
+        return f"There is no log evidence: {fault.message}{f' ({fault.span})' if fault.span else ''}."
+    worker.status = "Normalising the prior", 0.0
+    block, log_weights = min(_PRIOR_BLOCK, worker.batch_rows), np.empty(0)
+    while len(log_weights) * (model.dim + model.discrete_dim + 2) < _PRIOR_NUMBERS:
+        log_weights = np.append(log_weights, worker.from_prior(block)[1])
+        mass = log_mean(log_weights)
+        if mass.se <= max(error, 1e-6) and _is_enough(log_weights):
+            break
+    return mass if _is_enough(log_weights) else _why_not_normalised(model)
+
+
+def _is_enough(log_weights: np.ndarray) -> bool:
+    size = effective_size(log_weights)
+    if size >= min(10 * _FEWEST_PRIOR_DRAWS, len(log_weights) / 2):
+        return True
+    return size >= _FEWEST_PRIOR_DRAWS and not tail_shape(log_weights)[1]
+
+
+def _why_not_normalised(model: Bound) -> str:
+    terms = [each for each in terms_of(model) if each.role == "prior" and each.within is None]
+    if names := {f"`{each.variable}`": None for each in terms if each.variable and not has_generator(each)}:
+        cause = f"the prior of {listed(list(names))} may be improper, as its draws do not settle on a mass"
+    else:
+        cause = "the prior could not be normalised, as its statements and bounds leave too few of its draws"
+    return f"There is no log evidence: {cause}."
 
 
 def evidence_from(worker: Worker, integral: Estimate) -> tuple[Estimate | None, list[str]]:
     """The log evidence, given the log integral of the joint density, and any warning about it."""
-    if reasons := why_no_evidence(worker.model):
-        return None, reasons
-    worker.status = "Normalising the prior", 0.0
-    width = worker.model.dim + worker.model.discrete_dim
-    block, log_weights = min(_PRIOR_BLOCK, worker.batch_rows), np.empty(0)
-    mass = Estimate(0.0, math.inf)
-    while mass.se > max(integral.se / 2, 1e-6) and len(log_weights) * (width + 2) < _PRIOR_NUMBERS:
-        log_weights = np.append(log_weights, worker.from_prior(block)[1])
-        mass = log_mean(log_weights)
-    if effective_size(log_weights) < min(_FEWEST_PRIOR_DRAWS, len(log_weights) / 2):
-        return None, [
-            "There is no log evidence: the prior could not be normalised, as its statements and bounds leave too "
-            "few of its draws standing."
-        ]
+    mass = prior_mass(worker, integral.se / 2)
+    if isinstance(mass, str):
+        return None, [mass]
     return Estimate(integral.estimate - mass.estimate, math.hypot(integral.se, mass.se)), []
 
 
-def bridge(posterior: Posterior, u: np.ndarray, z: np.ndarray, seed: int) -> Estimate:
-    """From Markov chains of shape (chain, draw, ...). The error is infinite if the estimate means nothing."""
+def with_bridge(record: Record, posterior: Posterior, u: np.ndarray, z: np.ndarray) -> Record:
+    """With the log evidence from chains of shape (chain, draw, ...), or a warning that says why not."""
 
-    def work(worker: Worker) -> Estimate:
-        integral = _bridge(worker, u, z)
-        return evidence_from(worker, integral)[0] or Estimate(math.nan, math.inf)
+    def work(worker: Worker) -> tuple[Estimate | None, list[str]]:
+        if u.shape[1] >= 20 and (integral := _bridge(worker, u, z)).se < math.inf:
+            return evidence_from(worker, integral)
+        return None, [
+            "There is no log evidence: the draws are too few for bridge sampling in a posterior of this "
+            "size and shape. Raise --draws, or try --method smc."
+        ]
 
-    if u.shape[1] < 20:
-        return Estimate(math.nan, math.inf)
-    return work_on(posterior, Run(1, 1, None, seed, {}, cores()), work)[0]
+    [(evidence, remarks)] = work_on(posterior, Run(1, 1, None, record.seed, {}, cores()), work)
+    return record._replace(log_evidence=evidence, warnings=[*record.warnings, *remarks])
 
 
 def _bridge(worker: Worker, u: np.ndarray, z: np.ndarray) -> Estimate:
-    """Meng and Wong's (1996) optimal bridge from a mixture fitted to the first half of each chain to the second."""
+    """Meng and Wong's (1996) bridge, from a mixture fitted to the chains' first halves to their second."""
     space, rng, chains = Space(worker.model), worker.rng, len(u)
     middle, step = u.shape[1] // 2, -(-chains * u.shape[1] // (2 * _MOST_DRAWS))
     earlier, later = (

@@ -1,4 +1,4 @@
-"""The cells of a grid. They cover all of the unconstrained space, and are narrow where the posterior has mass."""
+"""The cells of a grid. They cover the whole unconstrained space, and are narrow where the mass is."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SPREAD = 2.5  # an axis has half its cells within this many standard deviations
 
 
 class Axes:
-    """Coordinates from 0 to 1, which are the posterior's principal ones, each stretched by a Cauchy mixture's CDF.
+    """The posterior's principal coordinates, each mapped to (0, 1) by a Cauchy mixture's CDF.
 
     The stretch is smooth and flattens the tails, so the midpoint rule converges faster than any power.
     """
@@ -57,7 +57,7 @@ class Axes:
 
 
 class Lattice:
-    """`steps` cells on each real axis, for each value of the ints from `lower` to `upper`. Cells are numbered."""
+    """Numbered cells: `steps` on each real axis, for each value of the ints from `lower` to `upper`."""
 
     def __init__(self, axes: Axes, steps: int, lower: np.ndarray, upper: np.ndarray) -> None:
         self.axes, self.steps, self.lower, self.upper = axes, steps, lower, upper

@@ -13,7 +13,7 @@ from minippl.inference.batches import Points
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound
 
-_FEW_VALUES = 32
+FEW_VALUES = 32
 _MOST_COMPONENTS = 8
 _ROUNDS = 12
 _GUARD_SHARE = 0.08
@@ -28,17 +28,23 @@ class Space:
 
     def __init__(self, model: Bound) -> None:
         sizes = model.discrete_upper.astype(float) - model.discrete_lower + 1
-        self._dim, self._is_label = model.dim, sizes <= _FEW_VALUES
+        self._dim, self._is_label = model.dim, sizes <= FEW_VALUES
         self.sizes = sizes[self._is_label].astype(np.int64)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self._shift = self.starts - model.discrete_lower[self._is_label]
-        self.dim = model.dim + np.count_nonzero(~self._is_label)
+        self.dim = model.dim + int(np.count_nonzero(~self._is_label))
         self.even_table = np.repeat(1 / self.sizes, self.sizes)
 
     def enter(self, points: Points, rng: np.random.Generator) -> Points:
         wide = points.z[:, ~self._is_label]
         reals = np.hstack([points.u, wide + rng.uniform(-0.5, 0.5, wide.shape)])
         return Points(reals, points.z[:, self._is_label] + self._shift)
+
+    def table_at(self, z: np.ndarray) -> np.ndarray:
+        """A table that all but fixes the labels at their values in `z`."""
+        table = 1e-3 * self.even_table
+        table[z[self._is_label] + self._shift] += 1 - 1e-3
+        return table
 
     def leave(self, sample: Points) -> Points:
         z = np.empty((len(sample.u), len(self._is_label)), np.int64)
@@ -133,8 +139,8 @@ class Mixture:
         evenness = 2 / (len(self.space.sizes) + 3)
         copies = [
             Component(
-                _GUARD_SHARE * (each.weight + 1 / len(self.components)) / 2, each.mean, widening * each.factor,
-                2.0, (1 - evenness) * each.table + evenness * self.space.even_table,
+                _GUARD_SHARE * (each.weight + 1 / len(self.components)) / 2, each.mean,
+                widening * each.factor, 2.0, (1 - evenness) * each.table + evenness * self.space.even_table,
             )
             for each in self.components
         ]  # fmt: skip

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,11 @@ from minippl.inference.weighted.adaptation import (
 )
 from minippl.inference.weighted.mixture import Mixture, Space
 from minippl.inference.weighted.tempering import require_few_dimensions
+from minippl.inference.weighted.weights import log_mean
 from minippl.ir import builder
 from minippl.ir.nodes import INT, REAL, Buffer, Function
 from minippl.lowering import entries
 from minippl.lowering.unknowns import Constrained
-from minippl.results.pareto import pareto_k
 
 if TYPE_CHECKING:
     from minippl.lowering.program import Lowered
@@ -34,13 +35,17 @@ if TYPE_CHECKING:
 Draw = Callable[[int], tuple[Points, np.ndarray]]
 
 _NEARLY_NORMAL = 1e6  # degrees of freedom
-_K_LIMIT = 0.7
+_FEW_UNKNOWNS = 12  # up to here a search for what a proposal misses costs little
+_SCOUTS = 500
+_MISSED = 0.01
 
 
 class Proposal(NamedTuple):
     worker: Worker
     draw_batch: Draw
-    warnings: list[str]
+    weigh: Callable[[Points], np.ndarray]  # the log weights that these points would have
+    is_suspect: bool = False  # so that it is worth searching for what it misses, even in many dimensions
+    pilot: Points | None = None  # rough draws of the posterior, if some are at hand
 
     def draw(self, count: int) -> tuple[Points, np.ndarray]:
         """Those of `count` draws that are possible, and their log weights."""
@@ -51,19 +56,34 @@ class Proposal(NamedTuple):
             log_weights.append(weights[np.isfinite(weights)])
         return joined(batches), np.concatenate(log_weights)
 
+    def missed(self, log_total: float) -> list[str]:
+        """Weights cannot show a region that was never proposed, so rough draws of the posterior must.
+
+        A draw lies in one if its own weight would rival `log_total`, that of all the proposals together.
+        """
+        model, pilot = self.worker.model, self.pilot
+        most = MOST_DIMENSIONS if self.is_suspect else _FEW_UNKNOWNS
+        if pilot is None and model.dim + model.discrete_dim <= most:
+            with suppress(InferenceError):  # the proposal may succeed where particles cannot start
+                pilot = pilot_draws(self.worker, _SCOUTS)
+        if pilot is None or not len(pilot.u):
+            return []
+        log_weights = self.weigh(pilot)
+        share = np.mean(log_weights > log_total - math.log(10))
+        if share < _MISSED and math.inf not in log_weights:
+            return []
+        return [
+            f"The proposal misses part of the posterior: a search with particles put {100 * share:.2g}% of "
+            "the mass where it seldom or never draws, and the results leave that out. Use a proposal that "
+            "covers it, or --method smc."
+        ]
+
 
 def make_proposal(worker: Worker, choice: Any) -> Proposal:
     if not isinstance(choice, str):
         users = _UsersProposal(worker, choice)
-        return Proposal(worker, users.draw, users.warnings())
-    makers = {"adaptive": _adaptive, "laplace": _laplace, "prior": _prior, "uniform": _uniform}
-    return Proposal(worker, makers[choice](worker), [])
-
-
-def tail_shape(log_weights: np.ndarray) -> tuple[float, bool]:
-    """Pareto k, and whether it is cause for alarm. It is none where many draws share the largest weight."""
-    k = pareto_k(log_weights)
-    return k, k > _K_LIMIT and np.count_nonzero(log_weights > log_weights.max() - 1e-6) < 20
+        return Proposal(worker, users.draw, users.weigh, is_suspect=True)
+    return {"adaptive": _adaptive, "laplace": _laplace, "prior": _prior, "uniform": _uniform}[choice](worker)
 
 
 def nothing_possible(count: int) -> InferenceError:
@@ -73,45 +93,56 @@ def nothing_possible(count: int) -> InferenceError:
     )
 
 
-def _from_mixture(worker: Worker, mixture: Mixture) -> Draw:
+def _from_mixture(worker: Worker, mixture: Mixture, **fields: Any) -> Proposal:
     def draw(count: int) -> tuple[Points, np.ndarray]:
         sample, log_weights = weighed_draws(worker, mixture, count)
         return mixture.space.leave(sample), log_weights
 
-    return draw
+    def weigh(points: Points) -> np.ndarray:
+        return worker.log_density(points) - mixture.log_density(mixture.space.enter(points, worker.rng))
+
+    return Proposal(worker, draw, weigh, **fields)
 
 
-def _adaptive(worker: Worker) -> Draw:
-    return _from_mixture(worker, fitted_mixture(worker).guarded())
+def _adaptive(worker: Worker) -> Proposal:
+    mixture, pilot = fitted_mixture(worker)
+    # With no pilot the search for modes was complete, and no other is needed.
+    return _from_mixture(worker, mixture.guarded(), pilot=worker.blank(0) if pilot is None else pilot)
 
 
-def _laplace(worker: Worker) -> Draw:
+def _laplace(worker: Worker) -> Proposal:
     require_few_dimensions(worker, "The laplace proposal", MOST_DIMENSIONS)
-    if names := [each.name for each in worker.model.unknowns if each.is_discrete and math.prod(each.shape)]:
+    if names := [each.name for each in worker.model.unknowns if each.is_discrete and all(each.shape)]:
         raise OptionError(
             f"The laplace proposal needs gradients, but `{names[0]}` is discrete.",
             hint="Use --proposal adaptive.",
         )
-    mixture = laplace(Space(worker.model), find_modes(worker)[0], _NEARLY_NORMAL)
+    modes = find_modes(worker)
+    mixture = laplace(Space(worker.model), [(each, modes.ints) for each in modes.peaks], _NEARLY_NORMAL)
     if mixture is None:
         raise InferenceError(
             "The posterior has no smooth mode to put a Laplace approximation at.",
             hint="Use --proposal adaptive.",
         )
-    return _from_mixture(worker, mixture)
+    return _from_mixture(worker, mixture, is_suspect=not modes.is_complete)
 
 
-def _prior(worker: Worker) -> Draw:
+def _prior(worker: Worker) -> Proposal:
     worker.model.require_proper_prior("the prior as a proposal")
 
     def draw(count: int) -> tuple[Points, np.ndarray]:
         points, log_weights = worker.from_prior(count)
         return points, log_weights + worker.parts(points, log_weights > -math.inf)[1]
 
-    return draw
+    def weigh(points: Points) -> np.ndarray:
+        """Roughly: the prior's own weight at a given point is not known, so its mean stands in."""
+        mass = log_mean(worker.from_prior(len(points.u))[1]).estimate
+        return mass + worker.parts(points, np.ones(len(points.u), bool))[1]
+
+    return Proposal(worker, draw, weigh)
 
 
-def _uniform(worker: Worker) -> Draw:
+def _uniform(worker: Worker) -> Proposal:
     """A logistic draw on the unconstrained scale is a uniform one between the bounds."""
     from minippl.inference.driver import is_bounded
 
@@ -124,17 +155,20 @@ def _uniform(worker: Worker) -> Draw:
             )
     log_states = np.log(model.discrete_upper - model.discrete_lower + 1.0).sum()
 
+    def weigh(points: Points) -> np.ndarray:
+        log_density = -(np.logaddexp(0, points.u) + np.logaddexp(0, -points.u)).sum(axis=1) - log_states
+        return worker.log_density(points) - log_density
+
     def draw(count: int) -> tuple[Points, np.ndarray]:
         u = worker.rng.logistic(size=(count, model.dim))
         z = worker.rng.integers(model.discrete_lower, model.discrete_upper + 1, (count, model.discrete_dim))
-        log_density = -(np.logaddexp(0, u) + np.logaddexp(0, -u)).sum(axis=1) - log_states
-        return Points(u, z), worker.log_density(Points(u, z)) - log_density
+        return Points(u, z), weigh(Points(u, z))
 
-    return draw
+    return Proposal(worker, draw, weigh)
 
 
 def _declared_density(lowered: Lowered) -> Stages:
-    """`(x, z)` gives the posterior's log density on the declared scale, the model's `jacobian +=` included."""
+    """`(x, z)` gives the log density on the declared scale, the model's `jacobian +=` included."""
     x, z = Buffer(REAL, "x"), Buffer(INT, "z")
     with builder.function_body() as body:
         target, total = entries.log_density_body(lowered, Constrained(x, z))
@@ -188,18 +222,10 @@ class _UsersProposal:
         worker.each_row(worker.model.closure(entries.unconstrain), x, z, u)
         return Points(u, z), values - log_density
 
-    def warnings(self) -> list[str]:
-        """The weights cannot show a region that is never proposed, so rough draws of the posterior must."""
+    def weigh(self, points: Points) -> np.ndarray:
         worker, shape = self._worker, self._rows(2).shape[1:]
-        if len(self._is_int) > MOST_DIMENSIONS:
-            return []
-        points = pilot_draws(worker)
         x, rows = np.zeros(points.u.shape), np.empty((len(points.u), len(self._is_int)))
         worker.each_row(worker.model.closure(entries.constrain), *points, x)
         rows[:, ~self._is_int], rows[:, self._is_int] = x, points.z
-        missed = np.mean(self._log_density(rows.reshape(len(rows), *shape)) == -math.inf)
-        message = (
-            f"The proposal's density is zero on about {100 * missed:.2g}% of the posterior, which the results "
-            "leave out. Use a proposal that covers every possible value."
-        )
-        return [message] if missed else []
+        values = worker.log_density(Points(x, points.z), worker.model.closure(_declared_density))
+        return values - self._log_density(rows.reshape(len(rows), *shape))

@@ -39,14 +39,14 @@ class Integral(NamedTuple):
 
 
 def integrate(worker: Worker, steps: int | None, most: int) -> Integral:
-    """With `steps` cells on each real axis, or as many as it takes while the grid has at most `most` points."""
+    """With `steps` cells on each real axis, or as many as it takes, up to `most` points in all."""
     model, dim = worker.model, worker.model.dim
     lower, upper = model.discrete_lower.copy(), model.discrete_upper.copy()
     is_open = (lower <= -UNBOUNDED) | (upper >= UNBOUNDED)
     _require_room(
         dim, steps or COARSEST, np.where(is_open, _OPEN_VALUES, upper - lower.astype(float) + 1), most
     )
-    mixture = fitted_mixture(worker) if dim or is_open.any() else None
+    mixture = fitted_mixture(worker).mixture if dim or is_open.any() else None
     if mixture and is_open.any():
         seen = mixture.space.leave(mixture.draw(4000, worker.rng))
         seen = seen.take(worker.log_density(seen) > -math.inf)
@@ -85,7 +85,8 @@ def _require_room(dim: int, steps: int, sizes: np.ndarray, most: int) -> None:
         causes = [f"{steps}^{dim} for the real unknowns"] * (dim > 0)
         causes += [f"{_count(log_states)} states of the discrete unknowns"] * (len(sizes) > 0)
         raise OptionError(
-            f"The grid would have {_count(log_count)} points ({', times '.join(causes)}), but the limit is {most:,}.",
+            f"The grid would have {_count(log_count)} points ({', times '.join(causes)}), "
+            f"but the limit is {most:,}.",
             hint="A grid suits a few unknowns. Use --method auto (the default), or raise --max-points.",
         )
 
@@ -118,7 +119,7 @@ def _sum(worker: Worker, lattice: Lattice) -> Sum:
 
 
 def _widened(worker: Worker, lattice: Lattice, most: int) -> tuple[Sum, float]:
-    """The sum once the ints' windows hold all but a trace of the mass, or can grow no more; and that trace."""
+    """The sum once the ints' windows hold all but a trace of the mass, or cannot grow; and that trace."""
     model = worker.model
     while True:
         found, lower, upper = _sum(worker, lattice), lattice.lower, lattice.upper
@@ -136,7 +137,7 @@ def _widened(worker: Worker, lattice: Lattice, most: int) -> tuple[Sum, float]:
 
 
 def _errors(sums: list[Sum]) -> tuple[float, float]:
-    """Two grids can agree by chance where the density has an edge, so the change before counts for something."""
+    """Two grids can agree by chance where the density has an edge, so the change before counts too."""
     changes = np.abs(np.diff([each.log_total for each in sums[-3:]]))
     before, last = sums[-2:]
     moved = np.maximum(np.abs(last.means - before.means), np.abs(last.spreads - before.spreads))

@@ -30,7 +30,7 @@ class Tempered(NamedTuple):
     stages: int
     sweeps: int
     memory: float  # how correlated the last moves left the particles with where they began
-    survivors: float  # the effective size of the first draws
+    spreading: float  # the share that they took beyond where 98% had been, on the worst axis
 
 
 def require_few_dimensions(worker: Worker, purpose: str, most: int) -> None:
@@ -45,11 +45,12 @@ def temper(worker: Worker, count: int, most_sweeps: int = MOST_SWEEPS) -> Temper
     path, cloud, evidence, survivors = _first_cloud(worker, count)
     mover, temperature, stages = Mover(worker, path, most_sweeps), 0.0, 0
     estimate, variance = evidence.estimate, evidence.se**2
-    memory = mover.mix(cloud, 0.0) if survivors < 0.99 * count else 0.0
+    if survivors < 0.99 * count:
+        mover.mix(cloud, 0.0)
     while temperature < 1:
         if (stages := stages + 1) > _MOST_STAGES:
             raise InferenceError(
-                f"After {_MOST_STAGES:,} stages the particles had reached a temperature of {temperature:.3g}, not 1.",
+                f"After {_MOST_STAGES:,} stages the particles' temperature was {temperature:.3g}, not 1.",
                 hint="The posterior may be improper, or the priors far too vague.",
             )
         gains = cloud.levels[:, GAIN]
@@ -59,9 +60,12 @@ def temper(worker: Worker, count: int, most_sweeps: int = MOST_SWEEPS) -> Temper
         estimate, variance = estimate + ratio.estimate, variance + ratio.se**2
         worker.status = "Tempering", temperature**0.2
         cloud = cloud.take(resample(rise * gains, count, worker.rng))
+        before = np.hstack([cloud.u, cloud.z])
         memory = mover.mix(cloud, temperature)
+    (low, high), after = np.quantile(before, [0.01, 0.99], axis=0), np.hstack([cloud.u, cloud.z])
+    spreading = ((after < low) | (after > high)).mean(axis=0).max(initial=0)
     found = Estimate(estimate, math.sqrt(variance)) if path.centres is None else None
-    return Tempered(Points(cloud.u, cloud.z), found, stages, mover.sweeps, memory, survivors)
+    return Tempered(Points(cloud.u, cloud.z), found, stages, mover.sweeps, memory, float(spreading))
 
 
 def _first_cloud(worker: Worker, count: int) -> tuple[Path, Cloud, Estimate, float]:
@@ -83,7 +87,8 @@ def _first_cloud(worker: Worker, count: int) -> tuple[Path, Cloud, Estimate, flo
 
 
 def _survivors(worker: Worker, path: Path, count: int) -> tuple[Cloud, Estimate, float]:
-    clouds, log_weights, kept = [], np.empty(0), np.empty(0)
+    clouds: list[Cloud] = []
+    log_weights, kept = np.empty(0), np.empty(0)
     while len(clouds) < _FIRST_DRAWS and effective_size(kept) < 0.999 * count:
         if path.centres is None:
             points, weights = worker.from_prior(count)
@@ -106,9 +111,9 @@ def _stand_in(worker: Worker, widening: float) -> Path:
     """Independent Cauchy distributions that cover the modes. An int with a finite range is uniform."""
     model = worker.model
     if model.dim:
-        peaks, ints = find_modes(worker)
+        peaks, ints, _ = find_modes(worker)
         places = np.array([each.u for each in peaks if each.is_regular] or [peaks[0].u])
-        widths = [np.linalg.norm(each.factor, axis=1) for each in peaks if each.is_regular]  # type: ignore[arg-type]
+        widths = [np.linalg.norm(p.factor, axis=1) for p in peaks if p.is_regular and p.factor is not None]
         centres = places.mean(axis=0)
         scales = np.ptp(places, axis=0) + np.max(widths or [np.ones(model.dim)], axis=0)
     else:

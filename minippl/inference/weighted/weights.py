@@ -6,7 +6,10 @@ import math
 
 import numpy as np
 
+from minippl.results.pareto import pareto_k
 from minippl.results.record import Estimate
+
+_K_LIMIT = 0.7
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -18,6 +21,12 @@ def effective_size(log_weights: np.ndarray) -> float:
     if not log_weights.max(initial=-math.inf) > -math.inf:
         return 0.0
     return float(1 / np.square(normalised(log_weights)).sum())
+
+
+def tail_shape(log_weights: np.ndarray) -> tuple[float, bool]:
+    """Pareto k, and whether it is cause for alarm. It is none where many draws share the largest weight."""
+    k = pareto_k(log_weights)
+    return k, k > _K_LIMIT and int(np.count_nonzero(log_weights > log_weights.max() - 1e-6)) < 20
 
 
 def log_mean(log_weights: np.ndarray, count: int | None = None) -> Estimate:
