@@ -85,6 +85,7 @@ def _moments(record: Record, draws: np.ndarray, ess_mean: np.ndarray | None = No
     elif record.layout == "runs":
         runs = deviations.reshape(draws.shape).mean(axis=2)
         mcse = np.sqrt(np.vecdot(runs, runs) / (chains * (chains - 1)))
+        mcse = np.maximum(mcse, sd / math.sqrt(chains * length))  # a few runs may agree by chance
     else:
         share = 1 / (chains * length)
         if record.weighted is not None and not record.weighted.exact:  # resampling adds to the weights' error
