@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minippl.codegen.workspace import Workspace
-from minippl.errors import DataError
+from minippl.errors import DataError, InferenceError, MinipplError
 from minippl.inference.backend import Run
 from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
 from minippl.inference.outputs import GENERATING, Outputs
@@ -219,6 +219,13 @@ class Remote:
                 for future in wait(pending, timeout=TICK).done:
                     yield pending.pop(future), future.result()
                 show(1 - len(pending) / len(tasks))
+        except MinipplError:
+            raise
+        except Exception as cause:
+            raise InferenceError(
+                f"A chain could not be run on the executor ({type(cause).__name__}: {cause}).",
+                hint="Its workers need the same version of minippl, and a method and options that pickle.",
+            ) from cause
         finally:
             for future in pending:
                 future.cancel()

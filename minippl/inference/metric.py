@@ -8,6 +8,7 @@ are scaled first, and then, one at a time, the directions in which the two varia
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _WIDEST_CHOSEN_DENSE = 128
 _WIDEST_CORRECTED = 2048
 _FEWEST_DRAWS = 6
 _POWER_STEPS = 8
+_CREEPING = 0.87  # the correlation of successive draws
 _MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gradient that is nearly constant
 
 
@@ -85,7 +87,8 @@ def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stor
 def fit_metric(metric: Metric, history: Stored, newest: int, count: int, corrects: Any) -> float:
     """Fit to the last `count` draws and gradients in a ring (2, capacity, width).
 
-    Returns the root mean square change in the logs of the scales.
+    Returns the root mean square change in the logs of the scales. It is infinite if the draws only crept
+    along some direction, since the posterior may then reach much further than they have.
     """
     width, rows = padded(len(metric.scale)), padded(count)
     corrects = corrects != 0 and metric.most_directions > 0 and count >= _FEWEST_DRAWS
@@ -122,7 +125,8 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int, correct
             for age in range(count):
                 for i in range(width):
                     window[kind, age, i] *= factors[kind, i] * (1 / sqrt(count))
-        _fit_correction(metric, as_matrix(window, 2 * rows, width), count)
+        if _fit_correction(metric, as_matrix(window, 2 * rows, width), count) > _CREEPING:
+            change = math.inf
     return sqrt(change / width)
 
 
@@ -132,14 +136,17 @@ def _best_scale(draws_sd: float, gradients_sd: float, present: float) -> float:
 
 
 @kernel
-def _fit_correction(metric: Metric, window: Stored, count: int) -> None:
-    """`window` has the scaled draws above the scaled gradients, and is whitened further at each step."""
+def _fit_correction(metric: Metric, window: Stored, count: int) -> float:
+    """`window` has the scaled draws above the scaled gradients, and is whitened further at each step.
+
+    Returns the highest correlation of successive draws along the directions that were found.
+    """
     width, half, most = window.shape[1], len(window) >> 1, padded(metric.most_directions)
     # The map so far is the identity plus the sum of the outer products images[k] directions[k]ᵀ.
     directions, images = empty(most, width), empty(most, width)
     along, overlaps, image = empty(2 * half), zeros(most), empty(width)
     least_stretch = 1.07 + min(0.35, 0.15 * sqrt(width / count))  # what noise or the cost would outweigh
-    found = 0
+    found, correlation = 0, 0.0
     while found < metric.most_directions:
         if found % BLOCK == 0:
             vectors.clear(images[found : found + BLOCK])
@@ -149,6 +156,10 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> None:
         stretch = _best_scale(sqrt(dot(draws, draws)), sqrt(dot(gradients, gradients)), 1.0)
         if not least_stretch < max(stretch, 1 / stretch) < 1e8:
             break
+        jumps = 0.0
+        for age in range(count - 1):
+            jumps += (draws[age + 1] - draws[age]) ** 2
+        correlation = max(correlation, 1 - 0.5 * jumps / dot(draws, draws))
         for j in range(2 * half):
             along[j] *= select(j < half, 1 / stretch, stretch) - 1
         vectors.add_outer(window, along, direction)
@@ -158,6 +169,7 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> None:
         directions[found] = direction
         found += 1
     _store(metric, directions, images, found)
+    return correlation
 
 
 @kernel

@@ -185,11 +185,11 @@ class _Runner:
         )
 
     def with_evidence(self, record: Record) -> Record:
-        from minippl.inference.weighted.evidence import bridge
+        from minippl.inference.weighted.evidence import with_bridge
 
         u, z = (np.ascontiguousarray(self._table[name][:, self.earlier :]) for name in (U, Z))
         try:
-            return record._replace(log_evidence=bridge(self._job.posterior, u, z, self._job.run.seed))
+            return with_bridge(record, self._job.posterior, u, z)
         except KeyboardInterrupt:
             return record._replace(partial=True)
 

@@ -20,6 +20,7 @@ R_HAT_LIMIT = 1.01
 _ESS_PER_CHAIN = 100
 _E_BFMI_LIMIT = 0.3
 _MOST_SUSPECTS = 12
+_NEARLY_GREATEST_INT = 0.9 * 2**31
 
 
 def find_warnings(record: Record, summary: Summary) -> list[str]:
@@ -33,7 +34,8 @@ def find_warnings(record: Record, summary: Summary) -> list[str]:
         return found
     elements = Elements(record, summary)
     found += _not_numbers(elements)
-    found += _improper(elements)
+    if record.method != "simulation":  # whose prior is proper, however vague
+        found += _improper(elements)
     found += _sampler_warnings(record)
     if record.layout == "chains":
         found += _chain_warnings(elements)
@@ -58,6 +60,13 @@ def _improper(elements: Elements) -> Iterator[str]:
     reach = np.maximum(np.abs(figures["q5"]), np.abs(figures["q95"]))
     slow = roomy & elements.varies & ((figures["r_hat"] > 1.05) | (figures["ess_bulk"] < 100))
     drifting = roomy & ((reach > 1e50) | (slow & (figures["sd"] > 1e12)))
+    if drifting.any():  # they hold up the others, which are not to blame
+        slow &= drifting
+    # Only the range of the type stops an int with an improper posterior, and within it the chains mix well.
+    vast = np.flatnonzero(roomy & ~elements.real & (figures["sd"] > 1e6))[:_MOST_SUSPECTS]
+    drifting[vast] |= np.array(
+        [np.abs(each).max() > _NEARLY_GREATEST_INT for each in elements.draws(vast)], bool
+    )
     suspects = elements.from_each_variable(elements.worst(slow, -figures["ess_bulk"]), _MOST_SUSPECTS)
     ridge = suspects[:0]
     if suspects.size:
@@ -71,9 +80,10 @@ def _improper(elements: Elements) -> Iterator[str]:
         )
     if drifting.any():
         rows = elements.worst(drifting, reach)
+        extent = f" (as far as {reach[rows[0]]:.2g} from zero)" if reach[rows[0]] > 1 else ""
         yield (
-            f"The draws of {elements.names(rows)} drift without settling (as far as {reach[rows[0]]:.2g} "
-            "from zero). The posterior may be improper or unidentified: check that each has a proper prior "
+            f"The draws of {elements.names(rows)} drift without settling{extent}. "
+            "The posterior may be improper or unidentified: check that each has a proper prior "
             "or is pinned down by the data. If so, the sampler is too slow here and needs a far longer run."
         )
 
@@ -81,7 +91,7 @@ def _improper(elements: Elements) -> Iterator[str]:
 def _chain_warnings(elements: Elements) -> Iterator[str]:
     figures, (chains, length) = elements.figures, elements.record.shape
     if length < FEWEST_DRAWS:
-        yield f"{length} draws a chain are too few to check convergence. Ask for more with --draws."
+        yield f"There are too few draws to check convergence: {length} a chain. Ask for more with --draws."
         return
     stuck = _stuck(elements)
     if (rows := np.flatnonzero(stuck & ~elements.real)).size:

@@ -1,0 +1,1 @@
+from support.command import minippl  # noqa: F401
