@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.data.given import Given, quote
+from minippl.data.given import Given, quote, read_real
 from minippl.errors import DataError
 
 MAX_VALUES = 250_000_000  # in one variable: 2 GB
@@ -21,7 +21,10 @@ _NESTED = (list, tuple, range, np.ndarray)
 _PLAIN = {int, float, bool}
 _NUMBER = r"(?ai)[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_TEXT_HINT = "Write numbers without units. A missing value is null in JSON, and NA or empty in a table."
+_TEXT_HINT = (
+    "Write numbers without units, and no larger than 1.7e308. "
+    "A missing value is null in JSON, and NA or empty in a table."
+)
 
 
 class Array(NamedTuple):
@@ -212,4 +215,4 @@ def _scalar(given: Given, item: Any, position: int, shape: tuple[int, ...]) -> f
 def _read_text(text: str) -> float | str | None:
     if (text := tidy(text)) in ("", "NA"):
         return None
-    return float(text) if re.fullmatch(_NUMBER, text) else _TRUTHS.get(text.lower(), text)
+    return read_real(text) if re.fullmatch(_NUMBER, text) else _TRUTHS.get(text.lower(), text)

@@ -9,7 +9,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from minippl.data.given import quote
+from minippl.data.given import quote, read_real
 from minippl.errors import DataError
 
 MAX_FILE_BYTES = 2**30
@@ -40,7 +40,7 @@ def read_json(path: Path, wanted: Container[str]) -> dict[str, Any]:
         return found
 
     try:
-        content = json.loads(read_bytes(path), object_pairs_hook=without_repeats)
+        content = json.loads(read_bytes(path), object_pairs_hook=without_repeats, parse_float=read_real)
     except json.JSONDecodeError as cause:
         raise _malformed(path, cause) from None
     except UnicodeDecodeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,12 @@ class Found(NamedTuple):
 
     values: dict[str, Given]  # for the model's variables
     names: list[str]  # all its keys or columns
+
+
+def read_real(numeral: str) -> float | str:
+    """One that is too large stays text, so that it cannot pass for infinity."""
+    number = float(numeral)
+    return numeral if math.isinf(number) and "n" not in numeral.lower() else number
 
 
 def quote(value: str | float) -> str:

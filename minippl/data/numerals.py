@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minippl.data.given import quote
+from minippl.data.given import quote, read_real
 from minippl.errors import DataError
 
 _MISSING = ("", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>")
@@ -29,27 +30,44 @@ _TO_PYTHON = {mark: str.maketrans(f"{mark}−", ".-", other + _SPACES) for mark,
 Readings = dict[str, Any]
 
 
+class Column:
+    """The text of a column's cells, packed: as separate strings they take 60 bytes more each."""
+
+    def __init__(self) -> None:
+        self._batches: list[bytes] = []
+
+    def extend(self, cells: list[str]) -> None:
+        self._batches.append(marshal.dumps(cells))
+
+    def cells(self) -> list[str]:
+        return [cell for batch in self._batches for cell in marshal.loads(batch)]
+
+
 def read_columns(
-    columns: dict[int, list[str]], header: list[str], delimiter: str, origin: str, lines: Sequence[int]
+    columns: dict[int, Column], header: list[str], delimiter: str, origin: str, lines: Sequence[int]
 ) -> dict[int, Any]:
     """Each column as an array of numbers, or as a list that may also hold labels and None."""
-    readings = {position: _read_plain(cells) or _read_any(cells) for position, cells in columns.items()}
+    readings = {position: _read(column.cells()) for position, column in columns.items()}
     proven = {mark for each in readings.values() if len(each) == 1 for mark in each if mark}
     values = {}
-    for position, cells in columns.items():
+    for position, column in columns.items():
         choices, subject = readings[position], f"The column {quote(header[position])} of {origin}"
         if not choices:
-            raise _mixed_marks(subject, cells, lines)
+            raise _mixed_marks(subject, column.cells(), lines)
         if len(choices) == 1:
             (mark,) = choices
         elif len(proven) == 1:
             (mark,) = proven
-        elif proven or delimiter == ";" or any("," in cell for cell in cells):
-            raise _ambiguous(subject, cells, lines, choices)
+        elif proven or delimiter == ";" or any("," in cell for cell in column.cells()):
+            raise _ambiguous(subject, column.cells(), lines, choices)
         else:
             mark = "."
         values[position] = choices[mark]
     return values
+
+
+def _read(cells: list[str]) -> Readings:
+    return _read_plain(cells) or _read_any(cells)
 
 
 def _read_plain(cells: list[str]) -> Readings | None:
@@ -62,7 +80,8 @@ def _read_plain(cells: list[str]) -> Readings | None:
         return None
     with suppress(ValueError):
         numerals = ("nan" if cell in ("", "NA") else cell.replace(",", ".") for cell in cells)
-        return {mark: np.fromiter(map(float, numerals), np.float64, len(cells))}
+        numbers = np.fromiter(map(float, numerals), np.float64, len(cells))
+        return None if np.isinf(numbers).any() else {mark: numbers}
     return None
 
 
@@ -81,7 +100,9 @@ def _read_any(cells: list[str]) -> Readings:
 def _read_cell(text: str, mark: str) -> float | str | None:
     if text in _MISSING:
         return None
-    return float(text.translate(_TO_PYTHON[mark])) if _NUMERALS[mark].fullmatch(text) else text
+    if not _NUMERALS[mark].fullmatch(text):
+        return text
+    return read_real(text.translate(_TO_PYTHON[mark]))
 
 
 def _proves(mark: str, cell: str) -> bool:

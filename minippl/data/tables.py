@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
+from array import array
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import chardet
@@ -15,22 +16,22 @@ import chardet
 from minippl.data.columns import assemble, candidates, match
 from minippl.data.files import read_bytes
 from minippl.data.given import Found, listing, quote
-from minippl.data.numerals import read_columns
+from minippl.data.numerals import Column, read_columns
 from minippl.data.variables import Variable
 from minippl.errors import DataError
 
 _DELIMITERS = "\t,;|"  # in a single column a tab wins, which keeps decimal commas whole
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # those that spreadsheets write
 _HEADER_WITHIN = 50  # lines
+_ROWS_AT_ONCE = 256
 _SUMMARY_ROW = re.compile(r"(grand |sub-?)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
 
 
 def read_table(path: Path, variables: list[Variable]) -> Found:
-    text = io.StringIO(_decode(read_bytes(path)), newline="")
+    text = _lines(path)
     top = list(islice(text, _HEADER_WITHIN))
     start, delimiter = _locate_header(top, variables)
-    text.seek(sum(map(len, top[:start])))
-    rows = _rows(text, delimiter, start, path)
+    rows = _rows(chain(top[start:], text), delimiter, start, path)
     _, header = next(rows, (0, []))
     if not any(cell.strip() for cell in header):
         raise DataError(f"{path} is empty.")
@@ -41,12 +42,12 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
             f"Its columns seem to be {listing(header)}.",
             hint="A table needs a header that names its columns, separated by commas, semicolons or tabs.",
         )
-    columns: dict[int, list[str]] = {position: [] for each in found.values() for position in each}
-    lines = []
-    for line, row in _records(rows, header, path):
-        lines.append(line)
-        for position, cells in columns.items():
-            cells.append(row[position])
+    columns = {position: Column() for each in found.values() for position in each}
+    lines, records = array("q"), _records(rows, header, path)
+    while batch := list(islice(records, _ROWS_AT_ONCE)):
+        lines.extend([line for line, _ in batch])
+        for position, column in columns.items():
+            column.extend([row[position] for _, row in batch])
     if not lines:
         raise DataError(f"{path} has no rows below its header.")
     values = read_columns(columns, header, delimiter, str(path), lines)
@@ -54,9 +55,10 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
     return Found(assemble(variables, by_name, str(path), lines), [cell.strip() for cell in header])
 
 
-def _decode(content: bytes) -> str:
+def _lines(path: Path) -> Iterator[str]:
+    content = read_bytes(path)
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    return content.decode(found["encoding"] or "utf-8", "backslashreplace")
+    yield from io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "utf-8", "backslashreplace", "")
 
 
 def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]:
@@ -73,7 +75,7 @@ def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]
     return best
 
 
-def _rows(text: io.StringIO, delimiter: str, skipped: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: Iterator[str], delimiter: str, skipped: int, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1

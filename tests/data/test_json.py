@@ -50,6 +50,8 @@ def test_null_is_missing_and_nan_is_not(read, gap):
     ("text", "words"),
     [
         ('{"y": [1], "y": [2]}', ["'y' 2 times"]),
+        ('{"y": [1, 1e999]}', ["y[2]", "'1e999'", "1.7e308"]),
+        ('{"y": ["-1e999"]}', ["y[1]", "'-1e999'"]),
         ('{"Y": [1]}', ["lack y", "'Y'"]),
         ('{"y": [1,\n 2,]}', ["d.json:2:", "comma"]),
         ("{'y': [1]}", ["double quotes"]),

@@ -1,3 +1,6 @@
+import tracemalloc
+
+import numpy as np
 import pytest
 
 XY = "int N; vector[N] x; array[N] int y;"
@@ -81,6 +84,7 @@ def test_the_table_settles_its_decimal_mark(read, text, x, y):
         ("1,2\n3,4\n", ["header"]),
         ("x y\n1 2\n", ["commas, semicolons or tabs"]),
         ("x,yy\n1,2\n", ["lack y", "'yy'"]),
+        ("x,y\n1,2\n3,1e999\n", ["line 3", "'1e999'"]),
         ("x,y\n", ["no rows"]),
         ("\n\n", ["empty"]),
         (bytes(range(256)), ["d.csv"]),
@@ -110,3 +114,15 @@ def test_a_gap_in_the_numbering_is_refused(refusal):
 def test_a_column_of_one_value_fills_a_scalar(read, refusal):
     assert read("real s; vector[3] y;", ("d.csv", "s,y\n2,1\n2,1\n,1")).values["s"] == 2
     assert "several" in refusal("real s;", ("d.csv", "s\n1\n2"))
+
+
+def test_a_long_table_is_not_held_as_a_string_for_each_cell(read):
+    numbers = np.random.default_rng(0).normal(size=(5000, 8))
+    text = "\n".join([",".join(f"X{k}" for k in range(1, 9)), *(",".join(map(str, row)) for row in numbers)])
+    block = "int N; int K; matrix[N, K] X;"
+    assert (read(block, ("d.csv", text)).values["X"] == numbers).all()
+    tracemalloc.start()
+    read(block, "d.csv")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(text)
