@@ -97,7 +97,7 @@ class Bound:
         shape = tuple(map(self.number, view.shape))
         kind = np.ctypeslib.as_ctypes_type(np.int64 if view.type == INT else np.float64)
         address = self.environment[view.buffer] + 8 * self.number(view.offset)
-        memory = (kind * max(math.prod(shape), 1)).from_address(address)
+        memory: Any = (kind * max(math.prod(shape), 1)).from_address(address)
         memory.owner = self._memory, self._alive
         return np.ctypeslib.as_array(memory)[: math.prod(shape)].reshape(shape)
 

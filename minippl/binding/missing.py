@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def settle_supports(bound: Bound) -> None:
-    """Narrow `bound.gaps` and the discrete ranges; refuse an element that no statement gives a distribution."""
+    """Narrow `bound.gaps` and the discrete ranges; refuse an element that has no distribution."""
     parts = [each for each in bound.unknowns if each.is_missing]
     found = [np.full((bound.dataset.values[each.name].size, 2, 2), np.nan) for each in parts]
     bound.run_once(bound.closure(supports), *found)
@@ -29,7 +29,8 @@ def settle_supports(bound: Bound) -> None:
             )
             element = f"{part.name}[{index}]" if index else part.name
             message = f"`{element}` is missing, but no statement gives it a distribution"
-            hint = f"Fill it in, or give it a model, such as `{part.name} ~ normal(mu, sigma);`, and it is inferred."
+            example = f"`{part.name} ~ normal(mu, sigma);`"
+            hint = f"Fill it in, or give it a model, such as {example}, and it is inferred."
             raise DataError(message, part.leaf.declared.span, hint)
         if part.is_discrete:
             bound.discrete_lower[part.values] = np.clip(np.ceil(lower), -UNBOUNDED, UNBOUNDED)

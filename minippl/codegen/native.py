@@ -16,7 +16,7 @@ from minippl.codegen import jit
 from minippl.codegen.workspace import Workspace
 from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
 
-_C_TYPES = {INT: ctypes.c_int64, REAL: ctypes.c_double}
+_C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
 _SCALARS: Any = float, np.floating, int, np.integer, np.bool_
 _DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
 _STACK_BYTES, _STACK_LOCK = 32 * 2**20, threading.Lock()

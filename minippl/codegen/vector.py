@@ -1,20 +1,20 @@
 """Writing a loop whose iterations are independent as vector code: one masked loop, with no remainder.
 
 LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run. Loops nested
-in it run for all lanes at once, which pays if they are short.
+in it run for all lanes at once, which pays if they are short. An element of an iteration's own array is a
+whole vector.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from minippl.codegen.instructions import LIBRARY_CALLS, TYPES, instruction, literal, suffix, type_name
+from minippl.codegen.instructions import TYPES, instruction, literal, suffix, type_name
+from minippl.codegen.lanes import Shapes, fills_vectors
 from minippl.codegen.vector_math import INLINE
 from minippl.ir import builder
 from minippl.ir.nodes import (
     BOOL,
-    CONTEXT,
     INT,
     REAL,
     Alloc,
@@ -25,92 +25,20 @@ from minippl.ir.nodes import (
     If,
     Store,
     Value,
-    walk,
 )
 
 if TYPE_CHECKING:
     from minippl.codegen.writer import FunctionWriter
 
 
-class _Shapes:
-    """How each value changes with the loop's index: not at all, by one, by a fixed step, or in any way."""
-
-    def __init__(self, loop: For) -> None:
-        self.statements = list(walk(loop.body))
-        self.private = {each.buffer for each in self.statements if isinstance(each, Alloc)}
-        self.varying: set[Value] = {loop.index}
-        self.consecutive: set[Value] = {loop.index}
-        self.distinct: set[Value] = {loop.index}  # differs between any two iterations
-        self.inner = {each for each in self.statements if isinstance(each, Value)}
-        self.nested = [each for each in self.statements if isinstance(each, For)]
-        self.stepping = {each.index for each in self.nested}  # changes within one iteration
-        self.inner |= self.stepping
-        self.always = set(loop.body)
-        for node in self.statements:
-            if isinstance(node, Value):
-                self._classify(node)
-
-    def _classify(self, node: Value) -> None:
-        moving = [each for each in node.args if each in self.varying]
-        if not self.stepping.isdisjoint(node.args):
-            self.stepping.add(node)
-        if moving or (node.op == "load" and node.data in self.private):
-            self.varying.add(node)
-        if node.type == INT and len(moving) == 1 and node.op in ("add", "sub", "mul"):
-            if moving[0] in self.consecutive and (
-                node.op == "add" or (node.op == "sub" and moving[0] is node.args[0])
-            ):
-                self.consecutive.add(node)
-            if moving[0] in self.distinct and (
-                node.op != "mul" or any(each.op == "const" for each in node.args)
-            ):
-                self.distinct.add(node)
-
-
-def can_vectorise(loop: For) -> bool:
-    shapes = _Shapes(loop)
-    accesses: dict[Buffer, list[tuple[str, Value]]] = defaultdict(list)
-    for node in shapes.statements:
-        if isinstance(node, Value):
-            if node.op in ("reserve", "address") or (node.op in LIBRARY_CALLS and node.op not in INLINE):
-                return False
-            if node.op == "load":
-                accesses[node.data].append(("load", node.args[0]))
-        elif isinstance(node, Store):
-            accesses[node.buffer].append(("add" if node.adds else "store", node.index))
-        elif isinstance(node, For):
-            if not shapes.inner.isdisjoint(node.operands) or loop.index in node.operands:
-                return False
-        elif not isinstance(node, If | Check) and not (
-            isinstance(node, Alloc) and node.buffer.kind == "cell"
-        ):
-            return False
-    for buffer, found in accesses.items():
-        kinds, indices = {kind for kind, _ in found}, {index for _, index in found}
-        if buffer in shapes.private or kinds in ({"load"}, {"add"}):
-            continue
-        if shapes.nested and not indices <= shapes.distinct - shapes.stepping:
-            return False
-        # Lanes are scattered in ascending order, so a lone store needs nothing more.
-        is_lone_store = len(found) == 1 and found[0][1] in shapes.varying and not loop.backwards
-        if buffer is CONTEXT or not (is_lone_store or (len(indices) == 1 and indices <= shapes.distinct)):
-            return False
-    return True
-
-
-def fills_vectors(loop: For, lanes: int) -> bool:
-    """Whether the loop counts from 0 to an evident multiple of the lanes, and so needs no mask."""
-    factor = builder.known(loop.stop.args[1]) if loop.stop.op == "mul" else None
-    return loop.start is builder.ZERO and factor is not None and factor % lanes == 0
-
-
 class VectorLoop:
     def __init__(self, writer: FunctionWriter, loop: For) -> None:
         self.writer, self.loop, self.lanes = writer, loop, writer.module.lanes
-        self.shapes = _Shapes(loop)
+        self.shapes = Shapes(loop)
         self.vectors: dict[Any, str] = {}
         self.sums: dict[tuple[Buffer, Value], str] = {}
         self.flags = type_name(BOOL, self.lanes)
+        self.running = literal(BOOL, 1, self.lanes)  # the lanes that stand for an iteration
 
     def write(self) -> None:
         writer, loop = self.writer, self.loop
@@ -126,12 +54,11 @@ class VectorLoop:
         limit = self.spread(INT, stop)
         with writer.counting(start, stop, self.lanes) as first:
             writer.names[loop.index] = first
-            steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
-            index = self.vectors[loop.index] = writer.put(f"add {ints} {self.spread(INT, first)}, <{steps}>")
-            if fills_vectors(loop, self.lanes):
-                self.block(loop.body, literal(BOOL, 1, self.lanes))
-            else:
-                self.block(loop.body, writer.put(f"icmp slt {ints} {index}, {limit}"))
+            index = self.vectors[loop.index] = self._counted_from(self.spread(INT, first))
+            if not fills_vectors(loop, self.lanes):
+                self.running = writer.put(f"icmp slt {ints} {index}, {limit}")
+            with writer.freeing(loop):
+                self.block(loop.body, self.running)
         for (buffer, position), total in self.sums.items():
             with writer.when(
                 writer.put(f"icmp slt i64 {start}, {stop}") if buffer.kind != "cell" else "true"
@@ -139,6 +66,13 @@ class VectorLoop:
                 lanes = writer.put(f"load {self.type(buffer.type)}, ptr {total}")
                 target = writer.element(buffer, writer.name(position))
                 writer.store(buffer.type, target, self._reduce(buffer.type, lanes), adds=True)
+
+    def _counted_from(self, vector: str) -> str:
+        steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
+        return self.writer.put(f"add {self.type(INT)} {vector}, <{steps}>")
+
+    def _widened(self, words: Value) -> str:
+        return self.writer.put(f"mul i64 {self.writer.name(words)}, {self.lanes}")
 
     def _is_sum(self, node: Store) -> bool:
         """Whether every iteration adds to one place, which is known before the loop and sure to exist."""
@@ -183,8 +117,12 @@ class VectorLoop:
         for node in block:
             if isinstance(node, Value):
                 self.value(node, mask)
+            elif not self.shapes.pointers.isdisjoint(node.writes):
+                writer.block([node])
             elif isinstance(node, Store):
                 self.store(node, mask)
+            elif isinstance(node, Alloc) and node.buffer.kind != "cell":
+                writer.names[node.buffer] = writer.allocate(self._widened(node.size), node.place)
             elif isinstance(node, Alloc):
                 self.vectors[node.buffer] = writer.variable(self.type(node.buffer.type))
                 writer.line(
@@ -222,7 +160,10 @@ class VectorLoop:
 
     def value(self, node: Value, mask: str) -> None:
         writer, shapes = self.writer, self.shapes
-        if node not in shapes.varying or node in shapes.consecutive:
+        if node.op == "reserve":
+            address = writer.put(f"ptrtoint ptr {writer.allocate(self._widened(node.args[0]))} to i64")
+            writer.names[node] = writer.put(f"udiv i64 {address}, {8 * self.lanes}")
+        elif node not in shapes.varying or node in shapes.consecutive:
             writer.write_Value(node)  # of a consecutive value, this is its first lane
         if node not in shapes.varying:
             return
@@ -242,8 +183,21 @@ class VectorLoop:
         args = [self.vector(each) for each in node.args]
         self.vectors[node] = instruction(node, args, self.lanes, self.writer.put, self.writer.call)
 
+    def _positions(self, buffer: Buffer, index: Value) -> str:
+        if buffer not in self.shapes.private:
+            return self.vector(index)
+        width = literal(INT, self.lanes, self.lanes)
+        return self._counted_from(self.writer.put(f"mul {self.type(INT)} {self.vector(index)}, {width}"))
+
+    def _own(self, buffer: Buffer, index: Value) -> str | None:
+        """Where the vector lies that holds this element for all lanes, if there is one."""
+        if buffer not in self.shapes.private or index in self.shapes.varying:
+            return None
+        is_cell = buffer.kind == "cell"
+        return self.vectors[buffer] if is_cell else self.writer.element(buffer, self._widened(index))
+
     def _addresses(self, buffer: Buffer, index: Value) -> str:
-        pointers, positions = f"<{self.lanes} x ptr>", f"{self.type(INT)} {self.vector(index)}"
+        pointers, positions = f"<{self.lanes} x ptr>", f"{self.type(INT)} {self._positions(buffer, index)}"
         if buffer.kind == "absolute":
             shifted = self.writer.put(f"shl {positions}, {literal(INT, 3, self.lanes)}")
             return f"{pointers} align 8 " + self.writer.put(
@@ -255,11 +209,11 @@ class VectorLoop:
 
     def load(self, buffer: Buffer, index: Value, mask: str) -> str:
         writer, vector, name = self.writer, self.type(buffer.type), suffix(buffer.type, self.lanes)
-        if buffer in self.shapes.private:
-            return writer.put(f"load {vector}, ptr {self.vectors[buffer]}")
+        if own := self._own(buffer, index):
+            return writer.put(f"load {vector}, ptr {own}")
         # Idle lanes hold ones, which no operation is slow on.
         rest = [f"{self.flags} {mask}", f"{vector} {literal(buffer.type, 1, self.lanes)}"]
-        if index in self.shapes.consecutive:
+        if index in self.shapes.consecutive and buffer not in self.shapes.private:
             source = f"ptr align 8 {writer.element(buffer, writer.name(index))}"
             return writer.call(vector, f"llvm.masked.load.{name}.p0", [source, *rest])
         return writer.call(
@@ -270,13 +224,15 @@ class VectorLoop:
         writer, buffer, index, kind = self.writer, node.buffer, node.index, node.buffer.type
         vector, value, name = self.type(kind), self.vector(node.value), suffix(kind, self.lanes)
         add = "fadd contract" if kind == REAL else "add"
-        if buffer in self.shapes.private or self._is_sum(node):
-            variable = self.vectors.get(buffer) or self.sums[buffer, index]
+        own = self._own(buffer, index)
+        if own or self._is_sum(node):
+            variable = own or self.sums[buffer, index]
             before = writer.put(f"load {vector}, ptr {variable}")
             after = writer.put(f"{add} {vector} {before}, {value}") if node.adds else value
-            merged = writer.put(f"select {self.flags} {mask}, {vector} {after}, {vector} {before}")
-            writer.line(f"store {vector} {merged}, ptr {variable}")
-        elif index in self.shapes.consecutive:
+            if not (own and mask == self.running):
+                after = writer.put(f"select {self.flags} {mask}, {vector} {after}, {vector} {before}")
+            writer.line(f"store {vector} {after}, ptr {variable}")
+        elif index in self.shapes.consecutive and buffer not in self.shapes.private:
             if node.adds:
                 value = writer.put(f"{add} {vector} {self.load(buffer, index, mask)}, {value}")
             target = f"ptr align 8 {writer.element(buffer, writer.name(index))}"
@@ -293,7 +249,7 @@ class VectorLoop:
         """Lane by lane, since two lanes may go to one place."""
         writer, kind, bits = self.writer, node.buffer.type, f"i{self.lanes}"
         spilled = []
-        for each, name in ((INT, self.vector(node.index)), (kind, value)):
+        for each, name in ((INT, self._positions(node.buffer, node.index)), (kind, value)):
             spilled.append(writer.variable(self.type(each)))
             writer.line(f"store {self.type(each)} {name}, ptr {spilled[-1]}")
         remaining, top, after = writer.variable(bits), writer.fresh(), writer.fresh()

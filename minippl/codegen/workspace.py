@@ -43,7 +43,7 @@ class Workspace:
     def __init__(self, seed: Any = 0, verbose: bool = False) -> None:
         self._words = np.zeros(_WORDS, np.int64)
         self.address = self._words.ctypes.data
-        self._words[SERVICE], self._words[VERBOSE] = _service_address, verbose
+        self._words[SERVICE], self._words[VERBOSE] = _service_address or 0, verbose
         self._chunks: list[np.ndarray] = []
         self._text = {OUTPUT: "", REASON: ""}
         self._grow(_FIRST_BYTES)

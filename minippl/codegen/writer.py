@@ -10,8 +10,9 @@ from typing import Any
 
 from minippl.codegen import workspace as ws
 from minippl.codegen.instructions import TYPES, instruction, literal
+from minippl.codegen.lanes import can_vectorise, fills_vectors
 from minippl.codegen.module import Module
-from minippl.codegen.vector import VectorLoop, can_vectorise, fills_vectors
+from minippl.codegen.vector import VectorLoop
 from minippl.ir.builder import MOST_MESSAGE_VALUES
 from minippl.ir.nodes import (
     BOOL,
@@ -204,13 +205,13 @@ class FunctionWriter:
         if node.op == "load":
             result = self.put(f"load {TYPES[node.type]}, ptr {self.element(node.data, args[0])}")
         elif node.op in ("reserve", "address"):
-            pointer = self._allocate(args[0], -1) if node.op == "reserve" else self.pointer(node.data)
+            pointer = self.allocate(args[0]) if node.op == "reserve" else self.pointer(node.data)
             result = self.put(f"lshr i64 {self.put(f'ptrtoint ptr {pointer} to i64')}, 3")
         else:
             result = instruction(node, args, 1, self.put, self.call)
         self.names[node] = result
 
-    def _allocate(self, words: str, place: int) -> str:
+    def allocate(self, words: str, place: int = NOWHERE) -> str:
         pointer = self.call("ptr", "allocate", ["ptr %ctx", f"i64 {words}"])
         with self.leaving_unless(self.put(f"icmp ne ptr {pointer}, null")):
             self.fail(_NO_MEMORY, [self.as_real(INT, words)], True, place)
@@ -224,10 +225,10 @@ class FunctionWriter:
             if not node.again:
                 self.names[buffer] = self.variable("ptr")
             self.line(
-                f"store ptr {self._allocate(self.name(node.size), node.place)}, ptr {self.names[buffer]}"
+                f"store ptr {self.allocate(self.name(node.size), node.place)}, ptr {self.names[buffer]}"
             )
         else:
-            self.names[buffer] = self._allocate(self.name(node.size), node.place)
+            self.names[buffer] = self.allocate(self.name(node.size), node.place)
 
     def write_Store(self, node: Store) -> None:
         target = self.element(node.buffer, self.name(node.index))
@@ -299,11 +300,16 @@ class FunctionWriter:
         self.label(after)
 
     def _iteration(self, loop: For | Loop) -> None:
+        self._depth += 1
+        with self.freeing(loop):
+            self.block(loop.body)
+        self._depth -= 1
+
+    @contextmanager
+    def freeing(self, loop: For | Loop) -> Iterator[None]:
         frees = not loop.keeps_memory and _memory_ends_with(loop.body)
         mark = self.put(f"load i64, ptr {self.context(ws.TOP)}") if frees else ""
-        self._depth += 1
-        self.block(loop.body)
-        self._depth -= 1
+        yield
         if frees:
             self.call("void", "release", ["ptr %ctx", f"i64 {mark}"])
 

@@ -37,32 +37,31 @@ def compressed(columns: np.ndarray, keys: np.ndarray, has_one_scale: bool) -> tu
     order = np.lexsort(keys)
     starts = np.flatnonzero(np.r_[True, (np.diff(keys[:, order]) != 0).any(axis=0)])
     sizes = np.diff(np.r_[starts, len(order)])
-    remainder, rows, groups = columns[:, order], [], []
+    remainder, blocks = columns[:, order], []
+    groups: list[np.ndarray] = []
     for pivot, length in enumerate([_lengths(each, starts) for each in remainder]):
         # Modified Gram-Schmidt, in all groups at once. Its triangular factor is as accurate as Householder's.
         left = _lengths(remainder[pivot], starts)
         kept = ~(left <= _NEGLIGIBLE * length)
-        if pivot == len(columns) - 1:
-            kept[np.setdiff1d(np.arange(len(starts)), np.concatenate([[], *groups]))] = (
-                True  # to carry the weight
-            )
+        if pivot == len(columns) - 1:  # each group needs a row, to carry its weight
+            kept[np.setdiff1d(np.arange(len(starts)), np.concatenate([[], *groups]))] = True
         direction = remainder[pivot] * np.repeat(np.where(kept & (left > 0), 1 / left, 0), sizes)
         row = np.zeros((len(columns), len(starts)))
         row[pivot] = left
         for later in range(pivot + 1, len(columns)):
             row[later] = np.add.reduceat(direction * remainder[later], starts)
             remainder[later] -= direction * np.repeat(row[later], sizes)
-        rows.append(row[:, kept])
+        blocks.append(row[:, kept])
         groups.append(np.flatnonzero(kept))
     if has_one_scale:  # then what no unknown explains is one row, whatever its group
-        rows[-1], groups[-1] = np.linalg.norm(rows[-1], axis=1, keepdims=True), np.zeros(1, int)
+        blocks[-1], groups[-1] = np.linalg.norm(blocks[-1], axis=1, keepdims=True), np.zeros(1, int)
     group = np.concatenate(groups)
     weights = np.zeros(len(group))
     if has_one_scale:
         weights[0] = len(order)
     else:
         weights[np.unique(group, return_index=True)[1]] = sizes
-    return np.concatenate(rows, axis=1), order[starts[group]], weights
+    return np.concatenate(blocks, axis=1), order[starts[group]], weights
 
 
 def _lengths(column: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -70,7 +69,8 @@ def _lengths(column: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _triangle(columns: np.ndarray) -> np.ndarray:
-    step, triangle = max(_CHUNK // len(columns), 2 * len(columns)), np.empty((0, len(columns)))
+    step = max(_CHUNK // len(columns), 2 * len(columns))
+    triangle: Any = np.empty((0, len(columns)))
     for start in range(0, columns.shape[1], step):
         triangle = np.linalg.qr(np.concatenate([triangle, columns[:, start : start + step].T]), mode="r")
     return triangle.T

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from minippl.ir.arrays import Stored
 from minippl.ir.builder import ZERO, const
-from minippl.ir.nodes import INT, REAL, Alloc, Block, Buffer, Call, For, Statement, Store, Value, walk
+from minippl.ir.nodes import INT, REAL, Alloc, Block, Buffer, Call, For, If, Statement, Store, Value, walk
 from minippl.passes.rewrite import reemit
 
 _MOST_TERMS, _MOST_NODES = 64, 1000
@@ -23,12 +23,12 @@ class NotLinear(Exception):
 
 
 class Summand(NamedTuple):
-    """`coefficient * unknown`, summed over `index` below `count` if there is one. No unknown is UNIT."""
+    """`coefficient * unknown`, summed over `column` below `length` if there is one. No unknown is UNIT."""
 
     coefficient: Value
     unknown: Value
-    index: Value | None = None
-    count: Value | None = None
+    column: Any = None
+    length: Any = None
 
 
 def _node(op: str, *args: Value) -> Value:
@@ -116,7 +116,8 @@ class Forms:
             if where == position and not (isinstance(each, Store) and each in self.substituting):
                 raise NotLinear
         (_, declaration), (where, writer) = earlier[0], earlier[-1]
-        if isinstance(writer, Call) and writer is self.body[where]:
+        top = self.body[where]
+        if isinstance(writer, Call) and writer in (top.then if isinstance(top, If) else [top]):
             return self._matrix_row(writer, index, where)
         loop = self.loops.get(writer)
         if not (isinstance(writer, Store) and isinstance(declaration, Alloc) and loop is self.body[where]):
@@ -208,9 +209,9 @@ class Forms:
         return found
 
     def _product(self, a: Summand, b: Summand) -> Summand:
-        if a.index is not None and b.index is not None:
+        if a.column is not None and b.column is not None:
             raise NotLinear
-        summed = b if a.index is None else a
+        summed = b if a.column is None else a
         return summed._replace(
             coefficient=_times(a.coefficient, b.coefficient), unknown=_times(a.unknown, b.unknown)
         )

@@ -59,14 +59,9 @@ def _normal_factors(node: Statement, loops: list[For]) -> Iterator[tuple[list[Fo
     if isinstance(node, For):
         for each in node.body:
             yield from _normal_factors(each, [*loops, node])
-    elif (
-        isinstance(node, Factor)
-        and loops
-        and node.term.role == "likelihood"
-        and len(node.arguments) == 3
-        and node.body
-    ):
-        if getattr(node.term.distribution, "name", None) in ("normal", "lognormal"):
+    elif isinstance(node, Factor) and loops and node.term.role == "likelihood" and node.body:
+        name = getattr(node.term.distribution, "name", None)
+        if name in ("normal", "lognormal") and len(node.arguments) == 3:
             yield loops, node
 
 
@@ -87,14 +82,14 @@ class _Regression:
             raise NotLinear
         known: dict[Value, Value] = {}
         self.y, mean, self.scale = (
-            forms.tree(each, self.rows[-1], position, known) for each in factor.arguments
+            forms.tree(each, self.rows[-1], position, known) for each in factor.operands
         )
         summands = forms.summands(mean)
-        self.offsets = [each for each in summands if each.unknown is UNIT and each.index is None]
+        self.offsets = [each for each in summands if each.unknown is UNIT and each.column is None]
         self.columns = [each for each in summands if each not in self.offsets]
         self.has_known_scale = not forms.is_dynamic(self.scale)
         self.scale_keys = [] if self.has_known_scale else forms.keys(self.scale, self.rows)
-        keys = [key for each in self.columns for key in forms.keys(each.unknown, self.rows, each.index)]
+        keys = [key for each in self.columns for key in forms.keys(each.unknown, self.rows, each.column)]
         self.keys = list(dict.fromkeys([*self.scale_keys, *keys]))
         if forms.is_dynamic(self.y) or (self.has_known_scale and not self.columns):
             raise NotLinear
@@ -104,7 +99,7 @@ class _Regression:
         count = arrays.checked_size(shape)
         starts = [builder.const(0)]
         for each in self.columns:
-            starts.append(starts[-1] + (1 if each.count is None else each.count))
+            starts.append(starts[-1] + (1 if each.length is None else each.length))
         # By columns: the design, then the response, then how many rows of the data each row stands for.
         table, keys = arrays.empty(starts[-1] + 2, count), arrays.empty(len(self.keys), count, type=INT)
         with arrays.loops(shape) as indices:
@@ -131,8 +126,8 @@ class _Regression:
         builder.store(target, 0, constant - ops.log(scale), adds=True)
         for each, start in zip(self.columns, starts, strict=False):
             with ExitStack() as stack:
-                k = 0 if each.index is None else stack.enter_context(builder.loop(0, each.count))
-                row[start + k] = self.forms.emit(each.coefficient, {**given, each.index: k}) / scale
+                k = 0 if each.column is None else stack.enter_context(builder.loop(0, each.length))
+                row[start + k] = self.forms.emit(each.coefficient, {**given, each.column: k}) / scale
         row[starts[-1]] = (y - sum(value(each.coefficient) for each in self.offsets)) / scale
         row[starts[-1] + 1] = 1.0
         for position, key in enumerate(self.keys):
@@ -144,16 +139,16 @@ class _Regression:
 
         residuals = table[starts[-1]]
         for each, start in zip(self.columns, starts, strict=False):
-            if each.index is not None:  # a block of columns gets loops of its own, with the rows innermost
+            if each.column is not None:  # a block of columns gets loops of its own, with the rows innermost
                 residuals = arrays.copy(residuals) if residuals.buffer is table.buffer else residuals
-                with arrays.loops([each.count, table.shape[1]]) as (k, row):
+                with arrays.loops([each.length, table.shape[1]]) as (k, row):
                     residuals.write(
-                        row, -table[start + k, row] * unknown(each.unknown, row, {each.index: k}), adds=True
+                        row, -table[start + k, row] * unknown(each.unknown, row, {each.column: k}), adds=True
                     )
         with builder.loop(0, table.shape[1]) as row:
             residual = residuals[row]
             for each, start in zip(self.columns, starts, strict=False):
-                if each.index is None:
+                if each.column is None:
                     residual -= table[start, row] * unknown(each.unknown, row, {})
             scale = ops.real(1.0 if self.has_known_scale else unknown(self.scale, row, {}))
             builder.require(

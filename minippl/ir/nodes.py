@@ -250,7 +250,7 @@ class Factor(Statement):
 
 
 def _scalars_of(arguments: Iterable[Value | Stored]) -> list[Value]:
-    found = []
+    found: list[Value] = []
     for each in arguments:
         found += [each] if isinstance(each, Value) else [each.offset, *each.shape, *each.strides]
     return found

@@ -44,7 +44,8 @@ def show(function: Function) -> str:
                 detail = name(node.data) if node.op == "address" else node.data or ""
                 return f"{name(node)} = {node.op}{f' {detail}' if detail else ''}({names(node.args)})"
             case Alloc():
-                return f"{'reallocate' if node.again else node.buffer.type} {name(node.buffer)}[{name(node.size)}]"
+                lead = "reallocate" if node.again else node.buffer.type
+                return f"{lead} {name(node.buffer)}[{name(node.size)}]"
             case Store():
                 return (
                     f"{name(node.buffer)}[{name(node.index)}] {'+=' if node.adds else '='} {name(node.value)}"

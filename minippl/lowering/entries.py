@@ -16,8 +16,10 @@ from minippl.lowering.frame import Frame
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector, Term, log_density
 from minippl.lowering.unknowns import Constrained, Unconstrained, Unconstraining, Unknown
+from minippl.passes.flatten import flatten_branches
 from minippl.passes.gradient import differentiate
 from minippl.passes.hoist import hoist
+from minippl.passes.localise import localise
 from minippl.passes.optimise import optimise, tidy
 from minippl.passes.prune import prune
 from minippl.passes.staging import Stages, split
@@ -33,7 +35,7 @@ def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bo
 
 def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: Buffer) -> Stages:
     """A function that also adds the derivative of `target` by `inputs` to `gradient`, ready to compile."""
-    stages = split(prune(hoist(prune(function))), [target])
+    stages = split(prune(hoist(localise(prune(function)))), [target])
     return stages._replace(main=optimise(differentiate(stages.main, target, {inputs: gradient})))
 
 
@@ -62,9 +64,8 @@ def gradient(lowered: Lowered) -> Stages:
     with builder.function_body() as body:
         Stored(result, [lowered.dim])[:] = 0.0
         target, total = log_density_body(lowered, Unconstrained(u, z))
-    return with_gradient(
-        collapse_regressions(Function("gradient", [u, z, result], body, total), target), target, u, result
-    )
+    function = flatten_branches(Function("gradient", [u, z, result], body, total))
+    return with_gradient(collapse_regressions(function, target), target, u, result)
 
 
 def _value_function(
@@ -79,7 +80,7 @@ def _value_function(
 def density(lowered: Lowered) -> Stages:
     """`(u, z)` gives the log density with its Jacobian."""
     function, target = _value_function(lowered, Unconstrained, Collector)
-    return staged(collapse_regressions(function, target), [target])
+    return staged(collapse_regressions(flatten_branches(function), target), [target])
 
 
 class _WithoutJacobian(Collector):
@@ -175,7 +176,7 @@ def constrain(lowered: Lowered) -> Function:
 
 
 def generate(lowered: Lowered) -> Stages:
-    """`(u, z, reals, ints)` writes x and z, then the transformed parameters, then the generated quantities."""
+    """`(u, z, reals, ints)` writes x and z, the transformed parameters and the generated quantities."""
     u, z, writer = Buffer(REAL, "u"), Buffer(INT, "z"), _Writer()
     with builder.function_body() as body:
         frame = lowered.start(Unconstrained(u, z), Collector())

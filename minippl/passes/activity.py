@@ -1,4 +1,4 @@
-"""Which values and buffers carry a derivative: those that depend on an input and that the result depends on."""
+"""Which values and buffers carry a derivative: those between an input and the result."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from minippl.ir.nodes import REAL, Block, Call, Statement, Store, Value, walk
+from minippl.ir.nodes import REAL, Block, Buffer, Call, Statement, Store, Value, walk
 
 
 def sources(node: Value) -> Sequence[Any]:
@@ -24,7 +24,8 @@ def _flows(statement: Statement) -> Iterator[tuple[Any, Any]]:
     elif isinstance(statement, Store) and statement.buffer.type == REAL:
         yield statement.value, statement.buffer
     elif isinstance(statement, Call):
-        for source in (*statement.operands, *statement.reads):
+        inputs: list[Value | Buffer] = [*statement.operands, *statement.reads]
+        for source in inputs:
             yield from ((source, output) for output in statement.writes if source.type == output.type == REAL)
 
 

@@ -89,7 +89,7 @@ class _Differentiator:
         self.region = outer
 
     def prepare(self, region: Region) -> Block:
-        """Give the block's arrays their adjoints and its taped statements their tapes; list what is active."""
+        """Give the block's arrays their adjoints and its statements their tapes; list what is active."""
         block = region.forward
         steps = [statement for statement in block if self.is_active(statement)]
         self.home.update(
@@ -314,10 +314,9 @@ class _Differentiator:
     def is_only_write(self, node: Store) -> bool:
         """Whether no element is written twice: one loop, in the array's own block, fills it in order."""
         tape = self.region.tape
-        is_in_order = isinstance(tape, ForTape) and node.index is tape.statement.index
-        return (
-            is_in_order and tape.parent is self.home.get(node.buffer) and len(self.writers[node.buffer]) == 2
-        )  # type: ignore[union-attr]
+        if not (isinstance(tape, ForTape) and node.index is tape.statement.index):
+            return False
+        return tape.parent is self.home.get(node.buffer) and len(self.writers[node.buffer]) == 2
 
     def reverse_call(self, node: Call) -> None:
         if node.adjoint is None:

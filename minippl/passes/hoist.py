@@ -112,7 +112,7 @@ class _Hoister(Rewriter):
         sums = _sums(loop.body, varying)
         with builder.loop(loop.start, loop.stop, loop.backwards, node.keeps_memory) as mover.values[index]:
             for statement in loop.body:
-                if statement in sums:
+                if isinstance(statement, Store) and statement in sums:
                     changing = [
                         (sign, mover.value(term)) for sign, term in sums[statement] if term in varying
                     ]

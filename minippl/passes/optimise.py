@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from minippl.ir.nodes import Function
 from minippl.passes.hoist import hoist
+from minippl.passes.localise import localise
 from minippl.passes.merge import merge_additions
 from minippl.passes.prune import prune
 from minippl.passes.rewrite import Rewriter
@@ -15,4 +16,4 @@ def tidy(function: Function) -> Function:
 
 
 def optimise(function: Function) -> Function:
-    return merge_additions(prune(hoist(tidy(function))))
+    return merge_additions(prune(hoist(localise(tidy(function)))))

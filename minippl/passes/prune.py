@@ -25,9 +25,9 @@ from minippl.ir.nodes import (
 def has_effect(statement: Statement) -> bool:
     """Whether it does more than compute values and write buffers."""
     if isinstance(statement, Call) and isinstance(statement.callee, Function):
-        body = statement.callee.body
         return statement.callee.is_recursive or any(
-            isinstance(each, Check | Print | Call) for each in walk(body)
+            has_effect(each) or (isinstance(each, Call) and isinstance(each.callee, Value))
+            for each in walk(statement.callee.body)
         )
     return isinstance(statement, Check | Print)
 

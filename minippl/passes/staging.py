@@ -159,7 +159,8 @@ def _tables(body: Block, dynamic: set[Any]) -> dict[Value, list[For]]:
                     if node in wanted:
                         tables[node] = loops
             elif isinstance(node, For) and len(loops) < _DEEPEST_TABLE:
-                if all(each not in inner and each.op != "index" for each in node.operands):
+                is_rectangular = all(each not in inner and each.op != "index" for each in node.operands)
+                if is_rectangular:
                     visit(node.body, [*loops, node])
 
     visit(body, [])

@@ -104,8 +104,9 @@ def _difference(a: Value, b: Value) -> Any:
 
 
 def _is_shifted(owned: Ownership, node: Statement) -> bool:
-    is_sum = isinstance(node, Value) and node.op == "add" and node.type == INT
-    return is_sum and any(_difference(node, load) is not None for load, _ in owned.loads)
+    if not (isinstance(node, Value) and node.op == "add" and node.type == INT):
+        return False
+    return any(_difference(node, load) is not None for load, _ in owned.loads)
 
 
 def _switch(owned: Ownership, loop: For) -> Switch | None:

@@ -10,7 +10,7 @@ from minippl.conditionals.replay import Replay
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array, Stored
 from minippl.ir.kernel import kernel
-from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, Statement, Store, Value, walk
+from minippl.ir.nodes import REAL, Buffer, Check, Statement, Store, Value, walk
 from minippl.lowering.program import Lowered
 from minippl.passes.prune import has_effect
 from minippl.passes.rewrite import Duplicator
@@ -26,47 +26,28 @@ class Tables(NamedTuple):
 class _Part(Replay, Duplicator):
     """Some terms of the joint, at the continuous values in `x`, with the discrete unknown as `guess` says.
 
-    A check that would reject becomes a term of minus infinity, and what follows it must then be harmless.
+    A distribution's check becomes a term of minus infinity. No distribution relies on it to guard an index.
     """
 
     def __init__(self, structure: Structure, x: Buffer, sinks: Iterable[Statement]) -> None:
-        self.owned, self.sinks = structure.owned, set(sinks)
-        joint = self.owned.joint
-        factors = {joint.factor_of(each) for each in self.sinks} - {None}
-        guards = [
-            each for each in filter(_guards_loads, self.owned.sinks) if joint.factor_of(each) in factors
-        ]
-        super().__init__(joint, [*self.sinks, *guards])
-        self.keeps_partials, self.flat[REAL] = True, x
+        super().__init__(structure.owned.joint, sinks)
+        self.owned, self.keeps_partials, self.flat[REAL] = structure.owned, True, x
         self.guess: Callable[[Value], Any] = lambda unit: 0  # takes a value of the joint
         self.add: Callable[[Statement, Any], None] = lambda node, value: None
         self.fixed: dict[Value, Value] = {}
-        self._passed: list[Check] = []  # the guards of the present factor
 
     def operation(self, node: Value, args: list[Value]) -> Any:
         if node in self.fixed:
             return self.fixed[node]
         if node.op == "load" and node.data is self.owned.variable.buffer:
             return builder.const(self.guess(node.args[0]))
-        if node.op == "load" and (owners := set(self.owned.of(node.args[0]))):
-            for guard in self._passed:
-                if owners.issuperset(self.owned.of(guard.condition)):
-                    args = [ops.select(self.value(guard.condition), args[0], 0)]
         return super().operation(node, args)
-
-    def copy(self, node: Statement) -> None:
-        super().copy(node)
-        if isinstance(node, Factor):
-            self._passed = []
 
     def take(self, node: Any) -> None:
         if isinstance(node, Store):
             self.add(node, self.value(node.value))
         elif isinstance(node, Check) and node in self.owned.sinks and not node.fatal:
-            if node in self.sinks:
-                self.add(node, ops.select(self.value(node.condition), 0.0, -math.inf))
-            if _guards_loads(node):
-                self._passed.append(node)
+            self.add(node, ops.select(self.value(node.condition), 0.0, -math.inf))
         else:
             self.copy(node)
 
@@ -78,11 +59,6 @@ class _Part(Replay, Duplicator):
         if self.owned.variable.is_single:
             return 0
         return self.value(later(self.owned.sinks[node]))
-
-
-def _guards_loads(node: Statement) -> bool:
-    """Whether it is a distribution's check of ints, such as that of a category."""
-    return isinstance(node, Check) and not node.fatal and {each.type for each in node.values} == {INT}
 
 
 def add_other_terms(structure: Structure, x: Buffer, target: Buffer) -> None:

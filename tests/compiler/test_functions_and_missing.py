@@ -16,7 +16,11 @@ functions {
   int is_even(int n) { return n == 0 ? 1 : is_odd(n - 1); }
   int is_odd(int n) { return n == 0 ? 0 : is_even(n - 1); }
   vector doubled(vector v, int n) { if (n == 0) return v; return doubled(append_row(v, 2 * v), n - 1); }
-  tuple(real, int) halve(real x) { if (x < 0.1) return (x, 0); tuple(real, int) r = halve(x / 2); return (r.1, r.2 + 1); }
+  tuple(real, int) halve(real x) {
+    if (x < 0.1) return (x, 0);
+    tuple(real, int) r = halve(x / 2);
+    return (r.1, r.2 + 1);
+  }
   void add_lp(real x, int n) { if (n > 0) { target += n * x; add_lp(x, n - 1); } }
 }
 transformed data { int f = fib(15); }
@@ -36,7 +40,8 @@ def test_recursive_functions_and_their_gradients():
 
 
 def test_runaway_recursion_is_an_error_with_its_line():
-    source = "functions {\n real f(real x) { return f(x) + 1; } }\nparameters { real x; } model { target += f(x); }"
+    source = "functions {\n real f(real x) { return f(x) + 1; } }\n"
+    source += "parameters { real x; } model { target += f(x); }"
     with pytest.raises(minippl.ModelError, match=r"(?s):2:.*called itself"):
         minippl.Model(source).condition().log_density([0.0])
 

@@ -11,7 +11,8 @@ import minippl
 def test_value_and_gradient_equal_a_plain_evaluation(seed):
     source, evaluate = program(seed)
     model, rng = minippl.Model(source), np.random.default_rng(seed)
-    for size in (2, 9):  # short loops run as scalars, and longer ones as vectors with a partial last one
+    # Loops run as scalars, as vectors across a nest, and as vectors in the innermost loop.
+    for size in (2, 9, 13):
         y, g, X = rng.normal(size=size), rng.integers(1, size + 1, size), rng.normal(size=(size, size)) / size
         data = {"N": size, "E": 0, "y": y, "g": g, "X": X}
         u = rng.normal(size=size + 2)

@@ -9,7 +9,10 @@ from minippl.ir.nodes import Call, walk
 from minippl.lowering import entries
 
 HEAD = """
-data { int N; int K; int J; matrix[N, K] X; vector[N] x; vector[N] y; array[N] int g; array[N] int h; matrix[J, 7] W; }
+data {
+  int N; int K; int J; matrix[N, K] X; vector[N] x; vector[N] y; array[N] int g; array[N] int h;
+  matrix[J, 7] W;
+}
 parameters { real a; vector[K] b; vector[J] c; matrix[J, K] B; real s; vector[J] t; }
 """
 LINEAR = [
@@ -19,6 +22,8 @@ LINEAR = [
     "y ~ normal(c[g] + exp(s) * t[h] .* x, exp(t[g]));",
     "y ~ normal(X * b / exp(a), exp(x));",
     "y ~ normal_id_glm(X, a, b, exp(s));",
+    "if (N > 3) target += normal_id_glm_lpdf(y | X, a, b, exp(s)); else target += a;",
+    "if (N != 3) { vector[N] m = X * b; for (n in 1:N) m[n] += c[g[n]]; y ~ normal(m, s + 9); }",
     "exp(y) ~ lognormal(a * x, exp(s));",
     "for (n in 2:N) y[n] ~ normal(a + s * y[n - 1], 2);",
     "for (n in 1:N) y[n] ~ normal(X[n] * b + X[n] * B[g[n]]', exp(s));",
@@ -56,7 +61,8 @@ def test_collapsing_changes_neither_value_nor_gradient(body):
         assert value == pytest.approx(joint(u), rel=1e-11)
         differences = [(joint(u + 1e-6 * step) - joint(u - 1e-6 * step)) / 2e-6 for step in np.eye(len(u))]
         np.testing.assert_allclose(gradient, differences, rtol=1e-5, atol=1e-8 * abs(value) + 1e-6)
-    setup = entries.gradient(posterior.native.lowered).setup
+    setup, main, _ = entries.gradient(posterior.native.lowered)
+    assert body not in LINEAR or "sum(m)" in body or not any(isinstance(e, Call) for e in walk(main.body))
     assert any(isinstance(each, Call) and "compress" in str(each.callee) for each in walk(setup.body)) == (
         body in LINEAR
     )

@@ -67,6 +67,7 @@ class Writer:
             lambda: self.fill(
                 "{} < {} + 0.0137", "({}).real < ({}).real + 0.0137", self.real(1), self.real(1)
             ),
+            lambda: self.name(["N > 5", "E > 0"]),
             lambda: self.fill("{} % 2 == 0", "{} % 2 == 0", self.index()),
             lambda: self.fill(
                 "{} > 1 && {} > 0.0137", "{} > 1 and ({}).real > 0.0137", self.index(), self.real(1)
@@ -91,6 +92,7 @@ class Writer:
             lambda: self.fill(
                 "({0} > 0.0137 ? sqrt({0}) : {1})", "(np.sqrt({0}) if ({0}).real > 0.0137 else {1})", x(), x()
             ),
+            lambda: self.fill("log_sum_exp({} / 9)", "np.log(np.exp({} / 9).sum())", self.vector(0)),
             lambda: self.fill("mean({})", "np.mean({})", w()),
             lambda: self.fill("first_above({}, {} + 0.0137)", "first_above({}, {} + 0.0137)", w(), x()),
         )
@@ -105,6 +107,7 @@ class Writer:
             lambda: self.fill("({} .* tanh({}))", "({} * np.tanh({}))", w(), w()),
             lambda: self.fill("{}[g]", "{}[g - 1]", w()),
             lambda: self.fill("(X * {})", "(X @ {})", w()),
+            lambda: self.fill("(X[{}] * diag_matrix({}))'", "(X[{} - 1] * {})", self.index(), self.vector(0)),
             lambda: self.fill("either({}, {})", "either({}, {})", w(), x()),
         )
 
@@ -163,7 +166,7 @@ class Writer:
 
 
 def program(seed):
-    """Stan text, and a function of the data and the parameter vector that gives the value and the gradient."""
+    """Stan text, and a function of the data and the parameters that gives the value and the gradient."""
     writer = Writer(seed)
     lines = [("real r0 = a; vector[N] w0 = y;", "r0 = a\nw0 = y + 0j")]
     writer.reals, writer.vectors = ["r0"], ["w0"]

@@ -21,7 +21,7 @@ from minippl.library.linalg.operands import (
 )
 
 PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
-_LEAST_BLAS_WORK = 32**3
+_LEAST_BLAS_WORK, _LEAST_BLAS_LENGTH = 32**3, 512
 
 
 @kernel
@@ -73,7 +73,8 @@ def add_matrix_product(out: Stored, scale: float, left: Stored, right: Stored) -
         out, left, right = out.T, right.T, left.T
     (rows, inner), columns = left.shape, right.shape[1]
     suits_blas = all(ONE in each.strides for each in (out, left, right))
-    if suits_blas and min(rows, inner, columns) > 1 and rows * inner * columns >= _LEAST_BLAS_WORK:
+    is_large = rows * inner * columns >= _LEAST_BLAS_WORK or max(rows, inner) >= _LEAST_BLAS_LENGTH
+    if suits_blas and min(rows, inner, columns) > 1 and is_large:
         forms = ["T" if by_columns(each) else "N" for each in (right, left)]
         factors = (right, leading_size(right), left, leading_size(left))
         blas("dgemm", *forms, columns, rows, inner, scale, *factors, 1.0, out, leading_size(out), writes=out)
@@ -114,6 +115,10 @@ def _is_data_variable(matrix: Stored) -> bool:
     return matrix.shape == matrix.buffer.data_shape and matrix.offset is ZERO and matrix.is_dense
 
 
+def _is_row_of_data(vector: Array) -> bool:
+    return isinstance(vector, Stored) and len(vector.buffer.data_shape) > 1 and vector.offset.op != "const"
+
+
 def _for_vector_product(matrix: Array) -> Any:
     """Data are mostly tall and thin, so they are read by columns.
 
@@ -144,6 +149,9 @@ def matmul(left: Array, right: Array) -> Any:
         return computed(_matrix_times_matrix, (left.shape[0], right.shape[1]), operand(left), operand(right))
     if left.ndim == 1:
         left, right = operand(right).T, left
+    if _is_row_of_data(right):  # written out, so that the loop over the rows can become vector code
+        matrix = stored(left)
+        return stored(Array(left.shape[:1], lambda i: total(matrix[i] * right)))
     return computed(matrix_times_vector, left.shape[:1], _for_vector_product(left), by_rows(right))
 
 
