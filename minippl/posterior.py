@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,16 @@ class Posterior:
         return conditional(self.native, name, values)
 
     def sample(self, method: Any = None, **options: Any) -> Fit:
-        """Draw from the posterior. The options are those of `minippl fit`: chains, draws, seed and so on."""
+        """Draw from the posterior. The options are those of `minippl fit`: chains, draws, seed and so on.
+
+        The fit's warnings go to standard error, unless `progress` is false.
+        """
+        fit = self._sample(method, **options)
+        for each in fit.warnings if options.get("progress", True) else ():
+            print(f"warning: {each}", file=sys.stderr)
+        return fit
+
+    def _sample(self, method: Any = None, **options: Any) -> Fit:
         from minippl.inference.driver import sample
 
         fit = sample(self, method, **options)

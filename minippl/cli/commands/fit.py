@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
         options["checkpoint"] = output
     posterior = model.condition(arguments.data, **settings_of(arguments))
     with executor_of(arguments) as executor:
-        fit = posterior.sample(executor=executor, **options)
+        fit = posterior._sample(executor=executor, **options)  # its warnings come after the summary
     for line in describe_labels(fit._record.labels):
         note(line)
     try:
