@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import peers
@@ -53,6 +55,15 @@ def headline(races, seconds):
     return "\n".join([*lines, f"{whole}, compiling included."])
 
 
+def example_output():
+    """What the README's example prints."""
+    files = [ROOT / "models" / f"change_point.{suffix}" for suffix in ("ppl", "json")]
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-u", "-m", "minippl", "fit", *files, "--seed", "1"]
+        printed = subprocess.check_output(command, cwd=scratch, stderr=subprocess.STDOUT, text=True)
+    return f"```text\n{printed}```"
+
+
 def draw_chart(races, path):
     import matplotlib
     from matplotlib.figure import Figure
@@ -87,7 +98,7 @@ def main():
     }
     print(*sections.values(), sep="\n\n")
     rewrite(ROOT / "docs/performance.md", **sections)
-    rewrite(ROOT / "README.md", headline=headline(races, seconds))
+    rewrite(ROOT / "README.md", headline=headline(races, seconds), output=example_output())
     draw_chart(races, ROOT / "docs/speed.svg")
 
 
