@@ -1,4 +1,4 @@
-"""How each value depends on an unknown v: the set of *forms* that it can take, one for each way it is chosen."""
+"""How each value depends on an unknown v: the *forms* that it can take, one for each way it is chosen."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ _ORDERED = ("ordered", "positive_ordered")
 
 
 class Variable:
-    """An unknown. Its *units* are what an update draws: elements, or whole constrained vectors or matrices."""
+    """An unknown. Its *units* are what an update draws: elements, or whole constrained vectors and such."""
 
     def __init__(self, unknown: Unknown) -> None:
         self.unknown, self.leaf, self.name = unknown, unknown.leaf, unknown.leaf.name
@@ -56,14 +56,15 @@ class Variable:
             return ZERO
         if self.unit_axes > 1:
             return None
-        if position is self.unit_size or (position is ZERO):
-            return ZERO if position is ZERO else ONE
-        if position.op == "mul" and self.unit_size in position.args:
-            return position.args[position.args[0] is self.unit_size]
-        if position.op == "add":
-            rows = [self.row_at(each) for each in position.args if each.op in ("add", "mul")]
-            return next((each for each in rows if each is not None), None)
-        return None
+        size, first, rest = self.unit_size, position, list[Value]()
+        while first.op == "add":
+            first, rest = first.args[0], [*rest, first.args[1]]
+        offset = builder.known(rest[0]) or 0 if rest else 0
+        if offset >= (builder.known(size) or math.inf) or (len(rest) == 1 and offset < 0):
+            return None  # the multiple is the user's own, in a row whose constant start is in the offset
+        if first.op == "mul" and size in first.args:
+            return first.args[first.args[0] is size]
+        return ZERO if position is ZERO else ONE if position is size else None
 
     def is_unit(self, argument: Any) -> bool:
         """Whether an argument is exactly one of its constrained vectors or matrices."""
@@ -71,6 +72,19 @@ class Variable:
             return False
         own = slice(self.unit_axes, None)
         return (argument.shape, argument.strides) == (self.view.shape[own], self.view.strides[own])
+
+
+class Rows(Variable):
+    """An unknown with several axes, or the data around missing elements, seen as one unit for each row.
+
+    A term that reads a whole row depends on all its elements, but one element of each row can still move.
+    """
+
+    unit_axes = 1
+
+    def __init__(self, unknown: Unknown, view: Stored) -> None:
+        super().__init__(unknown)
+        self.buffer, self.view, self.is_whole = view.buffer, view, True
 
 
 def literal_bounds(leaf: Leaf) -> tuple[float, float]:
@@ -94,14 +108,13 @@ class _Separate(Constrained):
     def value(self, frame: Frame, unknown: Unknown) -> Any:
         variable, leaf = self.variables[unknown.leaf.name], unknown.leaf
         view = variable.view = Stored(variable.buffer, unknown.shape(frame))
-        value = view if view.ndim else view.at()
+        value, ends = view if view.ndim else view.at(), (leaf.declared.lower, leaf.declared.upper)
         if variable.kind in _ORDERED:  # pair by pair, so that each element is bounded by its neighbours
-            with frame.at(leaf.declared), arrays.loops(view.shape[:-1]) as row:
-                with builder.loop(1, view.shape[-1]) as i:
-                    builder.require(view.at(*row, i - 1) < view.at(*row, i), f"`{leaf.name}` must be ordered")
-        elif not unknown.gaps and not variable.is_whole:
-            if _moves(self.lowered, leaf.declared.lower) or _moves(self.lowered, leaf.declared.upper):
-                check_constraints(frame, leaf, value)
+            *rows, size = view.shape
+            with frame.at(leaf.declared), arrays.loops(rows) as row, builder.loop(1, size) as i:
+                builder.require(view.at(*row, i - 1) < view.at(*row, i), f"`{leaf.name}` must be ordered")
+        elif not (unknown.gaps or variable.is_whole) and any(_moves(self.lowered, each) for each in ends):
+            check_constraints(frame, leaf, value)
         return value
 
 
@@ -130,7 +143,12 @@ class Joint:
         self.spans = lowered.places.spans
         with builder.function_body() as self.body:
             collector = _Trusting(list(self.variables.values()))
-            lowered.start(_Separate(lowered, self.variables), collector, *DENSITY_BLOCKS)
+            frame = lowered.start(_Separate(lowered, self.variables), collector, *DENSITY_BLOCKS)
+            views = {name: each.view for name, each in self.variables.items() if not each.is_whole}
+            views |= {name: Stored(each, lowered.inputs[name][1]) for each, name in frame.completed.items()}
+        self.rows = {
+            name: Rows(lowered.unknowns[name], view) for name, view in views.items() if view.ndim > 1
+        }
         self.target = collector.target
         self.around: dict[Any, tuple[Statement, ...]] = {}  # the compound statements that a node is in
         self.position: dict[Any, int] = {}

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from minippl.conditionals.joint import Joint, joint_of
-from minippl.conditionals.owners import Ownership, ownership
+from minippl.conditionals.owners import Ownership, ownership, usable_ownership
 from minippl.conditionals.replay import OwnedReplay
 from minippl.ir import builder, ops
 from minippl.ir.nodes import INT, Buffer, Call, Check, Factor, For, Function, If, Loop, Value, walk
@@ -74,11 +74,11 @@ def _varying(owned: Ownership) -> set[Any]:
 
 
 def links(lowered: Lowered, name: str) -> Function | None:
-    """`(x, z, pairs, room)` lists the pairs of units that share a term, and returns how many there are.
+    """`(x, z, pairs, room)` lists the pairs of units, or rows, that share a term, and returns their number.
 
     None if that cannot be told from the data.
     """
-    owned = ownership(joint_of(lowered), name)
+    owned = usable_ownership(joint_of(lowered), name)
     replay = _Links(owned, [node for node, owners in owned.sinks.items() if len(owners) > 1])
     with builder.function_body() as body:
         replay.count = builder.cell(INT, 0)

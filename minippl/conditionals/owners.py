@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from minippl.conditionals.joint import Joint, Variable
+from minippl.conditionals.joint import Joint, Rows, Variable
 from minippl.ir.builder import ZERO
 from minippl.ir.nodes import (
     Block,
@@ -114,6 +114,10 @@ class Ownership:
         """Whether no term depends on two units."""
         return all(len(each) == 1 and each != EVERY for each in self.sinks.values())
 
+    @property
+    def is_by_rows(self) -> bool:
+        return isinstance(self.variable, Rows)
+
     def decides(self, node: Statement, buffer: Buffer) -> Owners:
         """The owners of the branches and loops that lie between a buffer's declaration and a statement."""
         return union(*(self._owners.get(each, ()) for each in self.joint.between(buffer, node)))
@@ -177,9 +181,8 @@ class Ownership:
                 self.of(node.condition) if isinstance(node, Check) else union(*map(self.of, node.operands))
             )
         is_term = isinstance(node, Store) and node.buffer is self.joint.target
-        if is_term or _may_fail(node):
-            if owners := self._narrowed(union(inputs, control)):
-                self.sinks[node] = owners
+        if (is_term or _may_fail(node)) and (owners := self._narrowed(union(inputs, control))):
+            self.sinks[node] = owners
         for buffer in node.writes:
             deciding = self.decides(node, buffer)
             if inputs or deciding:
@@ -246,3 +249,14 @@ def ownership(joint: Joint, name: str) -> Ownership:
         joint.analyses["owners", name] = Ownership(joint, joint.variables[name])
     found: Ownership = joint.analyses["owners", name]
     return found
+
+
+def usable_ownership(joint: Joint, name: str) -> Ownership:
+    """That of the unknown's rows, where these can move together and its elements cannot."""
+    owned = ownership(joint, name)
+    if not owned.is_entangled or name not in joint.rows:
+        return owned
+    if ("rows", name) not in joint.analyses:
+        joint.analyses["rows", name] = Ownership(joint, joint.rows[name])
+    by_rows: Ownership = joint.analyses["rows", name]
+    return owned if by_rows.is_entangled else by_rows

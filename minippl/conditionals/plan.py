@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from minippl.codegen.workspace import Workspace
 from minippl.conditionals import colouring
-from minippl.conditionals.conjugacy import Proof, are_jointly_normal, prove
+from minippl.conditionals.conjugacy import Proof, are_jointly_normal, factors_of, prove
 from minippl.conditionals.joint import Joint, joint_of, real_ranges
 from minippl.conditionals.layout import supports
-from minippl.conditionals.owners import EVERY, ownership
+from minippl.conditionals.owners import EVERY, Ownership, usable_ownership
 from minippl.conditionals.statistics import owners_of
+from minippl.ir.nodes import Factor
 
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound, Part
@@ -84,11 +85,28 @@ def plan_for(bound: Bound) -> Plan:
     return _PLANS[bound]
 
 
-def _links(bound: Bound, name: str, count: int) -> np.ndarray | None:
-    owned = bound.compiler.once((ownership, name), lambda: ownership(joint_for(bound), name))
-    if owned.is_independent or count < 2:
+def ownership_for(bound: Bound, name: str) -> Ownership:
+    found: Ownership = bound.compiler.once(
+        (usable_ownership, name), lambda: usable_ownership(joint_for(bound), name)
+    )
+    return found
+
+
+def links_of(bound: Bound, part: Part) -> np.ndarray | None:
+    """The pairs of units, or else of rows, that share a term. None if any two may."""
+    owned = ownership_for(bound, part.name)
+    if owned.is_independent or math.prod(part.shape) < 2:
         return np.empty((0, 2), np.int64)
-    return None if owned.is_entangled else colouring.linked_pairs(bound, name)
+    return None if owned.is_entangled else colouring.linked_pairs(bound, part.name)
+
+
+def _colours(bound: Bound, part: Part, pairs: np.ndarray | None, count: int) -> np.ndarray:
+    if pairs is None or not count or not ownership_for(bound, part.name).is_by_rows:
+        return colouring.colour(pairs, count)
+    shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
+    size = math.prod(shape[1:])
+    rows, columns = np.divmod(bound.gaps[part.name][0] if part.is_missing else np.arange(count), size)
+    return np.unique(colouring.colour(pairs, shape[0])[rows] * size + columns, return_inverse=True)[1]
 
 
 def discrete_updates(bound: Bound) -> list[Update]:
@@ -100,18 +118,19 @@ def _discrete_update(bound: Bound, part: Part) -> Update:
     count = len(lower)
     if count and (upper - 1.0 * lower).max() > 1 + _MOST_STATES:
         colouring.run_once(bound, supports, part.name, lower, upper)
-    pairs = _links(bound, part.name, count)
+    pairs = links_of(bound, part)
     most = (upper - 1.0 * lower).max(initial=0) + 1
-    update = Update(part, "slice", None, "", (count,), lower, upper, colouring.colour(pairs, count))
+    update = Update(part, "slice", None, "", (count,), lower, upper, _colours(bound, part, pairs, count))
     if most > MOST_VALUES or (most * count > _MOST_NUMBERS and most > _MOST_STATES):
         extent = "has no finite range" if most > 2**61 else f"has {most:,.0f} possible values"
         return update._replace(reason=f"{part.name} {extent}")
     is_binary = bool((lower >= 0).all() and (upper <= 1).all())
     update = update._replace(kind="enumeration", family="bernoulli" if is_binary else "categorical")
-    if pairs is not None and len(pairs) and colouring.is_chain(pairs) and has_one_range(update):
-        if most <= _MOST_STATES and most * most * count <= _MOST_NUMBERS:
-            return update._replace(kind="chain")
-    return update
+    if pairs is None or not len(pairs) or ownership_for(bound, part.name).is_by_rows:
+        return update
+    is_small = most <= _MOST_STATES and most * most * count <= _MOST_NUMBERS
+    is_chain = is_small and colouring.is_chain(pairs) and has_one_range(update)
+    return update._replace(kind="chain") if is_chain else update
 
 
 def has_one_range(update: Update) -> bool:
@@ -123,12 +142,14 @@ def _real_update(bound: Bound, part: Part, ends: tuple[np.ndarray, ...]) -> Upda
     axes, proof = joint.variables[part.name].unit_axes, proof_for(bound, part.name)
     shape = (math.prod(part.shape[:axes]), *part.shape[axes:])
     lower, upper = bound.gaps[part.name][1:] if part.is_missing else (each[part.values] for each in ends)
-    pairs = _links(bound, part.name, shape[0])
+    pairs, owned = links_of(bound, part), ownership_for(bound, part.name)
     if isinstance(proof, str):
-        return Update(part, "slice", None, proof, shape, lower, upper, colouring.colour(pairs, shape[0]))
-    if len(shape) == 1 and any(owners_of(ownership(joint, part.name), each) == EVERY for each in proof.pairs):
+        return Update(part, "slice", None, proof, shape, lower, upper, _colours(bound, part, pairs, shape[0]))
+    if len(shape) == 1 and any(owners_of(owned, each) == EVERY for each in proof.pairs):
         pairs = None
-    return Update(part, "exact", proof.family, "", shape, lower, upper, colouring.colour(pairs, shape[0]))
+    return Update(
+        part, "exact", proof.family, "", shape, lower, upper, _colours(bound, part, pairs, shape[0])
+    )
 
 
 def is_unbounded_normal(bound: Bound, update: Update) -> bool:
@@ -138,11 +159,25 @@ def is_unbounded_normal(bound: Bound, update: Update) -> bool:
     return bool(update.shape[0] and np.isinf(update.lower).all() and np.isinf(update.upper).all())
 
 
+def terms_of(bound: Bound, *names: str) -> set[Any]:
+    return {each for name in names for each in factors_of(ownership_for(bound, name))}
+
+
+def priors_of(bound: Bound, name: str) -> set[Factor]:
+    """The factors in whose variate an unknown is."""
+    factors = (each for each in terms_of(bound, name) if isinstance(each, Factor))
+    return {each for each in factors if ownership_for(bound, name).of(each.arguments[0])}
+
+
+def can_join(bound: Bound, some: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    """Whether two groups of jointly normal unknowns share a term, and are normal all together."""
+    first, second = terms_of(bound, *some), terms_of(bound, *others)
+    factors = [each for each in first | second if isinstance(each, Factor)]
+    return bool(first & second) and are_jointly_normal(joint_for(bound), (*some, *others), factors)
+
+
 def _blocks(bound: Bound, plan: Plan) -> list[tuple[str, ...]]:
     """Groups of jointly normal unknowns. A block takes one pass over its terms for each of its elements."""
-
-    def factors(names: tuple[str, ...]) -> list:
-        return [each for name in names for each in proof_for(bound, name).pairs]  # type: ignore[union-attr]
 
     def is_affordable(names: tuple[str, ...]) -> bool:
         size, passes = (sum(count(plan[each]) for each in names) for count in (_size, _passes))
@@ -154,10 +189,9 @@ def _blocks(bound: Bound, plan: Plan) -> list[tuple[str, ...]]:
         block: tuple[str, ...] = (name,)
         for other in list(blocks):
             both = (*other, *block)
-            if is_affordable(both) and not set(factors(other)).isdisjoint(factors(block)):
-                if are_jointly_normal(joint_for(bound), both, factors(both)):
-                    blocks.remove(other)
-                    block = both
+            if is_affordable(both) and can_join(bound, other, block):
+                blocks.remove(other)
+                block = both
         blocks.append(block)
     return [each for each in blocks if is_affordable(each) and (len(each) > 1 or plan[each[0]].is_coupled)]
 

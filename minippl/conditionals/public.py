@@ -34,10 +34,10 @@ _SLICE_WIDTHS = [2.0 * 20**power for power in (0, 1, 2, 3, 4, 0, 1, 0)] * 3  # n
 class Conditional:
     """The distribution of one unknown given all the others.
 
-    `family` is the language's name for it, and `parameters` are that distribution's arguments. It is cut off
-    at `lower` and `upper`, and the probabilities of a `categorical` begin at `lower`. Where there is no closed
-    form, `family` is None, `logpdf` is right up to a constant, and `sample` makes slice steps from the
-    present value, which leave the conditional unchanged.
+    `family` is the language's name for it, and `parameters` are that distribution's arguments. It is cut
+    off at `lower` and `upper`, and the probabilities of a `categorical` begin at `lower`. Where there is no
+    closed form, `family` is None, `logpdf` is right up to a constant, and `sample` makes slice steps from
+    the present value, which leave the conditional unchanged.
     """
 
     def __init__(self, bound: Bound, update: Update, units: np.ndarray, x: np.ndarray, z: np.ndarray) -> None:
@@ -117,7 +117,7 @@ class Conditional:
         try:
             if len(self._update.shape) > 1 and not _is_possible(self._bound, self._x, self._z):
                 return -math.inf  # scores trust a vector or matrix to be of its declared type
-            found = self._call(scores, out, ONE_CHANGED, 0) + float(out[unit])
+            found = self._call(scores, out, ONE_CHANGED, int(unit)) + float(out[unit])
             return found if found < math.inf else -math.inf
         finally:
             self._values[unit] = present
@@ -191,9 +191,8 @@ class Conditional:
         native(gather_block)(self._workspace, *arguments, precision, pull)
         precision += np.tril(precision, -1).T
         scale = np.diag(precision) ** -0.5
-        if not (
-            np.isfinite(scale).all() and np.linalg.eigvalsh(scale * precision * scale[:, None])[0] > 1e-14
-        ):
+        scaled = scale * precision * scale[:, None]
+        if not (np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > 1e-14):
             raise InferenceError(f"the conditional of `{part.name}` is improper", part.leaf.declared.span)
         covariance = _inverse(precision)
         return self._values + covariance @ pull, covariance
@@ -233,15 +232,13 @@ def conditional(bound: Bound, name: str, values: Mapping[str, Any]) -> Condition
     trials = _trials(bound, update, x, z)
     while not _is_possible(bound, x, z):
         if (trial := next(trials, None)) is None:
-            raise DataError(
-                f"the other values have a density of zero at every value of `{name}` that was tried"
-            )
+            raise DataError(f"the other values are impossible at every value of `{name}` that was tried")
         own[units] = trial[units]
     return Conditional(bound, update, units, x, z)
 
 
 def _is_possible(bound: Bound, x: np.ndarray, z: np.ndarray) -> bool:
-    """The functions of a sweep leave out checks, even of indices, that hold wherever the density is positive."""
+    """A sweep's functions leave out checks, even of indices, that hold wherever the density is positive."""
     if ((z < bound.discrete_lower) | (z > bound.discrete_upper)).any() or not np.isfinite(x).all():
         return False
     workspace = Workspace()
@@ -281,15 +278,11 @@ def _named(bound: Bound, name: str) -> tuple[Update, np.ndarray]:
     else:
         units = np.arange(update.shape[0]).reshape(part.shape[: len(part.shape) + 1 - len(update.shape)])
     if len(update.shape) > 1 and units.ndim < len(index) <= len(part.shape):
-        raise OptionError(
-            f"`{name}` is part of a {part.leaf.declared.kind}, whose conditional is of the whole"
-        )
+        raise OptionError(f"`{name}` is part of a {part.leaf.declared.kind}, which is drawn whole")
     if len(index) > units.ndim or not all(0 <= i < size for i, size in zip(index, units.shape, strict=False)):
         raise OptionError(f"there is no `{name}`: `{part.name}` has shape {units.shape + update.shape[1:]}")
     units = np.asarray(units[index])
     units = units[units >= 0] if part.is_missing and (units < 0).any() else units
     if not units.size:
-        raise OptionError(
-            f"`{name}` is {'observed' if part.is_missing else 'empty'}, so it has no conditional"
-        )
+        raise OptionError(f"`{name}` is {'observed' if part.is_missing else 'empty'}, not unknown")
     return update, units

@@ -7,7 +7,7 @@ from typing import Any
 
 from minippl.conditionals.joint import Joint
 from minippl.conditionals.owners import EVERY, POSITION, UNIT, Owner, Owners, Ownership, Shadowed
-from minippl.ir import builder, ops
+from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.builder import TRUE
 from minippl.ir.nodes import INT, REAL, Alloc, Buffer, Check, Function, Statement, Store, Value
@@ -120,9 +120,26 @@ class OwnedReplay(Replay):
             found.append((unit, counts))
         return found
 
-    def for_each_owner(self, node: Statement, owners: Owners, emit: Callable[[Any], None]) -> None:
-        for unit, counts in self.units(node, owners):
-            with builder.when(counts):
+    def start(self, member: Value) -> None:
+        """Emit the joint. `member` is one of the elements that move: all are in the same column."""
+        self._member, gaps = member, self.variable.unknown.gaps
+        if self.owned.is_by_rows and gaps:
+            self._gap_at = arrays.full(NO_OWNER, Stored(self.variable.buffer, self.shape).size)
+            with builder.loop(0, gaps.positions.shape[0]) as i:
+                self._gap_at[gaps.positions[i]] = i
+            self._member = gaps.positions[member]
+        self.block(self.joint.body)
+
+    def moving_in(self, unit: Any, counts: Any, emit: Callable[[Any], None]) -> None:
+        """Emit something for a unit, or else for the element that moves in a row."""
+        with builder.when(counts):
+            if self.owned.is_by_rows:
+                size = Stored(self.variable.buffer, self.shape[1:]).size
+                unit = unit * size + self._member % size
+            if self.owned.is_by_rows and self.variable.unknown.gaps:
+                with builder.when(self._gap_at[unit] >= 0):
+                    emit(self._gap_at[unit])
+            else:
                 emit(unit)
 
     def _was_loaded(self, owner: Owner, node: Statement) -> bool:

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from minippl.conditionals.joint import joint_of
-from minippl.conditionals.owners import EVERY, Ownership, ownership
+from minippl.conditionals.owners import EVERY, Ownership, usable_ownership
 from minippl.conditionals.replay import OwnedReplay
 from minippl.ir import builder, ops
 from minippl.ir.builder import TRUE
@@ -26,12 +26,13 @@ def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
     """`(x, z, out, mode, candidate)` adds to `out[unit]` its log density, and returns what all units share.
 
     Terms that the unknown does not change are left out. If `is_uniform`, every unit is taken to be
-    `candidate`. In the mode CHAINED a term goes to its last owner only.
+    `candidate`; otherwise that is a unit which has changed. In the mode CHAINED a term goes to its last
+    owner only.
     """
-    replay = _Scores(ownership(joint_of(lowered), name), is_uniform)
+    replay = _Scores(usable_ownership(joint_of(lowered), name), is_uniform)
     with builder.function_body() as body:
         replay.shared = builder.cell(REAL, 0.0)
-        replay.block(replay.joint.body)
+        replay.start(replay.candidate)
         total = builder.load(replay.shared)
     return staged(replay.finish("scores", [replay.out, replay.mode, replay.candidate], body, total))
 
@@ -126,8 +127,7 @@ class _Scores(OwnedReplay):
         last = reduce(ops.maximum, (ops.select(counts, unit, -1) for unit, counts in units))
         for unit, counts in units:
             is_due = TRUE if len(units) == 1 else ops.ne(self.mode, CHAINED) | ops.eq(unit, last)
-            with builder.when(counts & is_due):
-                builder.store(self.out, unit, value, adds=True)
+            self.moving_in(unit, counts & is_due, lambda at: builder.store(self.out, at, value, adds=True))
 
 
 def _may_harm(node: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minippl.conditionals.conjugacy import Proof, analysis, prove
 from minippl.conditionals.joint import Joint, joint_of
-from minippl.conditionals.owners import EVERY, Owners, Ownership, ownership, union
+from minippl.conditionals.owners import EVERY, Owners, Ownership, union, usable_ownership
 from minippl.conditionals.replay import OwnedReplay, Replay
 from minippl.conditionals.slopes import Slopes
 from minippl.conditionals.table import OneAt, Pair
@@ -39,12 +39,12 @@ def owners_of(owned: Ownership, node: Any) -> Owners:
 def element_statistics(lowered: Lowered, name: str) -> Stages:
     """`(x, z, statistics, direction, lone)` adds to the statistics of units that share no term.
 
-    `direction` is 1 at those units and 0 elsewhere. `lone` is the unit, where there can be only one.
+    `direction` is 1 at those units and 0 elsewhere. `lone` is one of them.
     """
     joint = joint_of(lowered)
-    replay = _Elements(ownership(joint, name), proof_of(joint, name))
+    replay = _Elements(usable_ownership(joint, name), proof_of(joint, name))
     with builder.function_body() as body:
-        replay.block(joint.body)
+        replay.start(replay.lone)
     return staged(replay.finish("statistics", [replay.out, replay.slopes.direction, replay.lone], body))
 
 
@@ -65,11 +65,15 @@ class _Elements(OwnedReplay):
         self.proof, self.out, self.lone = proof, Buffer(REAL, "statistics"), Value("param", INT)
         forms = analysis(self.joint, [self.variable.name], proof.family == "normal")
         moves_all = owned.is_independent and all(owners_of(owned, each) != EVERY for each in proof.pairs)
-        self.slopes = Slopes(self, forms, Buffer(REAL, "direction"), moves_all)
+        self.slopes = Slopes(self, forms, Buffer(REAL, "direction"), moves_all and not owned.is_by_rows)
+        self.elements = self.joint.variables[self.variable.name].view
+
+    def _place(self, row: int, unit: Any) -> Any:
+        return row * Stored(self.out, [self.value(each) for each in self.elements.shape]).size + unit
 
     def operation(self, node: Value, args: list[Value]) -> Any:
         value = super().operation(node, args)
-        if node.op == "load" and node.data is self.variable.buffer and self.proof.family in _PROBES:
+        if node.op == "load" and node.data is self.elements.buffer and self.proof.family in _PROBES:
             moves = ops.ne(self.slopes.of_unknown(node.data, args[0]), 0)
             return ops.select(moves, _PROBES[self.proof.family], value)
         return value
@@ -115,13 +119,13 @@ class _Elements(OwnedReplay):
 
     def _add(self, unit: Any, added: Sequence[Any]) -> None:
         for row, value in zip((FIRST, SECOND), added, strict=True):
-            builder.store(self.out, row * self.unit_count + unit, value, adds=True)
+            builder.store(self.out, self._place(row, unit), value, adds=True)
 
     def _narrow(self, node: Any, applies: Any, lower: Any, upper: Any) -> None:
         def narrow(unit: Any) -> None:
             for row, limit, tighter in ((LOWER, lower, ops.maximum), (UPPER, upper, ops.minimum)):
                 if limit is not None:
-                    position = row * self.unit_count + unit
+                    position = self._place(row, unit)
                     builder.store(self.out, position, tighter(builder.load(self.out, position), limit))
 
         if lower is not None or upper is not None:
@@ -133,7 +137,8 @@ class _Elements(OwnedReplay):
         if owners == EVERY:
             emit(self.lone)
         else:
-            self.for_each_owner(node, owners, emit)
+            for unit, counts in self.units(node, owners):
+                self.moving_in(unit, counts, emit)
 
 
 def whole_statistics(lowered: Lowered, name: str) -> Stages:
@@ -161,28 +166,29 @@ class _Wholes(Replay):
         into.write(key, value, adds=True)
 
 
-def residuals(lowered: Lowered, names: tuple[str, ...]) -> Stages:
-    """`(x, z, direction, slopes, residuals, room)` lists the whitened residuals of jointly normal unknowns.
+def residuals(lowered: Lowered, names: tuple[str, ...], banded: int = 0) -> Stages:
+    """`(x, z, direction, slopes, residuals, room, firsts)` lists the whitened residuals of normal unknowns.
 
-    It gives their slopes along `direction` too, and returns how many there are.
+    It gives their slopes along `direction` too, and returns how many there are. `firsts` gets the least
+    unit, or row, that each depends on in the first `banded` of the unknowns.
     """
     joint = joint_of(lowered)
-    replay = _Residuals(joint, names)
+    replay = _Residuals(joint, names, banded)
     with builder.function_body() as body:
         replay.count = builder.cell(INT, 0)
         replay.block(joint.body)
         count = ops.real(builder.load(replay.count))
-    return staged(
-        replay.finish("residuals", [replay.slopes.direction, *replay.outs, replay.room], body, count)
-    )
+    parameters = [replay.slopes.direction, *replay.outs, replay.room, replay.firsts]
+    return staged(replay.finish("residuals", parameters, body, count))
 
 
-class _Residuals(Replay):
-    def __init__(self, joint: Joint, names: tuple[str, ...]) -> None:
+class _Residuals(OwnedReplay):
+    def __init__(self, joint: Joint, names: tuple[str, ...], banded: int) -> None:
         self.pairs = {factor: pair for name in names for factor, pair in proof_of(joint, name).pairs.items()}
-        super().__init__(joint, self.pairs)
+        super().__init__(usable_ownership(joint, names[0]), self.pairs)
         self.slopes = Slopes(self, analysis(joint, names, True), Buffer(REAL, "direction"), moves_all=False)
         self.outs, self.room = (Buffer(REAL, "slopes"), Buffer(REAL, "residuals")), Value("param", INT)
+        self.banded, self.firsts = [usable_ownership(joint, each) for each in names[:banded]], Buffer(INT)
         self.count: Buffer
         self.reserved: dict[Statement, tuple[For, Any]] = {}
 
@@ -213,3 +219,8 @@ class _Residuals(Replay):
         with builder.when(self.room > 0):
             for buffer, values in zip(self.outs, (slope, residual), strict=True):
                 Stored(buffer, shape, first)[()] = values
+            if self.banded:
+                least = self.unit_count
+                for unit, counts in self.units(node, union(*(owners_of(each, node) for each in self.banded))):
+                    least = ops.select(counts, ops.minimum(unit, least), least)
+                Stored(self.firsts, shape, first)[()] = least

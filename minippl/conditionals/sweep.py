@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minippl.conditionals import statistics
-from minippl.conditionals.plan import Update, has_one_range, joint_for
+from minippl.conditionals.plan import Update, has_one_range, joint_for, ownership_for
 from minippl.conditionals.scores import scores
 from minippl.conditionals.updates.steps import Site, Step
 from minippl.errors import InferenceError
@@ -45,14 +45,18 @@ def sweep_once(steps: Steps) -> int:
         if steps.is_random:
             j = i + int(random.uniform() * (len(order) - i))
             order[i], order[j] = order[j], order[i]
-        if call_closure(steps.addresses[order[i]], gain) == -math.inf:
+        address = steps.addresses[order[i]]
+        if address != 0 and call_closure(address, gain) == -math.inf:
             steps.counts[_FAULT] = 1 + order[i]
             return 0
     return 1
 
 
 class Sweep:
-    """It changes `x` and `z` in place, and they must have a positive density."""
+    """It changes `x` and `z` in place, and they must have a positive density.
+
+    The last `spare` of the steps' addresses are 0, for steps that never reject to be put there later.
+    """
 
     def __init__(
         self,
@@ -62,15 +66,16 @@ class Sweep:
         z: np.ndarray,
         warmup: int,
         scan: str = "fixed",
+        spare: int = 0,
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
         self.widths: list[np.ndarray] = []
-        self._direction = np.zeros(max(len(x), 1))
+        self.direction = np.zeros(max(len(x), 1))
         self._updates = [
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
         ]
         self._steps = [self.step(each) for each in self._updates]
-        addresses = np.array([each.address for each in self._steps], np.int64)
+        addresses = np.array([each.address for each in self._steps] + [0] * spare, np.int64)
         counts = np.array([0, warmup, 0], np.int64)
         self.steps = Steps(addresses, np.arange(len(addresses)), int(scan == "random"), counts)
 
@@ -98,8 +103,9 @@ class Sweep:
         values = (self.z if part.is_discrete else self.x)[part.values].reshape(update.shape)
         return Site(self.x, self.z, values, update.lower, update.upper, members, starts)
 
-    def step(self, update: Update) -> Step:
-        step: Step = getattr(self, f"_{update.kind}")(update, self.site(update))
+    def step(self, update: Update, *options: Any) -> Step:
+        """An enumeration or a slice may be given another score function, and a slice its widths."""
+        step: Step = getattr(self, f"_{update.kind}")(update, self.site(update), *options)
         return step
 
     def _address(self, build: Any, *options: Any) -> int:
@@ -116,10 +122,10 @@ class Sweep:
 
         gather, moves = (
             self._address(statistics.element_statistics, name),
-            self._direction[update.part.values],
+            self.direction[update.part.values],
         )
         return Step(
-            draw_elements, _GAIN, update.family, gather, site, np.zeros((4, *shape)), (self._direction, moves)
+            draw_elements, _GAIN, update.family, gather, site, np.zeros((4, *shape)), (self.direction, moves)
         )
 
     def _block(self, update: Update, _: Site) -> Step:
@@ -130,18 +136,18 @@ class Sweep:
     def block_arguments(self, names: tuple[str, ...]) -> tuple[Any, ...]:
         parts = [each.values for each in self.bound.unknowns if each.name in names]
         places = np.concatenate([np.arange(each.start, each.stop) for each in parts])
-        return self._address(statistics.residuals, names), self.x, self.z, places, self._direction
+        return self._address(statistics.residuals, names), self.x, self.z, places, self.direction
 
-    def _enumeration(self, update: Update, site: Site) -> Step:
+    def _enumeration(self, update: Update, site: Site, score: int = 0) -> Step:
         from minippl.conditionals.updates.enumeration import enumerate_units
 
         name, count = update.part.name, update.shape[0]
         is_uniform = count >= _FEWEST_UNIFORM and not update.is_coupled and has_one_range(update)
+        is_uniform = is_uniform and not ownership_for(self.bound, name).is_by_rows
         uniform = self._address(scores, name, True) if is_uniform else 0
         table = np.zeros((int((update.upper - update.lower).max()) + 1, count))
-        return Step(
-            enumerate_units, _GAIN, self._address(scores, name), uniform, site, table, np.zeros((3, count))
-        )
+        score = score or self._address(scores, name)
+        return Step(enumerate_units, _GAIN, score, uniform, site, table, np.zeros((3, count)))
 
     def _chain(self, update: Update, site: Site) -> Step:
         from minippl.conditionals.updates.enumeration import sample_chain
@@ -150,13 +156,22 @@ class Sweep:
         table = np.zeros((states, states, update.shape[0]))
         return Step(sample_chain, _GAIN, self._address(scores, update.part.name), site, table)
 
-    def _slice(self, update: Update, site: Site) -> Step:
+    def _slice(self, update: Update, site: Site, score: int = 0, widths: np.ndarray | None = None) -> Step:
         from minippl.conditionals.updates.slicing import Scratch, slice_units
 
         part, count = update.part, update.shape[0]
-        variable = joint_for(self.bound).variables[part.name]
-        free = np.zeros((count, (part.free.stop - part.free.start) // count if variable.is_whole else 1))
-        self.widths.append(np.full(free.shape, _FIRST_WIDTH))
-        work = Scratch(free, self.widths[-1], np.zeros_like(site.values), np.zeros(count), np.zeros(count))
+        variable, widths = (
+            joint_for(self.bound).variables[part.name],
+            self.new_widths(update) if widths is None else widths,
+        )
+        work = Scratch(
+            np.zeros_like(widths), widths, np.zeros_like(site.values), np.zeros(count), np.zeros(count)
+        )
         kind = variable.kind if variable.is_whole else part.leaf.kind
-        return Step(slice_units, _GAIN, kind, self._address(scores, part.name), site, work)
+        return Step(slice_units, _GAIN, kind, score or self._address(scores, part.name), site, work)
+
+    def new_widths(self, update: Update) -> np.ndarray:
+        """For the slices along each unit's coordinates. They become part of the state."""
+        count, free = update.shape[0], np.empty(self.bound.dim)[update.part.free]
+        self.widths.append(np.full((count, len(free) // count if len(update.shape) > 1 else 1), _FIRST_WIDTH))
+        return self.widths[-1]

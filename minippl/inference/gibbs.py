@@ -11,8 +11,8 @@ import numpy as np
 from minippl.binding.bound import Bound
 from minippl.codegen.native import native
 from minippl.codegen.workspace import Workspace
-from minippl.conditionals.plan import plan_for
-from minippl.conditionals.sweep import SCANS, Steps, Sweep, sweep_once
+from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.sweep import SCANS, Steps, sweep_once
 from minippl.errors import InferenceError
 from minippl.inference.backend import Option, Run, one_of
 from minippl.inference.chain import Batch, Chain, ChainBackend
@@ -20,6 +20,7 @@ from minippl.ir.arrays import Stored
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
 from minippl.lowering import entries
+from minippl.results.record import Record
 
 if TYPE_CHECKING:
     from minippl.posterior import Posterior
@@ -46,6 +47,11 @@ class Gibbs(ChainBackend):
         warmup = WARMUP if run.warmup is None else run.warmup
         return GibbsChain(posterior.native, workspace, u, z, warmup, run.options["scan"])
 
+    def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
+        from minippl.inference.barriers import underflows
+
+        return [*super().doubts(posterior, run, record), *underflows(posterior.native, record)]
+
 
 class GibbsChain(Chain):
     """Its state is on the constrained scale."""
@@ -61,14 +67,18 @@ class GibbsChain(Chain):
     ) -> None:
         x = np.zeros(model.constrained_dim)
         model.closure(entries.constrain)(Workspace(), u, z, x)
-        self._sweep = Sweep(model, plan_for(model).values(), x, z, warmup, scan)
+        self._sweep = CollapsingSweep(model, x, z, warmup, scan)
         self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
 
     def warm_up(self, count: int) -> int:
-        self._run(min(count, self._sweep.warmup_left), _NO_BATCH)
-        return self._sweep.warmup_left
+        sweep = self._sweep
+        self._run(int(min(count, sweep.warmup_left, sweep.until_judged)), _NO_BATCH)
+        if sweep.until_judged == 0:
+            sweep.judge()
+        return sweep.warmup_left
 
     def draw(self, batch: Batch) -> None:
+        self._sweep.add_steps()
         self._run(0, batch)
 
     def _run(self, count: int, batch: Batch) -> None:

@@ -9,7 +9,7 @@ from minippl.ir.kernel import kernel
 from minippl.ir.ops import sqrt
 from minippl.library import random
 
-_LEAST_PIVOT = 1e-11  # of its diagonal element; below this, rounding has taken most of its digits
+LEAST_PIVOT = 1e-11  # of its diagonal element; below this, rounding has taken most of its digits
 
 
 @kernel
@@ -17,12 +17,12 @@ def gather_block(
     residuals: int, x: Stored, z: Stored, places: Stored, direction: Stored, precision: Stored, pull: Stored
 ) -> None:
     """Fill the precision's lower triangle, and the gradient of the log density, for these places of x."""
-    rows = int(call_closure(residuals, x, z, direction, pull, pull, 0))
+    rows = int(call_closure(residuals, x, z, direction, pull, pull, 0, places))
     require(rows >= 0, "")
     slopes, values = empty(len(places), rows), empty(rows)
     for i in range(len(places)):
         direction[places[i]] = 1.0
-        call_closure(residuals, x, z, direction, slopes[i], values, rows)
+        call_closure(residuals, x, z, direction, slopes[i], values, rows, places)
         direction[places[i]] = 0.0
         pull[i] = -total(slopes[i] * values)
         for j in range(i + 1):
@@ -35,7 +35,7 @@ def draw_block(_: float, residuals: int, x: Stored, z: Stored, places: Stored, d
     size = len(places)
     precision, factor, pull, step = empty(size, size), empty(size, size), empty(size), empty(size)
     gather_block(residuals, x, z, places, direction, precision, pull)
-    if _factorise(precision, factor):
+    if factorise(precision, factor):
         for i in range(size):
             step[i] = (pull[i] - total(factor[i, :i] * step[:i])) / factor[i, i]
         for i in range(size):
@@ -53,13 +53,13 @@ def draw_block(_: float, residuals: int, x: Stored, z: Stored, places: Stored, d
 
 
 @kernel
-def _factorise(precision: Stored, factor: Stored) -> int:
+def factorise(precision: Stored, factor: Stored) -> int:
     """Cholesky's factor, row by row. The result says whether every pivot kept its digits."""
     is_sound = 1
     for i in range(len(precision)):
         for j in range(i):
             factor[i, j] = (precision[i, j] - total(factor[i, :j] * factor[j, :j])) / factor[j, j]
         pivot = precision[i, i] - total(factor[i, :i] * factor[i, :i])
-        is_sound = is_sound & (pivot > _LEAST_PIVOT * precision[i, i])
+        is_sound = is_sound & (pivot > LEAST_PIVOT * precision[i, i])
         factor[i, i] = sqrt(pivot)
     return is_sound

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.conditionals import markov
 from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED
 from minippl.conditionals.updates.steps import Site
-from minippl.ir.arrays import Stored, empty
+from minippl.ir.arrays import Array, Stored, empty
 from minippl.ir.calls import call_closure, routine
 from minippl.ir.kernel import kernel
 from minippl.ir.ops import exp, select
 from minippl.library import random
-
-_FAINTEST = 1e-100  # a step this unlikely may depend on paths that have underflowed
 
 
 def _usable(score: Any) -> Any:
@@ -26,31 +25,9 @@ def weigh_one(score: int, site: Site, unit: int, out: Stored, weights: Stored) -
     present = site.values[unit]
     for k in range(site.upper[unit] - site.lower[unit] + 1):
         site.values[unit], out[unit] = site.lower[unit] + k, 0.0
-        shared = call_closure(score, site.x, site.z, out, ONE_CHANGED, 0)
+        shared = call_closure(score, site.x, site.z, out, ONE_CHANGED, unit)
         weights[k] = _usable(shared + out[unit])
     site.values[unit] = present
-
-
-@kernel
-def _exponentiate(weights: Stored) -> float:
-    """From logs to weights of which the greatest is 1. The result is their sum: NaN if none is possible."""
-    highest, mass = -math.inf, 0.0
-    for k in range(len(weights)):
-        highest = max(highest, weights[k])
-    for k in range(len(weights)):
-        weight = exp(weights[k] - highest)
-        weights[k] = weight
-        mass += weight
-    return mass
-
-
-@kernel
-def _pick(weights: Any, mass: float) -> int:
-    spot, reached, chosen = random.uniform() * mass, 0.0, 0
-    for k in range(len(weights) - 1):
-        reached += weights[k]
-        chosen += select(reached < spot, 1, 0)
-    return chosen
 
 
 @routine
@@ -60,9 +37,8 @@ def _draw_each(score: int, site: Site, members: Stored, out: Stored, most: int) 
         unit = members[j]
         own = weights[: site.upper[unit] - site.lower[unit] + 1]
         weigh_one(score, site, unit, out, own)
-        mass = _exponentiate(own)
-        if mass > 0:
-            site.values[unit] = site.lower[unit] + _pick(own, mass)
+        if markov.normalise(own, own) > -math.inf:
+            site.values[unit] = site.lower[unit] + markov.pick(own, 1.0)
 
 
 @kernel
@@ -77,7 +53,8 @@ def _weigh_together(score: int, is_uniform: int, site: Site, members: Stored, ta
         if not is_uniform:
             for j in range(len(members)):
                 site.values[members[j]] = min(site.lower[members[j]] + k, site.upper[members[j]])
-        shared = call_closure(score, site.x, site.z, table[k], MANY_CHANGED, site.lower[0] + k)
+        candidate = select(is_uniform != 0, site.lower[0] + k, members[0])
+        shared = call_closure(score, site.x, site.z, table[k], MANY_CHANGED, candidate)
         succeeds = succeeds & (shared > -math.inf)
     if not is_uniform:
         for j in range(len(members)):
@@ -124,7 +101,7 @@ def enumerate_units(_: float, score: int, uniform: int, site: Site, table: Store
 
 @kernel
 def sample_chain(_: float, score: int, site: Site, table: Stored) -> None:
-    """Forward filtering and backward sampling, for units with one range that each touch only their neighbours.
+    """Forward filtering and backward sampling, for units with one range that touch only their neighbours.
 
     `table[a, b, t]` gets the terms that end at unit t, while the even units are at a and the odd ones at b.
     """
@@ -138,47 +115,12 @@ def sample_chain(_: float, score: int, site: Site, table: Stored) -> None:
             shared = call_closure(score, site.x, site.z, table[a, b], CHAINED, 0)
             succeeds = succeeds & (shared > -math.inf)
     site.values[:] = kept
-    forward = empty(count, states)
-    if succeeds and _filter(table, forward):
-        weights = empty(states)
-        for t in reversed(range(count)):
-            mass, following = 0.0, site.values[min(t + 1, count - 1)] - least
-            for k in range(states):
-                weights[k] = forward[t, k] * (_link(table, t + 1, k, following) if t + 1 < count else 1.0)
-                mass += weights[k]
-            site.values[t] = least + _pick(weights, mass)
+    chain = markov.filtered(Array(table.shape, lambda j, k, t: _edge(table, j, k, t)))
+    if succeeds and chain.log_total > -math.inf:
+        markov.draw_path(chain, least, site.values)
     else:
         _draw_each(score, site, site.members, table[0, 0], states)
 
 
-def _link(table: Stored, t: Any, earlier: Any, present: Any) -> Any:
-    return table[select(t & 1, earlier, present), select(t & 1, present, earlier), t]
-
-
-@kernel
-def _filter(table: Stored, forward: Stored) -> int:
-    """Turn the table into weights and fill `forward`. It fails where a weight could underflow."""
-    states, count = len(table), table.shape[2]
-    highest, faint = empty(count), 0
-    highest[:] = -math.inf
-    for pair in range(states * states):
-        row = table[pair // states, pair % states]
-        for t in range(count):
-            highest[t] = max(highest[t], _usable(row[t]))
-    for pair in range(states * states):
-        row = table[pair // states, pair % states]
-        for t in range(count):
-            row[t] = exp(_usable(row[t]) - highest[t])
-    scale = 1.0
-    for t in range(count):
-        mass = 0.0
-        for k in range(states):
-            reaching = 0.0
-            for earlier in range(states):
-                before = forward[t - 1, earlier] if t > 0 else select(earlier == 0, 1.0, 0.0)
-                reaching += before * _link(table, t, earlier, k)
-            forward[t, k] = reaching * scale
-            mass += reaching * scale
-        scale = 1 / mass
-        faint += select(mass > _FAINTEST, 0, 1)
-    return faint == 0
+def _edge(table: Stored, earlier: Any, present: Any, t: Any) -> Any:
+    return _usable(select(t & 1, table[earlier, present, t], table[present, earlier, t]))

@@ -69,9 +69,8 @@ def _score(kind: str, score: int, site: Site, work: Scratch, units: Stored) -> i
     """Score the units at their coordinates, and put their values back. It fails if the call rejects."""
     for j in range(len(units)):
         work.scores[units[j]], work.out[units[j]] = _place(kind, site, work.free, units[j]), 0.0
-    shared = call_closure(
-        score, site.x, site.z, work.out, select(len(units) > 1, MANY_CHANGED, ONE_CHANGED), 0
-    )
+    mode = select(len(units) > 1, MANY_CHANGED, ONE_CHANGED)
+    shared = call_closure(score, site.x, site.z, work.out, mode, units[0])
     for j in range(len(units)):
         unit = units[j]
         found = work.scores[unit] + work.out[unit] + shared

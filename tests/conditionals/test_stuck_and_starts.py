@@ -1,0 +1,108 @@
+"""Starting where nearly everything is impossible, and saying so when the chains cannot get around."""
+
+import numpy as np
+import pytest
+
+import minippl
+
+SPRINKLER = """
+parameters { int<lower=0, upper=1> rain; int<lower=0, upper=1> hose; int<lower=0, upper=1> wet; REAL }
+model { rain ~ bernoulli(0.3); hose ~ bernoulli(0.4); wet ~ bernoulli(rain || hose ? 1 - LEAK : LEAK); }
+""".replace("REAL", "real<lower=0, upper=1> other;")
+
+
+def fit(source, data=None, method="gibbs", **options):
+    return minippl.Model(source).condition(data).sample(method, seed=3, progress=False, **options)
+
+
+def is_stuck(result):
+    return any("stuck" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("method", ["gibbs", "composite", "mh"])
+def test_chains_that_all_start_on_one_side_of_a_barrier(method):
+    posterior = minippl.Model("data { real leak; }" + SPRINKLER.replace("LEAK", "leak"))
+
+    def run(leak, value):
+        init = dict.fromkeys(["rain", "hose", "wet"], value)
+        return posterior.condition({"leak": leak}).sample(method, seed=1, progress=False, init=init)
+
+    assert all(is_stuck(run(leak, value)) for leak in (0, 1e-9) for value in (0, 1))
+    assert not is_stuck(run(0.2, 0))
+
+
+@pytest.mark.parametrize(
+    ("statement", "start"),
+    [
+        ("sum(z) ~ discrete_range(15, 15);", [0, 1] * 15),
+        ("for (n in 2:30) z[n] ~ bernoulli(z[1]);", [0] * 30),
+    ],
+)
+def test_many_ints_that_are_tied_together(statement, start):
+    source = f"parameters {{ array[30] int<lower=0, upper=1> z; }} model {{ {statement} }}"
+    assert is_stuck(fit(source, init={"z": start}))
+
+
+CAPTURES = """
+data { int N; int T; array[N, T] int seen; array[N, T] int found_dead; }
+parameters { array[N, T] int<lower=0, upper=1> alive; real<lower=0, upper=1> phi; real<lower=0, upper=1> p; }
+model {
+  for (n in 1:N) for (t in 1:T) {
+    alive[n, t] ~ bernoulli(t == 1 ? 1 : phi * alive[n, t - 1]);
+    seen[n, t] ~ bernoulli(p * alive[n, t]);
+    found_dead[n, t] ~ bernoulli(0.5 * (1 - alive[n, t]));
+  }
+}
+"""
+
+
+def test_states_that_the_data_fix_both_ways_are_found_and_raise_no_warning():
+    rng = np.random.default_rng(0)
+    alive = np.cumprod(np.c_[np.ones(60), rng.random((60, 7)) < 0.8], axis=1).astype(int)
+    seen, found = alive * (rng.random(alive.shape) < 0.6), (1 - alive) * (rng.random(alive.shape) < 0.5)
+    result = fit(CAPTURES, {"seen": seen, "found_dead": found})
+    assert (result["alive"][..., seen == 1] == 1).all() and (result["alive"][..., found == 1] == 0).all()
+    assert result["alive"].dtype == np.int64
+    assert result.warnings == []
+
+
+def test_each_total_lies_in_a_window_of_its_own():
+    source = """
+    data { int N; array[N] int least; array[N] int most; }
+    parameters { array[N] int<lower=0> total; vector[N] centre; }
+    model {
+      least ~ binomial(total, 0.9); total ~ binomial(most, 0.9);
+      for (n in 1:N) least[n] ~ uniform(centre[n] - 3, centre[n] + 3);
+    }"""
+    least = np.random.default_rng(1).integers(0, 60, 25)
+    result = fit(source, {"least": least, "most": least + 5}, draws=50, chains=2)
+    assert (result["total"] >= least).all() and (abs(result["centre"] - least) <= 3).all()
+
+
+def test_an_impossible_model_is_still_refused_with_its_line():
+    with pytest.raises(minippl.MinipplError, match="no starting values") as caught:
+        fit("parameters { int<lower=0, upper=4> n; }\nmodel { 5 ~ binomial(n, 0.5); }")
+    assert ":2:" in str(caught.value)
+
+
+def test_vague_priors_whose_draws_underflow_still_fit():
+    source = """
+    parameters { vector<lower=0>[3] rate; vector<lower=0, upper=1>[2] p; simplex[3] w; real<lower=0> v; }
+    model {
+      rate ~ gamma(0.001, 0.001); {0, 3} ~ poisson(rate[:2]); v ~ inv_gamma(0.001, 0.001);
+      p ~ beta(0.001, 0.001); {0, 5} ~ binomial(5, p);
+      w ~ dirichlet(rep_vector(0.001, 3)); {0, 9, 0} ~ multinomial(w);
+    }"""
+    result = fit(source)
+    row = result.summary()["rate[2]"]
+    assert abs(row["mean"] - 3.001 / 1.001) < 5 * row["mcse"]
+    assert np.median(result["p"][..., 1]) > 1 - 1e-9 and np.median(result["w"][..., 0]) < 1e-100
+    assert not any("double" in each for each in result.warnings)
+
+
+def test_an_underflow_that_another_unknown_depends_on_is_reported():
+    source = """
+    data { array[20] int y; } parameters { vector<lower=0, upper=1>[20] p; real<lower=0> b; }
+    model { b ~ exponential(1); p ~ beta(1, b); y ~ binomial(30, p); }"""
+    warnings = fit(source, {"y": [30] * 19 + [10]}).warnings
+    assert any("than a double can hold, which biases b" in each for each in warnings)
