@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from minippl.conditionals.conjugacy import Proof
-from minippl.conditionals.plan import Update, plan_for, proof_for
+from minippl.conditionals.conjugacy import Proof, line_of
+from minippl.conditionals.groups import groups_for
+from minippl.conditionals.plan import Update, joint_for, plan_for, proof_for
 from minippl.errors import OptionError
-from minippl.explaining.laws import Law, laws
+from minippl.explaining.laws import Conjugacy, Law, laws
 from minippl.explaining.reading import Reading
 from minippl.inference.auto import choice_for
 from minippl.syntax.limits import deep_recursion
@@ -66,7 +67,10 @@ def explain(bound: Bound, method: str = "auto") -> Explanation:
 def _entry(bound: Bound, reading: Reading, update: Update, method: str, summed: Mapping[str, str]) -> Entry:
     part, family = update.part, update.family
     proof = proof_for(bound, part.name) if family and not part.is_discrete else None
-    found = laws(reading, part, proof if isinstance(proof, Proof) else None)
+    proved = None
+    if isinstance(proof, Proof):
+        proved = Conjugacy(proof.family, {line_of(joint_for(bound), each) for each in proof.bounds})
+    found = laws(reading, part, proved)
     is_derived = all(each.density for each in found)
     notes = []
     if part.is_missing:
@@ -80,7 +84,8 @@ def _entry(bound: Bound, reading: Reading, update: Update, method: str, summed: 
         how = f"summed out {summed[part.name]}, then drawn back exactly"
     else:
         how = _swept(update) if is_swept else "NUTS"
-    names = _depends_on(reading, part.name)
+        how += _if_slow(bound, update) if method == "gibbs" else ""
+    names = _depends_on(reading, part.name, found)
     notes += [f"depends on: {', '.join(names) or 'nothing else'}", f"update: {how}"]
     return Entry(part.name, family, names, how, found, notes)
 
@@ -97,10 +102,23 @@ def _swept(update: Update) -> str:
     return _UPDATES.get(update.kind, update.kind) + (f", as {update.reason}" if update.reason else "")
 
 
-def _depends_on(reading: Reading, name: str) -> list[str]:
-    """The data and the other unknowns that share a factor or a constraint with it. Sizes are left out."""
-    variable = reading.given[name.partition(".")[0]]
-    groups = [*(each.variables for each in reading.factors), *(each.variables for _, each in reading.limits)]
-    found = {each for group in map(reading.reach, groups) if variable in group for each in group}
-    found -= {*reading.sizes, variable}
-    return [each.name for each in reading.given.values() if each in found]
+def _if_slow(bound: Bound, update: Update) -> str:
+    """What a Gibbs sweep adds where warm-up finds the plain updates slow."""
+    name, extras = update.part.name, []
+    for group in groups_for(bound):
+        others = ", ".join(each for each in group.names if each != name)
+        if name in group.governors:
+            extras.append(f"with {others} integrated out")
+        elif (
+            name in group.names
+            and not set(group.names) <= set(update.block)
+            and (others or update.is_coupled)
+        ):
+            extras.append(f"in one block with {others}" if others else "in one block")
+    return f"; if that is slow, also {' and '.join(extras)}" if extras else ""
+
+
+def _depends_on(reading: Reading, name: str, found: list[Law]) -> list[str]:
+    """The data and the other unknowns in its conditional. Sizes are left out."""
+    read = reading.reach(variable for law in found for each in law.formulas for variable in each.variables)
+    return [key for key, each in reading.given.items() if each in read - reading.sizes and key != name]

@@ -94,10 +94,14 @@ def _show(value: Formula) -> str:
     return _text(value)[0]
 
 
+def _is_tall(text: str) -> bool:
+    return bool(re.search(r"\\(frac|sum|prod|begin)", text))
+
+
 def _bracketed(text: str, bracket: str = "(") -> str:
     opening, closing = _BRACKETS[bracket]
-    is_tall = re.search(r"\\(frac|sum|prod|begin)", text)
-    return rf"\left{opening}{text}\right{closing}" if is_tall else f"{opening}{text}{closing}"
+
+    return rf"\left{opening}{text}\right{closing}" if _is_tall(text) else f"{opening}{text}{closing}"
 
 
 def _operand(value: Formula, least: float) -> str:
@@ -209,7 +213,13 @@ def _text(value: Formula) -> tuple[str, float]:
         case "neg":
             return "-" + _operand(args[0], _BIG), SUM
         case "/" if args[1].type.is_scalar:
-            return rf"\frac{{{_show(args[0])}}}{{{_show(args[1])}}}", PRODUCT
+            (top, level), bottom = _text(args[0]), _show(args[1])
+            if not _is_tall(top):
+                return rf"\frac{{{top}}}{{{bottom}}}", PRODUCT
+            return (
+                rf"\frac{{1}}{{{bottom}}} {top if level >= _BIG else _bracketed(top)}",
+                _BIG if level == _BIG else PRODUCT,
+            )
         case "*":
             left, (right, level) = _operand(args[0], PRODUCT), _text(args[1])
             right = right if level >= _BIG else _bracketed(right)

@@ -9,7 +9,6 @@ from functools import reduce
 from typing import NamedTuple
 
 from minippl.binding.bound import Part
-from minippl.conditionals.conjugacy import Proof
 from minippl.explaining.closed_forms import ClosedForm, closed_form
 from minippl.explaining.formulas import (
     ABSENT,
@@ -27,12 +26,19 @@ from minippl.explaining.formulas import (
 from minippl.explaining.instances import Focus
 from minippl.explaining.reading import Factor, Reading
 
-_FEW = 8  # elements that may each have a law of their own
+_FEW = 30  # elements that may each have a law of their own
 _SHORT = 40  # nodes in a definition that is written out among factors
 _ORDERED = ("ordered", "positive_ordered")
 _SUPPORTS = {"beta": (0, 1), "gamma": (0, math.inf), "inv_gamma": (0, math.inf)}
 
 Range = tuple[Formula, Formula]
+
+
+class Conjugacy(NamedTuple):
+    """What the analysis of the joint density has proved."""
+
+    family: str
+    lines: set[int | None]  # of the checks that bound the unknown
 
 
 class Law(NamedTuple):
@@ -43,10 +49,15 @@ class Law(NamedTuple):
     limits: Sequence[Formula] = ()
     through: Sequence[Variable] = ()  # those that depend on the unknown, and are not written out
 
+    @property
+    def formulas(self) -> list[Formula]:
+        values = [value for _, value in self.definitions]
+        return [*([self.density] if self.density else self.factors), *values, *self.limits]
 
-def laws(reading: Reading, part: Part, proof: Proof | None) -> list[Law]:
+
+def laws(reading: Reading, part: Part, proved: Conjugacy | None) -> list[Law]:
     variable = reading.given[part.name.partition(".")[0]]
-    writer = _Writer(Focus(reading, variable), part, proof)
+    writer = _Writer(Focus(reading, variable), part, proved)
     if variable.name == part.name:
         is_whole = (
             bool(part.leaf.transform) and not part.is_missing and part.leaf.declared.kind not in _ORDERED
@@ -58,15 +69,15 @@ def laws(reading: Reading, part: Part, proof: Proof | None) -> list[Law]:
         for write, depth in attempts + [(writer.product, each) for each in range(deepest, 0, -1)]:
             with suppress(Unsupported):
                 return [write(each) for each in writer.elements(depth)]
-    return [_Writer(Focus(reading, variable, _SHORT), part, proof).product(())]
+    return [_Writer(Focus(reading, variable, _SHORT), part, proved).product(())]
 
 
 class _Writer:
-    def __init__(self, focus: Focus, part: Part, proof: Proof | None) -> None:
-        self.focus, self.variable, self.part, self.proof = focus, focus.variable, part, proof
+    def __init__(self, focus: Focus, part: Part, proved: Conjugacy | None) -> None:
+        self.focus, self.variable, self.part, self.proved = focus, focus.variable, part, proved
         self.kind, reading = part.leaf.declared.kind, focus.reading
         self.others = [
-            limit
+            (owner, limit)
             for owner, limit in reading.limits
             if owner is not self.variable and self.variable in reading.reach(limit.variables)
         ]
@@ -86,16 +97,19 @@ class _Writer:
 
     def closed(self, element: tuple[Formula, ...]) -> Law:
         unit, factors = index(self.variable.formula, *element), self.focus.of_element(element)
-        others = self.others if self.proof is None or self.proof.bounds else []
-        if self.proof and self.proof.bounds and not others and self.kind not in _ORDERED:
-            raise Unsupported  # something else restricts it
+        others = self.others
+        if self.proved:
+            lines = {self.variable.line, *(owner.line for owner, _ in others)}
+            if not self.proved.lines <= lines:
+                raise Unsupported  # something other than a declaration restricts it
+            others = others if self.proved.lines else []
         if len(factors) == 1 and _is_just_of(factors[0], unit):
             body = factors[0].body
             found = ClosedForm(body.with_args([ABSENT, *body.args[1:]]), [], [factors[0].ends])
             support = _support(factors, unit)
-        elif self.proof:
-            found = closed_form(self.focus, self.proof.family, unit, factors)
-            support = _SUPPORTS.get(self.proof.family, (-math.inf, math.inf))
+        elif self.proved:
+            found = closed_form(self.focus, self.proved.family, unit, factors)
+            support = _SUPPORTS.get(self.proved.family, (-math.inf, math.inf))
         else:
             raise Unsupported
         ends = _tightest([self._declared(element), *found.cuts], support)
@@ -104,7 +118,7 @@ class _Writer:
         limits = (
             ([] if is_marked else _within(unit, ends))
             + self._constraint(element, found.density.data)
-            + others
+            + [each for _, each in others]
         )
         return Law(unit, density, found.definitions, (), limits, self._through(limits))
 
@@ -115,15 +129,14 @@ class _Writer:
         if self.part.is_discrete and ends != (ABSENT, ABSENT):
             ends = self._declared(element)
         limits, written = (
-            _within(unit, ends) + self._constraint(element) + self.others,
+            _within(unit, ends) + self._constraint(element) + [each for _, each in self.others],
             list(map(_written, factors)),
         )
         subject = unit if self.variable.name == self.part.name else Variable(self.part.name).formula
         return Law(subject, None, (), written or [ONE], limits, self._through([*written, *limits]))
 
     def _through(self, formulas: Sequence[Formula]) -> list[Variable]:
-        found = {each for formula in formulas for each in formula.variables if self.focus.is_between(each)}
-        return sorted(found, key=lambda each: (each.line, each.name))
+        return [each for formula in formulas for each in formula.variables if self.focus.is_between(each)]
 
     def _declared(self, element: tuple[Formula, ...]) -> Range:
         """Declared bounds check only the observed values of data."""

@@ -152,6 +152,11 @@ class Reading:
     def _statement(self, node: tree.Statement) -> None:
         if _is_tangled(node):
             return self._whole(node)
+        if isinstance(node, tree.Declaration | tree.Assignment) and _may_reject(node, set()):
+            for name in [node.name] if isinstance(node, tree.Declaration) else assigned_names(node):
+                self.limits.append(
+                    (self.scope[name], Formula("is", (self.scope[name].formula,), INT, "a valid"))
+                )
         match node:
             case tree.Declaration(value=tree.Expression() as value):
                 self._assign(self.scope[node.name], (), self.formula(value))
@@ -183,12 +188,14 @@ class Reading:
 
     def _loop(self, node: tree.For | tree.ForEach, name: str, first: Formula, last: Formula) -> None:
         counter = self.scope[node.variable] = Variable(name, sources=first.variables | last.variables)
-        self.counters.setdefault(last, name)
+        if first == ONE and isinstance(node, tree.For):
+            self.counters.setdefault(last, name)
         if isinstance(node, tree.ForEach):
             item = index(self.formula(node.container), counter.formula)
             self.scope[node.variable] = Variable(
                 node.variable,
                 item.type,
+                line=node.span.line,
                 is_computed=True,
                 is_nameable=False,
                 sources=item.variables,
@@ -331,3 +338,16 @@ def _has_effect(node: tree.Node) -> bool:
     if isinstance(node, tree.Message):
         return node.kind != "print"
     return isinstance(node, tree.Tilde | tree.Increment | tree.CallStatement)
+
+
+def _may_reject(node: tree.Node, seen: set[tree.Node]) -> bool:
+    """Whether it calls a function of the user's that can reject."""
+    for each in node.walk():
+        if isinstance(each, tree.Message) and each.kind != "print":
+            return True
+        callee = each.overload.callee if isinstance(each, tree.Call) else None
+        if isinstance(callee, tree.FunctionDefinition) and callee not in seen:
+            seen.add(callee)
+            if _may_reject(callee, seen):
+                return True
+    return False

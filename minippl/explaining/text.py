@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from minippl.explaining.explanation import Entry, Explanation
-from minippl.explaining.formulas import ABSENT, Formula
+from minippl.explaining.formulas import ABSENT, Formula, Variable
 from minippl.explaining.laws import Law
 from minippl.syntax.limits import deep_recursion
 from minippl.syntax.operators import INFIX
@@ -17,7 +17,7 @@ PROPORTIONAL = "\N{PROPORTIONAL TO}"
 # How tightly each form binds.
 CHOICE, SUM, PRODUCT, PREFIX, POWER, PRIMARY = 0, INFIX["+"][1], INFIX["*"][1], 8, 9, 10
 LEVELS = {"||": 1, "&&": 2, **{operator: level for operator, (_, level) in INFIX.items()}}
-_JOINTS = [(" for ", " if "), (" + ", " - "), (" * ", " / ", " | ")]
+_JOINTS = [(" for ", " if "), (" + ", " - "), (" * ", " / ", " .* ", " ./ ", " | ")]
 _MARGIN = "    "
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -46,13 +46,28 @@ def _entry(entry: Entry, proportional: str) -> Iterator[str]:
 
 
 def through(law: Law) -> list[str]:
-    names = ", ".join(f"{each.name} (line {each.line})" for each in law.through)
-    return [f"{show(law.subject).partition('[')[0]} enters through {names}"] if names else []
+    """Notes on the names that stand for more than they show."""
+    found = {each for formula in law.formulas for each in formula.walk() if each.op in ("name", "stale")}
+    passing = {
+        each.data
+        for each in found
+        if each.data.is_computed and (each.op == "stale" or not each.data.is_nameable)
+    }
+    notes = {
+        f"{show(law.subject).partition('[')[0]} enters through": set(law.through),
+        "computed along the way:": passing - set(law.through),
+    }
+    return [f"{lead} {_located(variables)}" for lead, variables in notes.items() if variables]
+
+
+def _located(variables: Iterable[Variable]) -> str:
+    ordered = sorted((each.line, each.name) for each in variables)
+    return ", ".join(f"{name} (line {line})" for line, name in ordered)
 
 
 def _product(head: str, factors: Iterable[Formula]) -> Iterator[str]:
     parts = [_operand(each, PRODUCT) for each in factors]
-    if len(line := head + " * ".join(parts)) <= WIDTH:
+    if len(line := head + " * ".join(parts)) <= WIDTH - 2:
         parts = [line[len(head) :]]
     for at, part in enumerate(parts):
         yield from _wrapped(" " * len(head) + "* " if at else head, part)
@@ -175,4 +190,7 @@ def _text(value: Formula) -> tuple[str, int]:
             POWER,
         )
     left = PREFIX if op in ("%/%", "\\") else SUM if level < SUM and op not in ("&&", "||") else level
-    return f"{_operand(args[0], left)} {op} {_operand(args[1], max(left, level + 1))}", level
+    return (
+        f"{_operand(args[0], left)} {op} {_operand(args[1], max(left, level + 1))}",
+        SUM if op == "%/%" else level,
+    )
