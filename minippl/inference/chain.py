@@ -83,6 +83,14 @@ class ChainBackend(Backend, ABC):
     def prepare(self, posterior: Posterior, run: Run) -> None:
         """Compile what the chains will call, so that it is done once and is not timed as sampling."""
 
+    def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
+        """Warnings that need the model as well as the draws."""
+        if not posterior.native.discrete_dim:
+            return []
+        from minippl.inference.barriers import unreached
+
+        return unreached(posterior, run, record)
+
     def sample(self, posterior: Posterior, run: Run) -> Record:
         from minippl.inference.runner import Extras, run_chains
 

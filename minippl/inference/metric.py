@@ -30,6 +30,7 @@ _WIDEST_CHOSEN_DENSE = 128
 _WIDEST_CORRECTED = 2048
 _FEWEST_DRAWS = 6
 _POWER_STEPS = 8
+_STRONG_STRETCH = 2.0
 _CREEPING = 0.87  # the correlation of successive draws
 _MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gradient that is nearly constant
 
@@ -40,6 +41,7 @@ class Metric(NamedTuple):
     corrections: Any  # two matrices (rank, width): a dense one's transpose and itself, or else two factors
     most_rank: Any  # beyond which a correction is dense
     most_directions: Any
+    dim: Any
 
 
 def new_metric(dim: int, form: str) -> Metric:
@@ -54,7 +56,7 @@ def new_metric(dim: int, form: str) -> Metric:
     else:
         most_rank = directions = rows = min(_MOST_RANK, width - 1)
     scale, corrections = vectors.aligned_zeros((width,), (2, rows, width))
-    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions)
+    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, dim)
 
 
 def form_of(metric: Metric) -> str:
@@ -62,9 +64,9 @@ def form_of(metric: Metric) -> str:
     return "diagonal" if rank == 0 else "dense" if rank == len(metric.scale) else "low-rank"
 
 
-def log_volume(metric: Metric, dim: int) -> float:
+def log_volume(metric: Metric) -> float:
     """The log of the determinant of T."""
-    rank, scale = metric.rank[0], metric.scale[:dim]
+    rank, dim, scale = metric.rank[0], metric.dim, metric.scale[: metric.dim]
     volume = np.log(scale).sum()
     if rank:
         forward, backward = metric.corrections[:, :rank, :dim]
@@ -109,13 +111,15 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int, correct
                     mean += row * (1 / count)
         for i in range(width):
             sd[kind, i] = sqrt(squares[i] * (1 / count))
-    change, factors = 0.0, empty(2, width)
+    change, shift, factors = 0.0, 0.0, empty(2, width)
     for i in range(width):
         before = metric.scale[i]
         scale = _best_scale(sd[0, i], sd[1, i], before)
         scale = select((sd[0, i] > 0) & (scale > 1e-100) & (scale < 1e100), scale, before)
-        change += select(before > 0, log(scale / before) ** 2, 0.0)
-        metric.scale[i] = scale
+        moved = select(before > 0, log(scale / before), 0.0)
+        change, shift, metric.scale[i] = change + moved * moved, shift + moved, scale
+    if metric.rank[0] > 0:  # the scales before may hold a common factor from `_rescale`
+        change = max(0.0, change - shift * shift / metric.dim)
     metric.rank[0] = 0
     if corrects:
         for i in range(width):
@@ -168,8 +172,26 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> float:
         images[found] = (stretch - 1) * (direction + image)
         directions[found] = direction
         found += 1
+        if max(stretch, 1 / stretch) > _STRONG_STRETCH:
+            _rescale(metric, window)
     _store(metric, directions, images, found)
     return correlation
+
+
+@kernel
+def _rescale(metric: Metric, window: Stored) -> None:
+    """A strong direction skews the scales of all the axes alike, which shows once it has been taken out."""
+    half, draws, gradients = len(window) >> 1, 0.0, 0.0
+    for j in range(half):
+        draws += dot(window[j], window[j])
+        gradients += dot(window[half + j], window[half + j])
+    factor = sqrt(sqrt(draws / gradients))
+    if 1.05 < max(factor, 1 / factor) < 1e8:
+        for i in range(len(metric.scale)):
+            metric.scale[i] *= factor
+        for j in range(2 * half):
+            for i in range(padded(window.shape[1])):
+                window[j, i] *= select(j < half, 1 / factor, factor)
 
 
 @kernel

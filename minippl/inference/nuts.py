@@ -109,7 +109,7 @@ class NutsChain(Chain):
         target, density = self._sampler.target, recent_log_density(self._warmup.value)
         # The volume leaves out discrete unknowns, which matters unless they are summed out.
         margin = 12 + target.dim + (2 * len(target.z) if self._sampler.between else 0)
-        return Standing(density, density + log_volume(self._sampler.metric, target.dim), margin)
+        return Standing(density, density + log_volume(self._sampler.metric), margin)
 
     def draw(self, batch: Batch) -> None:
         self._warmup = _NO_WARM_UP  # frees the history

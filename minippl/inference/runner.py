@@ -49,6 +49,7 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             runner.start()
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
+            warnings += backend.doubts(posterior, run, runner.record())
         except KeyboardInterrupt:
             if runner.position.length == runner.earlier:
                 raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def find_start(
     sources = (
         [search.from_prior, search.guesses] if model.discrete_dim else [search.guesses, search.from_prior]
     )
-    for source in sources:
+    for source in [*sources, search.repaired]:
         for point in source():
             if search.log_density(point) > -math.inf:
                 return point
@@ -79,6 +80,14 @@ class _Search:
         for attempt in range(_ATTEMPTS):
             radius = 2.0 if attempt < _PLAIN_ATTEMPTS else _RADII[attempt % len(_RADII)]
             yield self._with_init(self._reals(radius), self._ints(attempt))
+
+    def repaired(self) -> Iterator[Point]:
+        """Values that the user gave are put back afterwards, so that they are never changed unasked."""
+        from minippl.inference.repair import repaired
+
+        yield self._with_init(
+            *repaired(self._model, self._workspace, islice(self.guesses(), 2 * _PLAIN_ATTEMPTS))
+        )
 
     def _with_init(self, u: np.ndarray, z: np.ndarray) -> Point:
         return self._model.start_from(self._init, u, z) if self._init else (u, z)

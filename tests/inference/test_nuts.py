@@ -55,7 +55,7 @@ def test_scales_and_correlations_are_learnt(size):
     scales = np.logspace(-4, 4, size)
     fit, draws = whitened_fit(equicorrelated(size, 0.99) * np.outer(scales, scales))
     assert_standard_normal(draws)
-    assert fit.diagnostics["divergences"] == 0 and leapfrogs(fit) < 32
+    assert fit.diagnostics["divergences"] == 0 and leapfrogs(fit) < 16
 
 
 def test_a_higher_target_takes_smaller_steps():
@@ -79,7 +79,8 @@ def test_skewed_and_constrained_targets():
     fit = minippl.fit(
         minippl.Model("""
         parameters { real<lower=0> rate; simplex[3] shares; real heavy; ordered[2] pair; }
-        model { rate ~ gamma(0.7, 3); shares ~ dirichlet([1, 2, 6]); heavy ~ student_t(4, 0, 1); pair ~ std_normal(); }
+        model { rate ~ gamma(0.7, 3); shares ~ dirichlet([1, 2, 6]);
+                heavy ~ student_t(4, 0, 1); pair ~ std_normal(); }
         """),
         seed=1,
         draws=10_000,
@@ -138,6 +139,4 @@ def test_the_volume_of_a_metric(form, rank):
     metric.corrections[:, :5, :5] = rng.normal(size=(2, 5, 5)) if rank else 0
     forward, backward = metric.corrections[:, :rank, :5]
     correction = forward[:5].T if form == "dense" else forward.T @ backward
-    assert log_volume(metric, 5) == pytest.approx(
-        np.linalg.slogdet(np.diag(metric.scale[:5]) + correction)[1]
-    )
+    assert log_volume(metric) == pytest.approx(np.linalg.slogdet(np.diag(metric.scale[:5]) + correction)[1])

@@ -1,0 +1,153 @@
+"""Faults of Markov chains that no comparison between them can show, as all may share them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.binding import points
+from minippl.errors import DataError
+from minippl.inference.backend import Run
+from minippl.inference.batches import Points, Worker, work_on
+from minippl.results.names import element_names, listed
+from minippl.results.record import Record
+
+if TYPE_CHECKING:
+    from minippl.binding.bound import Bound
+    from minippl.posterior import Posterior
+
+_FEWEST_DRAWS = 200
+_FEW_VALUES = 16
+_PROBED_DRAWS, _SEARCHED_DRAWS, _TESTED_MOVES = 24, 2, 8
+_MOST_MOVES, _MOST_NUMBERS = 4000, 10**6
+_PARTNERS = (1, 1, 1, 2, 2, 3, 5)
+_LEAST_ACCEPTANCE = 0.1
+
+
+def unreached(posterior: Posterior, run: Run, record: Record) -> list[str]:
+    """A warning if changing several ints at once leads to likely values that no chain ever took."""
+    model, total = posterior.native, record.shape[0] * record.shape[1]
+    if total < _FEWEST_DRAWS or not all(each.name in record.variables for each in model.unknowns):
+        return []
+    if not model.discrete_dim or not _are_linked(model):
+        return []
+    ints = [each.name for each in model.unknowns if each.is_discrete]
+    least, most = (
+        np.concatenate([end(record.variables[name].draws, axis=(0, 1)).ravel() for name in ints])
+        for end in (np.min, np.max)
+    )
+    has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
+    leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
+    if not leads.size:
+        return []
+    quiet = run._replace(progress=False, jobs=1)
+    moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
+    if not moved.size:
+        return []
+    names = [each for name in ints for each in element_names(record, name, True)]
+    return [
+        f"The chains are stuck: changing {listed([names[each] for each in moved])} together leads to likely "
+        "values that no chain ever took, so the summary reflects where they started. Changing one unknown at "
+        "a time does not connect the possible states. Try --method smc or grid, or compute an unknown that "
+        "the others determine in place of declaring it as a parameter."
+    ]
+
+
+def _are_linked(model: Bound) -> bool:
+    from minippl.conditionals.plan import ownership_for
+
+    ints = [each for each in model.unknowns if each.is_discrete]
+    owned = ownership_for(model, ints[0].name)
+    return model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
+
+
+class _Probe:
+    """Tries moves from a few of the draws."""
+
+    def __init__(self, worker: Worker, record: Record, least: np.ndarray, most: np.ndarray) -> None:
+        self.worker, self.model, self.rng, self.seen = worker, worker.model, worker.rng, (least, most)
+        self.draws = Points(*map(np.array, zip(*self._some_draws(record), strict=True)))
+        self.densities = worker.log_density(self.draws)
+
+    def _some_draws(self, record: Record) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        model = self.model
+        for at in zip(*(self.rng.integers(size, size=_PROBED_DRAWS) for size in record.shape), strict=True):
+            x, z = np.zeros(model.constrained_dim), np.zeros(model.discrete_dim, np.int64)
+            for part in model.unknowns:
+                (z if part.is_discrete else x)[part.values] = record.variables[part.name].draws[at].ravel()
+            try:
+                yield points.unconstrain(model, x, z), z
+            except DataError:  # it has rounded to the edge of its support
+                yield np.full(model.dim, np.nan), z
+
+    def search(self, leads: np.ndarray) -> np.ndarray:
+        """The ints that some move changes, if most draws would accept it. Else none."""
+        model = self.model
+        size = model.dim + model.discrete_dim + sum(map(np.size, model.dataset.values.values()))
+        count = min(_MOST_MOVES, max(_TESTED_MOVES, _MOST_NUMBERS // size))
+        for draw in range(_SEARCHED_DRAWS):
+            present = self.draws.z[draw]
+            moves = self._moves(present, leads, count)
+            gains = self._gains(np.full(count, draw), moves)
+            changes = moves != present
+            likely = np.flatnonzero(gains > np.log(_LEAST_ACCEPTANCE))
+            for move in likely[np.argsort(changes[likely].sum(axis=1), kind="stable")[:_TESTED_MOVES]]:
+                again = self._gains(
+                    np.arange(_PROBED_DRAWS), np.where(changes[move], moves[move], self.draws.z)
+                )
+                if np.exp(np.minimum(again, 0)).mean() > _LEAST_ACCEPTANCE and (again > -np.inf).sum() > 2:
+                    return np.flatnonzero(changes[move])
+        return leads[:0]
+
+    def _gains(self, draws: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """In log density, over those draws. Minus infinity where no int takes a value that is new."""
+        gains = self.worker.log_density(Points(self.draws.u[draws], z)) - self.densities[draws]
+        is_new = ((z < self.seen[0]) | (z > self.seen[1])).any(axis=1)
+        return np.where(is_new & np.isfinite(gains), gains, -np.inf)
+
+    def _moves(self, present: np.ndarray, leads: np.ndarray, count: int) -> np.ndarray:
+        """One lead steps just outside what was seen, and a few others change with it."""
+        rng, rows, (least, most) = self.rng, np.arange(count), self.seen
+        lower, upper = self.model.discrete_lower, self.model.discrete_upper
+
+        def outside(at: np.ndarray) -> np.ndarray:
+            rises = (most[at] < upper[at]) & ((least[at] == lower[at]) | (rng.random(at.shape) < 0.5))
+            step = rng.geometric(0.6, at.shape)
+            return np.clip(np.where(rises, most[at] + step, least[at] - step), lower[at], upper[at])
+
+        moves, lead = np.tile(present, (count, 1)), rng.choice(leads, count)
+        partners = rng.choice(_PARTNERS, count)
+        for turn in range(max(_PARTNERS)):
+            near = np.clip(lead + rng.integers(-2, 3, count), 0, len(present) - 1)
+            other = np.where(rng.random(count) < 0.3, near, rng.integers(len(present), size=count))
+            step = rng.choice([-1, 1], count) * rng.geometric(0.6, count)
+            step = np.where(present[other] == lower[other], abs(step), step)
+            step = np.where(present[other] == upper[other], -abs(step), step) * (turn < partners)
+            moves[rows, other] = np.clip(moves[rows, other] + step, lower[other], upper[other])
+        moves[0, leads] = outside(leads)  # for ints that are all copies of one
+        moves[rows, lead] = outside(lead)
+        return moves
+
+
+def underflows(model: Bound, record: Record) -> list[str]:
+    """A warning if exact draws were often too near a bound for a double, and another unknown needed them."""
+    from minippl.conditionals.plan import plan_for, priors_of, terms_of
+
+    plan, found = plan_for(model), []
+    for name, update in plan.items():
+        if update.family not in ("beta", "gamma", "inv_gamma", "dirichlet") or name not in record.variables:
+            continue
+        draws, priors = record.variables[name].draws, priors_of(model, name)
+        shapes = [each for each in plan if plan[each].kind == "slice" and priors & terms_of(model, each)]
+        if shapes and draws.size:
+            near_one = (draws > 1 - 3e-16) & (update.family == "beta")
+            is_extreme = (draws < 1e-299) | (draws > 1e299) | near_one
+            if (share := is_extreme.mean()) > 0.002:
+                found.append(
+                    f"{share:.1%} of the draws of {name} were nearer to a bound than a double can hold, which "
+                    f"biases {listed(shapes)}. Use a prior that stays further from 0, or "
+                    f"integrate {name} out (as neg_binomial, beta_binomial and dirichlet_multinomial do)."
+                )
+    return found

@@ -1,0 +1,135 @@
+"""Walking to a possible point where nearly all are impossible, by making ever fewer terms fail."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minippl.codegen.native import native
+from minippl.codegen.workspace import Workspace
+from minippl.ir import builder, ops
+from minippl.ir.arrays import Stored
+from minippl.ir.calls import call_closure, routine
+from minippl.ir.kernel import kernel
+from minippl.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function, Print, Statement, Store
+from minippl.ir.ops import exp, select
+from minippl.library import random
+from minippl.lowering.entries import log_density_body
+from minippl.lowering.program import Lowered
+from minippl.lowering.unknowns import Unconstrained
+from minippl.passes.optimise import tidy
+from minippl.passes.rewrite import Rewriter
+
+if TYPE_CHECKING:
+    from minippl.binding.bound import Bound
+
+_FAILED, _PASSED = range(2)  # the terms that are not finite, and the checks outside any term that held
+_REJECTED = 1e15  # more than any number of failed terms
+_FEW_VALUES = 16
+_LEAST_TRIES, _PATIENT_SWEEPS, _MOST_NUMBERS = 40_000, 1000, 2 * 10**9
+
+
+def failures(lowered: Lowered) -> Function:
+    """`(u, z, counts)` goes on past a term that fails. Any other check ends it, as it may be a guard."""
+    u, z = Buffer(REAL, "u"), Buffer(INT, "z")
+    with builder.function_body() as body:
+        log_density_body(lowered, Unconstrained(u, z))
+    counter = _Counter()
+    return tidy(counter.function(Function("failures", [u, z, counter.counts], body)))
+
+
+class _Counter(Rewriter):
+    def __init__(self) -> None:
+        super().__init__(keeps_partials=False)
+        self.counts = Buffer(REAL, "counts")
+
+    def statement(self, node: Statement) -> None:
+        if isinstance(node, Factor):
+            self._term(node.body)
+        elif isinstance(node, Check):
+            builder.require(self.value(node.condition), "")
+            builder.store(self.counts, _PASSED, 1.0, adds=True)
+        elif not isinstance(node, Print):
+            super().statement(node)
+
+    def _term(self, body: Block) -> None:
+        for position, node in enumerate(body):
+            if isinstance(node, Check):
+                self._fails_unless(self.value(node.condition))
+                with builder.when(self.value(node.condition)):
+                    self._term(body[position + 1 :])
+                return
+            self.statement(node)
+        if body and isinstance(body[-1], Store):
+            self._fails_unless(ops.is_finite(self.value(body[-1].value)))
+
+    def _fails_unless(self, condition: Any) -> None:
+        builder.store(self.counts, _FAILED, select(condition, 0.0, 1.0), adds=True)
+
+
+class _Walk(NamedTuple):
+    failures: Any
+    counts: Any
+    lower: Any
+    upper: Any
+
+
+def repaired(
+    model: Bound, workspace: Workspace, guesses: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Starts from the best of the guesses. If it gets nowhere it gives up, in at most a few seconds."""
+    walk = _Walk(model.closure(failures).address, np.zeros(2), model.discrete_lower, model.discrete_upper)
+    u, z = min(guesses, key=lambda point: abs(native(_search)(workspace, walk, *point, 0, 0)))
+    count = len(u) + len(z)
+    size = 50 + count + sum(map(np.size, model.dataset.values.values()))
+    native(_search)(workspace, walk, u, z, max(_LEAST_TRIES, _PATIENT_SWEEPS * count), _MOST_NUMBERS // size)
+    return u, z
+
+
+@routine
+def _cost(walk: _Walk, u: Stored, z: Stored) -> float:
+    walk.counts[:] = 0.0
+    is_rejected = call_closure(walk.failures, u, z, walk.counts) == -math.inf
+    return walk.counts[_FAILED] + select(is_rejected, _REJECTED - 2 * walk.counts[_PASSED], 0.0)
+
+
+@kernel
+def _search(walk: _Walk, u: Stored, z: Stored, patience: int, most: int) -> float:
+    """Each unknown in turn tries a value. One that is no worse stays, unless it is needlessly far out."""
+    cost, count, tried, improved = _cost(walk, u, z), len(u) + len(z), 0, 0
+    least = cost
+    while cost > 0 and count > 0 and tried < min(most, improved + patience):
+        i, spread = tried % count, exp(8 * random.uniform() ** 2)
+        # Once it has long stood still, a rare step for the worse may lead out of a dead end.
+        may_rise = (2 * (tried - improved) > patience) & (random.uniform() * count < 0.05)
+        if i < len(z):
+            present, origin = z[i], min(max(0, walk.lower[i]), walk.upper[i])
+            is_few = walk.upper[i] - 1.0 * walk.lower[i] < _FEW_VALUES
+            step = int(spread * random.normal() + random.normal())
+            anywhere = walk.lower[i] + int(random.uniform() * (walk.upper[i] - 1.0 * walk.lower[i] + 1))
+            wanted = select(is_few, anywhere, select(random.uniform() < 0.5, present, origin) + step)
+            z[i] = min(max(wanted, walk.lower[i]), walk.upper[i])
+            found = _cost(walk, u, z)
+            is_near = is_few | (abs(z[i] - origin) < abs(present - origin) + 2)
+            if _is_kept(found - cost, is_near, may_rise):
+                cost = found
+            else:
+                z[i] = present
+        else:
+            before = u[i - len(z)]
+            u[i - len(z)] = select(random.uniform() < 0.5, before, 0.0) + 0.3 * spread * random.normal()
+            found = _cost(walk, u, z)
+            if _is_kept(found - cost, abs(u[i - len(z)]) < max(abs(before), 2.0), may_rise):
+                cost = found
+            else:
+                u[i - len(z)] = before
+        tried += 1
+        improved, least = select(cost < least, tried, improved), min(cost, least)
+    return cost
+
+
+def _is_kept(rise: Any, is_near: Any, may_rise: Any) -> Any:
+    return (rise < 0) | (is_near & (rise <= select(may_rise, 2.0, 0.0)))
