@@ -12,7 +12,7 @@ from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array
 from minippl.ir.kernel import kernel
 from minippl.library.define import require_same_size
-from minippl.library.registry import Definition, Signature, define, lookup
+from minippl.library.registry import Definition, Signature, define
 
 Staged = Callable[..., Any]
 _SINGULAR = {"reals": "real", "ints": "int", "vectors": "vector|row_vector"}
@@ -73,7 +73,8 @@ class Distribution:
         self.limits: Staged = lambda *_: tuple(
             None if math.isinf(each) else each for each in (self.variate.lower, self.variate.upper)
         )
-        self._define_sum("_lpmf" if self.is_discrete else "_lpdf", log_density, list(domains.values()))
+        suffix = "_lpmf" if self.is_discrete else "_lpdf"
+        self.log_total = self._define_sum(suffix, log_density, list(domains.values()))
 
     def support(self, limits: Staged) -> Staged:
         """Give `limits`, where they depend on the other arguments."""
@@ -268,7 +269,7 @@ class Composed:
         suffix = "_lpmf" if base.is_discrete else "_lpdf"
 
         def build(*arguments: Any) -> Any:
-            return lookup(base.name + suffix)[0].build(*rewrite(*arguments))
+            return base.log_total(*rewrite(*arguments))
 
         define(
             Definition(self.name + suffix, tuple(signatures), build, rewrite.__module__, distribution=self)

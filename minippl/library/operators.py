@@ -51,6 +51,8 @@ _define("modulus", lambda a, b: a - _divide(a, b) * b, "(int, int) -> int")
 _define("minus", ops.neg, "(T) -> T")
 _define("plus", lambda x: x, "(T) -> T")
 _define("logical_negation", ops.not_, "(int|real) -> int")
+_define("logical_and", lambda a, b: ops.truth(a) & ops.truth(b), "(int, int) -> int")
+_define("logical_or", lambda a, b: ops.truth(a) | ops.truth(b), "(int, int) -> int")
 
 for _name, _compare in {
     "eq": ops.eq,

@@ -40,7 +40,8 @@ class Gathered(Array):
 
 def index(array: Array, picks: Sequence[Pick], name: str, as_place: bool = False) -> Any:
     """`array[picks]`. With `as_place`, a single element comes as a view without axes, to assign to."""
-    key, positions = [], []
+    key: list[Any] = []
+    positions: list[Array | None] = []
     for pick, size in zip(picks, array.shape, strict=False):
         if isinstance(pick.value, slice):
             key.append(_range(pick, size, name))
@@ -67,7 +68,7 @@ def index(array: Array, picks: Sequence[Pick], name: str, as_place: bool = False
 
 def _require_inside(pick: Pick, size: Any, name: str, unless: Any = False) -> None:
     position = pick.value - 1
-    if position.op == "index" and position.data and _covers(*position.data, size):
+    if position.op == "index" and position.data and _covers(size, *position.data):
         return
     subject = (
         "the index" if builder.known(pick.value) is not None and pick.text.isdigit() else f"`{pick.text}`"
@@ -77,7 +78,7 @@ def _require_inside(pick: Pick, size: Any, name: str, unless: Any = False) -> No
     builder.require(inside | unless, message, *pick.values, pick.value, size, fatal=True)
 
 
-def _covers(start: Any, stop: Any, size: Any) -> bool:
+def _covers(size: Any, start: Any, stop: Any) -> bool:
     """Whether a loop from `start` to `stop` plainly stays inside an axis."""
     with builder.block():
         first, spare = builder.known(start), builder.known(size - stop)

@@ -38,6 +38,10 @@ class Lowered:
     `bind` exports the data, the transformed data and the layout; every other function captures them.
     """
 
+    dim: Any
+    constrained_dim: Any
+    discrete_range: Any
+
     def __init__(self, program: tree.Program, missing: Collection[str] = ()) -> None:
         self.program, self.places = program, Places(program)
         self.origins = {each.name: Origin(False, each.name) for each in program.declarations("data")}

@@ -123,7 +123,7 @@ class Unconstrained(Constrained):
         with arrays.loops(shape) as indices:
             value, log_jacobian = constrain(free.at(*indices), *arguments(*indices))
             frame.collector.bare(term, log_jacobian)
-            if shape:
+            if result is not None:
                 result[indices] = value
         return result if shape else value
 

@@ -10,6 +10,7 @@ FEATURES = {
     "differential-algebraic equations": r"dae(_tol)?",
     "embedded Laplace approximations": r"laplace_(marginal|latent)\w*|generate_laplace_options",
     "the cumulative functions of the Wiener distribution": r"wiener_lc?cdf_unnorm",
+    "functions that Stan's reference does not describe": r"(lkj_cov|poisson_binomial)(_\w+)?|student_t_qf",
     "the integrators of Stan 2.40": r"integrate_1d_(double_exponential|gauss_kronrod)(_tol)?",
 }
 

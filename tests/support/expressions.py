@@ -1,6 +1,7 @@
 """Tables of Stan expressions, compiled into one model and compared with Python expressions.
 
 A data variable picks the expression, and `probe` turns its shape and elements into the log density.
+Statements may come before it, as in "real a = s; a += t; a".
 """
 
 from functools import cached_property
@@ -51,15 +52,20 @@ def _probe(value):
 class Table:
     """`cases` maps Stan to Python. `faults` are further expressions, which have no value to compare."""
 
-    def __init__(self, cases, faults=(), prelude="", **helpers):
+    def __init__(self, cases, faults=(), prelude="", functions="", **helpers):
         self.cases, self.expressions, self.prelude = cases, [*cases, *faults], prelude
+        self.functions = functions
         self.names = vars(np) | {"la": scipy.linalg, "sp": scipy.special, "sparse": scipy.sparse}
         self.names |= {"nested": nested, **helpers}
 
     @cached_property
     def model(self):
-        branches = [f"if (which == {i}) target += probe({each});" for i, each in enumerate(self.expressions)]
-        functions, body = "\n".join(_PROBES), "\n".join([self.prelude, *branches])
+        parts = (each.rpartition("; ") for each in self.expressions)
+        branches = [
+            f"if (which == {i}) {{ {before}; target += probe({last}); }}"
+            for i, (before, _, last) in enumerate(parts)
+        ]
+        functions, body = "\n".join([*_PROBES, self.functions]), "\n".join([self.prelude, *branches])
         return minippl.Model(f"functions {{ {functions} }} {_DECLARATIONS} model {{ {body} }}")
 
     def _setting(self, expression, n, m):

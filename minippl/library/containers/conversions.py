@@ -38,8 +38,15 @@ def to_array_1d(x: Array) -> Any:
 
 @function("(matrix|array[] row_vector|array[,] real) -> matrix", name="to_matrix")
 @function("(matrix) -> array[,] real", name="to_array_2d")
+@function("(matrix) -> array[] row_vector", name="to_row_vector_array")
 def _unchanged(x: Array) -> Any:
     return as_real(x)
+
+
+@function("(array[] vector) -> matrix", name="to_matrix")
+@function("(matrix) -> array[] vector", name="to_vector_array")
+def _as_columns(x: Array) -> Any:
+    return x.T
 
 
 @function("(vector) -> matrix", name="to_matrix")

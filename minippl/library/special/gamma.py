@@ -11,7 +11,7 @@ from typing import Any
 
 from minippl.codegen.vector_math import polynomial
 from minippl.ir import ops
-from minippl.ir.builder import known, require
+from minippl.ir.builder import const, known, require
 from minippl.ir.kernel import kernel
 from minippl.ir.ops import absolute, eq, exp, libm, log, log1p, select, with_partials
 from minippl.library.define import vectorised
@@ -234,11 +234,22 @@ def _product_of_steps(who: str, x: float, n: int, step: int) -> float:
     return with_partials(product, (x, slope))
 
 
+def _factorial(who: str, x: Any, n: Any, step: int) -> Any:
+    product = _product_of_steps(who, ops.real(x), n, step)
+    if const(x).type == "real":
+        return product
+    message = f"{who}: {{}} overflows an int; make the first argument a real"
+    require(absolute(product) < 2.0**62, message, product, fatal=True)
+    return ops.truncate(product)
+
+
+@vectorised("(int, int) -> int")
 @vectorised("(real, int) -> real")
 def rising_factorial(x: Any, n: Any) -> Any:
-    return _product_of_steps("rising_factorial", x, n, 1)
+    return _factorial("rising_factorial", x, n, 1)
 
 
+@vectorised("(int, int) -> int")
 @vectorised("(real, int) -> real")
 def falling_factorial(x: Any, n: Any) -> Any:
-    return _product_of_steps("falling_factorial", x, n, -1)
+    return _factorial("falling_factorial", x, n, -1)
