@@ -16,7 +16,7 @@ import numpy as np
 
 from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
-from minippl.errors import DataError, InferenceError, OptionError
+from minippl.errors import DataError, InferenceError, MinipplError, OptionError
 from minippl.inference.backend import Option, whole_number
 from minippl.inference.progress import Progress
 from minippl.inference.threads import cores
@@ -72,6 +72,9 @@ def calibrate(
     options = {"chains": 2, "draws": 500} | {name: each for name, each in options.items() if each is not None}
     for name in options.keys() & _UNSUITED:
         raise OptionError(f"calibrate has no option {name!r}.")
+    if not isinstance(executor, Executor | None):
+        hint = "For a Dask client, pass client.get_executor()."
+        raise OptionError("executor must be a concurrent.futures.Executor.", hint=hint)
     require_data_outcomes(model, _PURPOSE)
     simulator = Simulator(model, data, settings, _PURPOSE)
     if simulator.stale:
@@ -116,16 +119,22 @@ def _data_set(replay: Replay, truth: State) -> Dataset:
 def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress: bool) -> list[Any]:
     with ExitStack() as stack:
         bar = stack.enter_context(Progress(progress))
+        is_local = executor is None
         if executor is None:
             executor = ThreadPoolExecutor(jobs)
             stack.callback(executor.shutdown, wait=False, cancel_futures=True)
-            model_of(tasks[0].source, tasks[0].name)._compiler(
-                frozenset(tasks[0].dataset.missing)
-            )  # to share it
+            first = tasks[0]  # its compiler is made now, so that the threads share it
+            model_of(first.source, first.name)._compiler(frozenset(first.dataset.missing))
         futures = [executor.submit(_rank, each) for each in tasks]
         stack.callback(lambda: [each.cancel() for each in futures])
         for done, future in enumerate(as_completed(futures), 1):
-            future.result()  # a fault in the model or the options ends it all at once
+            fault = future.exception()  # one in the model or the options ends it all at once
+            if fault and (is_local or isinstance(fault, MinipplError)):
+                raise fault
+            if fault:
+                raise InferenceError(
+                    f"A fit could not be run on the executor ({type(fault).__name__}: {fault})."
+                ) from fault
             bar.show("Fitting simulated data", done, len(tasks))
         return [each.result() for each in futures]
 

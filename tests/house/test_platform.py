@@ -62,5 +62,7 @@ def test_models_compile_for_other_platforms(monkeypatch, triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(jit=True)
-    compiled = "".join(machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies)
+    compiled = "".join(
+        machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies
+    )
     assert re.search(r"\b_?sin\b", compiled)

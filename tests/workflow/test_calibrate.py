@@ -61,6 +61,18 @@ def test_a_biased_plug_in_is_caught(model, method, name, verdict):
     assert (result[name]["verdict"], result["k"]["verdict"]) == (verdict, "ok")
 
 
+def test_an_executor_that_fails_gets_a_message(model):
+    with pytest.raises(minippl.OptionError, match="Executor"):
+        calibrated(model, Exact(), executor="somewhere")
+
+    class Broken(ThreadPoolExecutor):
+        def submit(self, function, task):
+            return super().submit(int, "lost")
+
+    with Broken(1) as executor, pytest.raises(minippl.InferenceError, match="on the executor"):
+        calibrated(model, Exact(), executor=executor)
+
+
 def test_a_right_sampler_that_mixes_slowly_passes():
     assert calibrated(minippl.Model(CONTINUOUS), "mh").passed
 
@@ -74,24 +86,8 @@ def test_uniform_ranks_rarely_fail_however_many_they_are():
 def test_the_command_plots_the_ranks(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m.ppl").write_text(CONTINUOUS)
-    assert (
-        main(
-            [
-                "calibrate",
-                "m.ppl",
-                "--set",
-                "N=5",
-                "--simulations",
-                "40",
-                "--method",
-                "nuts",
-                "--seed",
-                "1",
-                "--json",
-            ]
-        )
-        == 0
-    )
+    command = "calibrate m.ppl --set N=5 --simulations 40 --method nuts --seed 1 --json"
+    assert main(command.split()) == 0
     document = json.loads(capsys.readouterr().out)
     assert document["passed"]
     assert len(document["calibration"]["m"]["ranks"]) == 40
