@@ -1,6 +1,6 @@
 """Where did a sound come from, when a flash was seen too? The observer infers whether they had one source.
 
-If they are near, sight captures the sound: with one source, it gets 16/17 of the weight that the two cues share.
+If they are near, sight captures the sound: with one source, it gets 16/17 of the two cues' weight.
 If they are far apart, the observer treats them as two events, and the pull fades.
 """
 
@@ -23,7 +23,9 @@ model {
 """)
 
 flashes = np.arange(0, 41, 5)  # in degrees; the sound is always heard straight ahead
-summaries = [model.condition({"seen": seen, "heard": 0}).sample("importance", seed=1).summary() for seen in flashes]
+summaries = [
+    model.condition({"seen": seen, "heard": 0}).sample("importance", seed=1).summary() for seen in flashes
+]
 common, sound = ([each[name]["mean"] for each in summaries] for name in ("common", "sound"))
 for row in zip(flashes, common, sound, strict=True):
     print("flash at {:2}: one source with chance {:.2f}, sound placed at {:4.1f}".format(*row))

@@ -21,7 +21,9 @@ for sigma in (1.1, 1.4):
     for D in dimensions:
         envelope = stats.multivariate_normal(np.zeros(D), sigma**2)
         posterior = model.condition({"D": D})
-        fit = posterior.sample("rejection", chains=1, draws=DRAWS, proposal=envelope, constant=sigma**D, seed=D)
+        fit = posterior.sample(
+            "rejection", chains=1, draws=DRAWS, proposal=envelope, constant=sigma**D, seed=D
+        )
         rates[sigma, D] = fit.diagnostics["acceptance_rate"]
         print(f"sigma {sigma}, D {D:2}: accepted {rates[sigma, D]:.4f}  (exactly {sigma**-D:.4f})")
 

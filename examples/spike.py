@@ -1,6 +1,6 @@
 """A spike of width 0.0001 holds the posterior, in a square of side 2. The evidence is 1/4.
 
-None of 20,000 uniform proposals lands in it, and `importance` warns. The particles of `smc` close in by stages.
+None of 20,000 uniform proposals lands in it, and `importance` warns. `smc` closes in by stages.
 """
 
 import matplotlib.pyplot as plt

@@ -72,20 +72,12 @@ class Posterior:
 
         The fit's warnings go to standard error, unless `progress` is false.
         """
-        fit = self._sample(method, **options)
-        for each in fit.warnings if options.get("progress", True) else ():
-            print(f"warning: {each}", file=sys.stderr)
-        return fit
-
-    def _sample(self, method: Any = None, **options: Any) -> Fit:
         from minippl.inference.driver import sample
 
         fit = sample(self, method, **options)
-        if not np.any(fit._record.sample_stats.get("diverging", False)):
-            return fit
-        from minippl.workflow.hierarchies import with_hints
-
-        return with_hints(fit, self._model._program)
+        for each in fit.warnings if options.get("progress", True) else ():
+            print(f"warning: {each}", file=sys.stderr)
+        return fit
 
     def optimize(self, mle: bool = False, *, seed: int = 0, init: Any = None) -> Optimum:
         """The posterior mode, with no Jacobian, or the maximum likelihood estimate."""

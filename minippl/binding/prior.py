@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -71,9 +70,7 @@ class Prior:
         for part in self.bound.unknowns:
             declared = part.leaf.declared
             is_bounded = declared.kind in proposals.BOUNDED_KINDS or (declared.lower and declared.upper)
-            if not (part.is_missing or is_bounded or part.name in {*stated, *fixed}) and math.prod(
-                part.shape
-            ):
+            if not (part.is_missing or is_bounded or part.name in {*stated, *fixed} or 0 in part.shape):
                 message = f"`{part.name}` has no prior statement and is not bounded on both sides"
                 return ModelError(message, declared.span, _IMPROPER_HINT.format(part.name))
         return None

@@ -168,10 +168,9 @@ class _Attempt:
         def confines(factor: Factor) -> bool:
             variate, arguments = factor.term.distribution.variate, factor.arguments
             lower, upper = variate.lower, variate.upper
-            if factor.term.distribution.name == "uniform" and all(
-                each.op == "const" for each in arguments[1:]
-            ):
-                lower, upper = arguments[1].data, arguments[2].data
+            match factor.term.distribution.name, arguments[1:]:
+                case "uniform", [Value(op="const") as least, Value(op="const") as greatest]:
+                    lower, upper = least.data, greatest.data
             return lower >= 0 and upper <= most and self._has_form(arguments[0], [IDENTITY])
 
         own = [each for each in proof.pairs if self.owned.of(each.arguments[0])]
@@ -185,7 +184,7 @@ class _Attempt:
         variate, around = factor.term.node.arguments[0], self.owned.joint.around[factor]
         if not isinstance(variate, tree.Name) or factor.term.within:
             return False
-        loaded: Value = factor.arguments[0]
+        loaded: Any = factor.arguments[0]
         indices = [getattr(each, "index", None) for each in around]
         is_whole = not around if self.variable.is_single else indices == list(loaded.args)
         return variate.name == self.variable.name and loaded.data is self.variable.buffer and is_whole

@@ -26,10 +26,10 @@ UNITY, CONSTANT = Power(0, 0, True), Power(0)
 IDENTITY, SCALED, COMPLEMENT, ODDS = Power(1, 0, True), Power(1), Power(0, 1, True), Power(1, -1, True)
 CONSTANTS = frozenset({NOUGHT, UNITY, CONSTANT})
 _LINES = frozenset({*CONSTANTS, IDENTITY, SCALED, COMPLEMENT, Power(0, 1), AFFINE})
-_BINARY = frozenset({NOUGHT, UNITY})
 
 Form = Power | str
 Forms = frozenset[Form]
+_BINARY: Forms = frozenset({NOUGHT, UNITY})
 
 
 def fits(forms: Forms, allowed: Sequence[Form]) -> bool:

@@ -114,7 +114,7 @@ def supports(lowered: Lowered, name: str) -> Function | None:
         each
         for each in joint.position
         if isinstance(each, Factor) and each.term.distribution and each.term.distribution.is_discrete
-        if getattr(each.arguments[0], "data", None) is owned.variable.buffer
+        if isinstance(each.arguments[0], Value) and each.arguments[0].data is owned.variable.buffer
         if varying.isdisjoint([*joint.around[each], *each.arguments[0].operands])
     ]
     replay = _Supports(owned, factors)

@@ -57,9 +57,8 @@ class Conditional:
         self._workspace, self._sweep = Workspace(), list[Sweep]()
         self.family = "multi_normal" if is_joint else self._update.family
         is_whole = len(update.shape) > 1
-        self.lower, self.upper = (
-            (-math.inf, math.inf) if is_whole else (update.lower[units], update.upper[units])
-        )
+        self.lower: Any = -math.inf if is_whole else update.lower[units]
+        self.upper: Any = math.inf if is_whole else update.upper[units]
         self.parameters: tuple[Any, ...] = ()
         with np.errstate(all="ignore"):
             found = self._parameters(is_whole) if self.family else None
@@ -279,7 +278,7 @@ def _named(bound: Bound, name: str) -> tuple[Update, np.ndarray]:
         units = np.arange(update.shape[0]).reshape(part.shape[: len(part.shape) + 1 - len(update.shape)])
     if len(update.shape) > 1 and units.ndim < len(index) <= len(part.shape):
         raise OptionError(f"`{name}` is part of a {part.leaf.declared.kind}, which is drawn whole")
-    if len(index) > units.ndim or not all(0 <= i < size for i, size in zip(index, units.shape, strict=False)):
+    if len(index) > units.ndim or not all(0 <= i < units.shape[axis] for axis, i in enumerate(index)):
         raise OptionError(f"there is no `{name}`: `{part.name}` has shape {units.shape + update.shape[1:]}")
     units = np.asarray(units[index])
     units = units[units >= 0] if part.is_missing and (units < 0).any() else units

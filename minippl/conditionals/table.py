@@ -11,7 +11,7 @@ statistics (a, b) of a family. The same functions run on staged values and, for 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ class Pair(NamedTuple):
     """
 
     distribution: str
-    forms: dict[int, tuple[Form, ...]]  # of the arguments that may depend on v; the variate is number 0
+    forms: Mapping[int, tuple[Form, ...]]  # of the arguments that may depend on v; the variate is number 0
     adds: Callable[..., tuple[Any, Any]] | None = None
     whiten: Callable[..., Any] | None = None
     outcome: Callable[[Any], Any] = lambda y: y  # what the mean is the mean of

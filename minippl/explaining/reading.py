@@ -160,11 +160,11 @@ class Reading:
         match node:
             case tree.Declaration(value=tree.Expression() as value):
                 self._assign(self.scope[node.name], (), self.formula(value))
-            case tree.Assignment(target=tree.Name() as name):
-                self._assign(self.scope[name.name], (), self.formula(node.value))
-            case tree.Assignment(target=tree.Index(base=tree.Name() as name) as target):
+            case tree.Assignment(target=tree.Name() as base):
+                self._assign(self.scope[base.name], (), self.formula(node.value))
+            case tree.Assignment(target=tree.Index(base=tree.Name() as base) as target):
                 self._assign(
-                    self.scope[name.name], tuple(map(self.formula, target.indices)), self.formula(node.value)
+                    self.scope[base.name], tuple(map(self.formula, target.indices)), self.formula(node.value)
                 )
             case tree.Tilde():
                 self._density(node.density, self._ends(node))

@@ -146,8 +146,8 @@ def underflows(model: Bound, record: Record) -> list[str]:
             is_extreme = (draws < 1e-299) | (draws > 1e299) | near_one
             if (share := is_extreme.mean()) > 0.002:
                 found.append(
-                    f"{share:.1%} of the draws of {name} were nearer to a bound than a double can hold, which "
-                    f"biases {listed(shapes)}. Use a prior that stays further from 0, or "
+                    f"{share:.1%} of the draws of {name} were nearer to a bound than a double can hold, "
+                    f"which biases {listed(shapes)}. Use a prior that stays further from 0, or "
                     f"integrate {name} out (as neg_binomial, beta_binomial and dirichlet_multinomial do)."
                 )
     return found

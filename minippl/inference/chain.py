@@ -85,11 +85,16 @@ class ChainBackend(Backend, ABC):
 
     def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""
-        if not posterior.native.discrete_dim:
-            return []
-        from minippl.inference.barriers import unreached
+        found = []
+        if np.any(record.sample_stats.get("diverging", False)):
+            from minippl.inference.hierarchies import centred_hierarchies
 
-        return unreached(posterior, run, record)
+            found += centred_hierarchies(record, posterior.native.lowered.program)
+        if posterior.native.discrete_dim:
+            from minippl.inference.barriers import unreached
+
+            found += unreached(posterior, run, record)
+        return found
 
     def sample(self, posterior: Posterior, run: Run) -> Record:
         from minippl.inference.runner import Extras, run_chains

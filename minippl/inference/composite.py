@@ -1,4 +1,4 @@
-"""NUTS for the continuous unknowns. The discrete ones are summed out and drawn back, or else swept by Gibbs."""
+"""NUTS for the continuous unknowns. The discrete ones are summed out and drawn back, or swept by Gibbs."""
 
 from __future__ import annotations
 

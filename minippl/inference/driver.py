@@ -204,8 +204,8 @@ def _as_record(backend: Backend, posterior: Posterior, run: Run, draws: Any) -> 
         if each.name not in draws:
             raise InferenceError(f"{backend.name} returned no draws of {each.name}.")
     values = {each.name: np.asarray(draws[each.name]) for each in model.unknowns}
-    for name, each in values.items():
-        checked(name, each, each.shape[2:])
+    for name, array in values.items():
+        checked(name, array, array.shape[2:])
     u = np.zeros((*shape, model.dim))
     for at in np.ndindex(shape):
         u[at], z[at] = model.start_from({name: each[at] for name, each in values.items()}, u[at], z[at])

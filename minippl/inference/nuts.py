@@ -92,10 +92,10 @@ class NutsChain(Chain):
         metric = new_metric(len(u), options["metric"])
         point, numbers = aligned_zeros((2, len(metric.scale)), (2,))
         point[0, : len(u)] = u
-        hooks = (0 if each is None else each.address for each in (between, redraw))
+        first, second = (0 if each is None else each.address for each in (between, redraw))
         self._closures, self._workspace = (gradient, between, redraw), workspace
         target = Target(gradient.address, len(u), z)
-        self._sampler = _Sampler(target, *hooks, options["max_depth"], point, numbers, metric)
+        self._sampler = _Sampler(target, first, second, options["max_depth"], point, numbers, metric)
         self._described = Described(self._sampler)
         self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
         self._counts = self._warmup.value.counts

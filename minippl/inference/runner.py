@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minippl.inference.backend import Run
-from minippl.inference.chain import ChainBackend
+from minippl.inference.chain import ChainBackend, Standing
 from minippl.inference.ensemble import STATS, Job, Local, Remote, Snapshot, Table, U, Z
 from minippl.inference.outputs import Outputs
 from minippl.inference.progress import Progress
@@ -103,7 +103,7 @@ class _Runner:
         Chains in modes of comparable mass stay where they are, for R-hat to report.
         """
         waiting = dict.fromkeys(range(self._job.run.chains), 0)
-        attempts, standings = dict(waiting), {}
+        attempts, standings = dict(waiting), dict[int, Standing]()
         while waiting:
             attempts |= waiting
             found = self._chains.try_out(waiting, self._show_warm_up)

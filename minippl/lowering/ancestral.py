@@ -275,8 +275,8 @@ class Ancestor(Tracer):
         is_due = self._is_open(tag) & are_known & ((self.states[tag] < WAITING) | self._allows(DESPERATE))
         choices = []
         if known(ops.is_finite(lower)) is not False and known(ops.is_finite(upper)) is not False:
-            ends = [ops.truncate(each) for each in (lower, upper)] if kind == INT else [lower, upper]
-            choices.append((is_due & is_bounded, lambda: proposals.flat(*ends, kind == INT)))
+            least, most = (ops.truncate(each) if kind == INT else each for each in (lower, upper))
+            choices.append((is_due & is_bounded, lambda: proposals.flat(least, most, kind == INT)))
         if may_be_vague:
             is_vague = is_due & ops.not_(is_bounded) & ops.eq(self.states[tag], VAGUE)
             choices.append((is_vague, lambda: proposals.vague(lower, upper)))

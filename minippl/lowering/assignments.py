@@ -48,9 +48,9 @@ def assign(frame: Frame, node: tree.Assignment) -> None:
     value = evaluate(frame, node.value, node.target.type)
     written = set(assigned_names(node))
     sources: list[tree.Node] = [node.value]
-    if isinstance(node.value, tree.Call) and node.operator != "=" and node.value.name in _SAME_ELEMENT:
-        if isinstance(node.target, tree.Name):  # each element is read just before it is written
-            sources = list(node.value.arguments[1:])
+    is_in_place = node.operator != "=" and isinstance(node.target, tree.Name)
+    if is_in_place and isinstance(node.value, tree.Call) and node.value.name in _SAME_ELEMENT:
+        sources = list(node.value.arguments[1:])  # each element is read just before it is written
     if written & names_read(sources):
         value = snapshot(value)
     _put(frame, node.target, value)

@@ -20,7 +20,10 @@ from minippl.passes.prune import prune
 from minippl.passes.tape import inserted
 from minippl.syntax import tree
 
-_MOVE_HINT = "Move that work to transformed parameters or the model block."
+_READ_TOO_EARLY = (
+    "is missing, but a size, a bound or transformed data read it. "
+    "Move that work to transformed parameters or the model block."
+)
 
 
 class Input(NamedTuple):
@@ -104,7 +107,7 @@ def refuse_reads_of_gaps(
                         for size, stride in zip(shape, whole.strides, strict=True)
                     ][:4]
                     element = f"{name}[{','.join(['{}'] * len(indices))}]" if indices else name
-                    message = f"`{element}` is missing, but a size, a bound or transformed data read it. {_MOVE_HINT}"
+                    message = f"`{element}` {_READ_TOO_EARLY}"
                     builder.require(ops.eq(builder.load(mask, position), 0), message, *indices, fatal=True)
 
     declared = {leaf.name: leaf.declared for leaf in leaves_of(program.declarations("data"))}

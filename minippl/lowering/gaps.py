@@ -37,13 +37,12 @@ class _Variates(Collector):
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
         own, lower, upper = truncation_bounds(term, arguments)
         distribution, variate = term.distribution, term.distribution.variate
-        if isinstance(own[0], Stored) and own[0].buffer in self.completed:
-            if distribution.is_discrete or not distribution.name.startswith("multi_"):
-                name = self.completed[own[0].buffer]
-                raise DataError(
-                    f"`{name}` has missing elements, which {distribution.name} does not support",
-                    term.node.span,
-                )
+        allows_gaps = distribution.name.startswith("multi_") and not distribution.is_discrete
+        if isinstance(own[0], Stored) and own[0].buffer in self.completed and not allows_gaps:
+            name = self.completed[own[0].buffer]
+            raise DataError(
+                f"`{name}` has missing elements, which {distribution.name} does not support", term.node.span
+            )
         limits = () if variate.rank else distribution.limits(*own[1:])
         self.mark(term, own[0], [variate.lower, variate.upper, lower, upper, *limits])
 
@@ -67,7 +66,7 @@ class _Prober(Rewriter):
 
     def __init__(self, changing: set[Any], results: Mapping[str, Stored]) -> None:
         super().__init__(keeps_partials=False)
-        self.unknown = {each for each in changing if isinstance(each, Buffer)}
+        self.unknown: set[Any] = {each for each in changing if isinstance(each, Buffer)}
         self.results, self.kind = results, ALWAYS
 
     def statement(self, node: Statement) -> None:

@@ -10,7 +10,7 @@ from minippl.ir.arrays import Array, Stored
 
 
 class Pick(NamedTuple):
-    """One index: an int, an array of ints or a slice, all from 1. `text` and `values` name it in a message."""
+    """One index: an int, an array of ints or a slice, all from 1. `text` and `values` name it in messages."""
 
     value: Any
     text: str

@@ -16,7 +16,7 @@ from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array
 from minippl.ir.builder import known
 from minippl.ir.calls import leaves
-from minippl.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function, Statement
+from minippl.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function, Statement, Value
 from minippl.lowering import proposals
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.origins import names_read
@@ -159,9 +159,9 @@ class _Scores(_Slots):
 
     def point(self, node: Factor, slot: Any) -> None:
         before = builder.load(self.out, slot)
-        builder.store(
-            self.out, slot, ops.select(ops.is_nan(before), 0.0, before) + self.value(node.arguments[1])
-        )
+        term = node.arguments[1]
+        assert isinstance(term, Value)
+        builder.store(self.out, slot, ops.select(ops.is_nan(before), 0.0, before) + self.value(term))
 
 
 class _Survey(_Slots):

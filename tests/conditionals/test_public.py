@@ -9,7 +9,8 @@ import minippl
 
 SOURCE = """
 data { vector[4] y; }
-parameters { vector[2] mu; real<lower=0> shape; simplex[2] w; array[4] int<lower=1, upper=2> z; ordered[2] o; }
+parameters { vector[2] mu; real<lower=0> shape; simplex[2] w; array[4] int<lower=1, upper=2> z;
+             ordered[2] o; }
 model { mu ~ normal(0, 1); shape ~ exponential(1); 500 ~ gamma(shape, 0.01); z ~ categorical(w);
         y ~ normal(mu[z], 1); o ~ std_normal(); }
 """

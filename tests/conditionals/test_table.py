@@ -179,7 +179,7 @@ def test_rows_whose_start_is_a_constant():
         ("array[3] simplex[3]", "for (j in 1:1) target += 3 * log(#[3][3 * j - 2]) + log(#[1][3 * j]);"),
         (
             "array[3] vector[2]",
-            "for (j in 1:3) #[j] ~ multi_normal(y[:2], A[:2, :2]); for (j in 1:1) 1 ~ normal(#[1][2 * j], 1);",
+            "for (j in 1:3) #[j] ~ multi_normal(y[:2], A[:2, :2]);for (j in 1:1) 1 ~ normal(#[1][2 * j], 1);",
         ),
     ]
     assert compare_with_joint(program(cases))

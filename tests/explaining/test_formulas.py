@@ -161,11 +161,13 @@ def test_missing_values():
         ("y ~ normal(v[g] + v[h], 1);", {}),
         # The name stands for different things in turn.
         ("vector[N] m = v[g]; m = 2 * m; y ~ normal(m, 1);", {"m": lambda it: 2 * it["v"][it["g"] - 1]}),
-        ("vector[N] m = x; for (n in 1:N) if (flag[n]) m[n] = v[1]; y ~ normal(m, 1);",
-         {"m": lambda it: np.where(it["flag"], it["v"][0], it["x"])}),
+        (
+            "vector[N] m = x; for (n in 1:N) if (flag[n]) m[n] = v[1]; y ~ normal(m, 1);",
+            {"m": lambda it: np.where(it["flag"], it["v"][0], it["x"])},
+        ),
         ("real m; for (k in 1:K) m = v[k]; y ~ normal(m, 1);", {"m": lambda it: it["v"][-1]}),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_derived_is_shown_by_its_factors(statements, derived):
     source = f"parameters {{ vector[K] v; }} model {{ v ~ std_normal(); {statements} }}"
     assert explained(source, lambda names: {name: each(names) for name, each in derived.items()}) == {
@@ -182,20 +184,30 @@ def random_model(rng):
     def statement(name):
         v = f"{name}[{pick('g[n]', 'h[n]', 'n', 'n - 1', '2', 'g[n - 1] + 1', 'N + 1 - n')}]"
         c = pick("w[n]", "2", "(1 + w[n - 1])", "square(x[n])", "(n / 2)", "0.3")
-        form, sides = pick(*{
-            "mu": [
-                ("y[n] ~ normal({}, w[n]);", [f"x[n] - {c} * {v}", f"({v} + y[n - 1]) / {c}"]),
-                ("y[n] ~ normal({}, 2);", [f"-{v} * {c} + 3 * {v}"]),
-                ("{} ~ normal(x[n], 2);", [v, f"2 * {v} - 1"]),
-                ("mu[n] ~ normal({}, w[n]);", [f"{c} * mu[n - 1]", "x[n]"]),
-            ],
-            "rate": [
-                ("count[n] ~ poisson({});", [f"{c} * {v}", f"{v} / {c}", f"{v} + {c} * {v}"]),
-                ("y[n] ~ normal(x[n], {});", [f"{c} / sqrt({v})", f"sqrt({c} / {v})", f"({v} * {c})^-0.5"]),
-                ("w[n] ~ gamma(count[n] + 1, {});", [v, f"{c} * {v}"]),
-            ],
-            "p": [("count[n] ~ binomial(count[n] + !flag[n], {});", [v, f"1 - {v}", f"flag[n] + (1 - flag[n]) * {v}"])],
-        }[name])  # fmt: skip
+        form, sides = pick(
+            *{
+                "mu": [
+                    ("y[n] ~ normal({}, w[n]);", [f"x[n] - {c} * {v}", f"({v} + y[n - 1]) / {c}"]),
+                    ("y[n] ~ normal({}, 2);", [f"-{v} * {c} + 3 * {v}"]),
+                    ("{} ~ normal(x[n], 2);", [v, f"2 * {v} - 1"]),
+                    ("mu[n] ~ normal({}, w[n]);", [f"{c} * mu[n - 1]", "x[n]"]),
+                ],
+                "rate": [
+                    ("count[n] ~ poisson({});", [f"{c} * {v}", f"{v} / {c}", f"{v} + {c} * {v}"]),
+                    (
+                        "y[n] ~ normal(x[n], {});",
+                        [f"{c} / sqrt({v})", f"sqrt({c} / {v})", f"({v} * {c})^-0.5"],
+                    ),
+                    ("w[n] ~ gamma(count[n] + 1, {});", [v, f"{c} * {v}"]),
+                ],
+                "p": [
+                    (
+                        "count[n] ~ binomial(count[n] + !flag[n], {});",
+                        [v, f"1 - {v}", f"flag[n] + (1 - flag[n]) * {v}"],
+                    )
+                ],
+            }[name]
+        )
         value = pick(pick(*sides), f"{pick('flag[n]', 'n > 3')} ? {pick(*sides)} : {pick('0.5', *sides)}")
         body = pick(form.format(f"({value})"), f"real local = {value}; {form.format('local')}")
         guard = pick(

@@ -69,7 +69,7 @@ def ctrl_c_once_stuck():
 
 
 ENDLESS = "real x = m * m; while (x >= 0) x = sqrt(x + 1);"
-SLOW = "real x = 0; for (i in 1:2000000000) for (j in 1:2000000000) x += sin(m * i + j);"
+SLOW = "real x = 0; for (i in 1:2000000000) for (j in 1:100000) target += sin(m * i + j);"
 DISCRETE = "int<lower=0, upper=1> k;"
 
 
@@ -88,7 +88,8 @@ DISCRETE = "int<lower=0, upper=1> k;"
 )
 def test_a_density_that_never_returns(minippl, work, more, command):
     Path("stuck.ppl").write_text(
-        f"parameters {{ real m; {more} }} model {{ m ~ std_normal(); {work} 1 ~ normal(x{' + k' * bool(more)}, 1); }}"
+        f"parameters {{ real m; {more} }}"
+        f"model {{ m ~ std_normal(); {work} 1 ~ normal(x{' + k' * bool(more)}, 1); }}"
     )
     with ctrl_c_once_stuck():
         outcome = minippl(*command.split(), "stuck.ppl")

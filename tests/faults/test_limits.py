@@ -38,7 +38,7 @@ NORMAL = "data { int n; } parameters { vector[n] m; } model { m ~ std_normal(); 
 TOO_MUCH = [
     ("// " + "x" * 2_000_000, "", "1,000,000"),
     ("transformed data { real x = " + "(" * 50_000 + "1" + ")" * 50_000 + "; }", "", "100"),
-    ("transformed data { real x = " + "1 + " * 50_000 + "1; }", "", "1,000"),
+    ("transformed data { real x = " + "1 + " * 50_000 + "1; }", "", "1000 deep"),
     ("model " + "{" * 50_000 + "}" * 50_000, "", "100"),
     ("#include 4.ppl\n#include 4.ppl\n", "", "include"),
     (NORMAL, "--set n=1000 --draws 100000000", "limit of 32 GiB"),

@@ -70,7 +70,9 @@ TUPLES = {
     "tuple(int, tuple(real, real)) a = (1, (s, t)); for (i in 1:3) a.2 = (a.2.2, a.2.1 + i); a.2.1 * a.1": (
         "t + 2"
     ),
-    "array[2] tuple(real, vector[M]) a = {(1, w), (t, q')}; a[1] = a[2]; a[2].1 = s; a[1].1 * a[1].2": "t * q",
+    "array[2] tuple(real, vector[M]) a = {(1, w), (t, q')}; a[1] = a[2]; a[2].1 = s; a[1].1 * a[1].2": (
+        "t * q"
+    ),
     "real a = 0; for (b in {(1, s), (2, t)}) a += b.1 * b.2; a": "s + 2 * t",
     "(N > 0 ? (1, u) : (s, v)).1 / 2": "0.5",
 }

@@ -34,7 +34,7 @@ def test_a_violated_envelope_is_raised_and_reported():
 
 
 def test_hopeless_rejection_stops_at_once():
-    with pytest.raises(InferenceError, match="hopeless.*acceptance rate"):
+    with pytest.raises(InferenceError, match=r"hopeless.*acceptance rate"):
         sample(known.regression().posterior, "rejection", proposal="prior")
 
 
@@ -45,7 +45,9 @@ def test_a_grid_too_large_is_refused_with_its_count():
 
 
 def test_a_grid_of_ints_is_exact():
-    source = "parameters { array[3] int<lower=0, upper=1> z; } model { z ~ bernoulli(0.3); 1 ~ poisson(sum(z)); }"
+    source = (
+        "parameters { array[3] int<lower=0, upper=1> z; } model { z ~ bernoulli(0.3); 1 ~ poisson(sum(z)); }"
+    )
     fit, counts = sample(source, "grid"), [0, 1, 2, 3]
     weights = stats.binom.pmf(counts, 3, 0.3) * stats.poisson.pmf(1, counts)
     assert fit.log_evidence.estimate == pytest.approx(math.log(weights.sum()))

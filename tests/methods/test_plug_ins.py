@@ -36,7 +36,9 @@ def test_the_manuals_plug_in_installs_and_runs_from_the_command_line(tmp_path):
 
     python("pip", "install", "--no-index", "--no-build-isolation", "--target", "site", "./package")
     assert "[langevin] the size of a step" in python("minippl", "fit", "--help")
-    found = json.loads(python("minippl", *"fit coin.ppl --method langevin --step 0.7 --seed 1 --json".split()))
+    found = json.loads(
+        python("minippl", "fit", "coin.ppl", "--method=langevin", "--step=0.7", "--seed=1", "--json")
+    )
     assert found["method"] == "langevin"
     assert_near((found["summary"]["p"]["mean"], found["summary"]["p"]["mcse"]), 9 / 15)
 

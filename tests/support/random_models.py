@@ -147,7 +147,11 @@ _STATEMENTS = {
         "{ real u = UNIT; hits[n] ~ neg_binomial(POSITIVE, (1 - u) / u); }",
         "UNIT ~ beta(2, POSITIVE);",
     ],
-    "simplex": ["group[n] ~ categorical(SIMPLEX);", "INDEX ~ categorical(SIMPLEX);", "{2, 0, n} ~ multinomial(SIMPLEX);"],
+    "simplex": [
+        "group[n] ~ categorical(SIMPLEX);",
+        "INDEX ~ categorical(SIMPLEX);",
+        "{2, 0, n} ~ multinomial(SIMPLEX);",
+    ],
     "covariance": [
         "X[n] ~ multi_normal(rep_vector(REAL, K), COVARIANCE);",
         "X[n] ~ multi_normal_prec(rep_vector(REAL, K), COVARIANCE);",
@@ -155,9 +159,17 @@ _STATEMENTS = {
         "I ~ inv_wishart(4, COVARIANCE);",
     ],
     "index": ["y[n] ~ normal(INDEX, 2);", "INDEX ~ categorical(T3[INDEX]);", "if (CONDITION) break;"],
-    "flag": ["seen[n] ~ bernoulli(FLAG * UNIT);", "hits[n] ~ poisson(FLAG * POSITIVE + 0.1);", "if (FLAG) continue;"],
-    "count": ["2 ~ binomial(COUNT + 2, UNIT);", "x[n] ~ uniform(-1, COUNT + 0.9);", "x[n] ~ normal(COUNT, 3);"],
-}  # fmt: skip
+    "flag": [
+        "seen[n] ~ bernoulli(FLAG * UNIT);",
+        "hits[n] ~ poisson(FLAG * POSITIVE + 0.1);",
+        "if (FLAG) continue;",
+    ],
+    "count": [
+        "2 ~ binomial(COUNT + 2, UNIT);",
+        "x[n] ~ uniform(-1, COUNT + 0.9);",
+        "x[n] ~ normal(COUNT, 3);",
+    ],
+}
 
 _FUNCTIONS = """functions {
   real line(real level, real slope, real x) { return level + slope * x; }
@@ -224,10 +236,18 @@ def random_model(seed):
         body = " ".join(writer.statement(each) for each in [kind, choose(kinds)][: choose([1, 1, 2])])
         model.append(f"for (n in 1:N) {{ {body} }}")
     data = {
-        "N": N, "K": K, "x": rng.uniform(-1, 1, N), "y": rng.normal(size=N), "size_": rng.uniform(0.5, 2, N),
-        "X": rng.normal(size=(N, K)), "I": np.eye(K) + 0.3, "T3": rng.dirichlet(np.ones(K), K),
-        "group": rng.integers(1, K + 1, N), "hits": rng.integers(0, 5, N), "seen": rng.integers(0, 2, N),
-    }  # fmt: skip
+        "N": N,
+        "K": K,
+        "x": rng.uniform(-1, 1, N),
+        "y": rng.normal(size=N),
+        "size_": rng.uniform(0.5, 2, N),
+        "X": rng.normal(size=(N, K)),
+        "I": np.eye(K) + 0.3,
+        "T3": rng.dirichlet(np.ones(K), K),
+        "group": rng.integers(1, K + 1, N),
+        "hits": rng.integers(0, 5, N),
+        "seen": rng.integers(0, 2, N),
+    }
     for name, statement in {"y": "y ~ normal(0, 3);", "hits": "hits ~ binomial(8, 0.3);"}.items():
         if chance() < 0.25 and not re.search(rf"\b{name}\b", " ".join(declarations)):
             data[name] = [None if n in (1, 2, 4) else each for n, each in enumerate(data[name].tolist())]

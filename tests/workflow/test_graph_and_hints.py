@@ -7,9 +7,9 @@ import pytest
 from support.draws import fit_from
 
 import minippl
+from minippl.inference.hierarchies import centred_hierarchies
 from minippl.resources import folder
 from minippl.workflow.graph import graph_of
-from minippl.workflow.hierarchies import with_hints
 
 MODEL = """
 data { int N; int J; real unused; array[N] int g; vector[N] x; array[N, J < 2 ? 1 : J] real y; }
@@ -101,5 +101,5 @@ def test_the_non_centred_forms(declaration, statement, form):
     scales = np.random.default_rng(1).exponential(size=400)
     record = fit_from(model, None, s=scales)._record
     record = record._replace(sample_stats={"diverging": (scales < 0.1).reshape(2, 200)})
-    hints = with_hints(minippl.Fit(record), model._program)._record.warnings
+    hints = centred_hierarchies(record, model._program)
     assert form in hints[0] if form else not hints

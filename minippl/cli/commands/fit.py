@@ -20,6 +20,7 @@ from minippl.cli.dispatch import INTERRUPTED
 from minippl.cli.methods import parse_with_method_options
 from minippl.cli.output import note, print_fit
 from minippl.data.labels import describe_labels
+from minippl.inference.driver import sample
 
 _NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "scheduler")
 
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         options["checkpoint"] = output
     posterior = model.condition(arguments.data, **settings_of(arguments))
     with executor_of(arguments) as executor:
-        fit = posterior._sample(executor=executor, **options)  # its warnings come after the summary
+        fit = sample(posterior, executor=executor, **options)  # its warnings come after the summary
     for line in describe_labels(fit._record.labels):
         note(line)
     try:

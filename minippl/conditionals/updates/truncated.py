@@ -26,13 +26,16 @@ def draw(family: str, a: float, b: float, present: float, lower: float, upper: f
         value = _normal(a, b, present, lower, upper)
     elif family == "beta":
         lower, upper = max(lower, 0.0), min(upper, 1.0)
-        value = _beta(*parameters(family, a, b), lower, upper)
+        alpha, beta = parameters(family, a, b)
+        value = _beta(alpha, beta, lower, upper)
     elif family == "gamma":
         lower = max(lower, 0.0)
-        value = _gamma(*parameters(family, a, b), lower, upper)
+        shape, rate = parameters(family, a, b)
+        value = _gamma(shape, rate, lower, upper)
     else:
         lower = max(lower, 0.0)
-        value = 1 / _gamma(*parameters(family, a, b), 1 / upper, 1 / abs(lower))
+        shape, scale = parameters(family, a, b)
+        value = 1 / _gamma(shape, scale, 1 / upper, 1 / abs(lower))
     return strictly_between(value, lower, upper)
 
 

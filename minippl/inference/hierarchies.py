@@ -8,7 +8,6 @@ import numpy as np
 
 from minippl.lowering.densities import is_density
 from minippl.results.causes import divergence_suspects
-from minippl.results.fit import Fit
 from minippl.results.record import Record
 from minippl.syntax import tree
 from minippl.typecheck.dataflow import Dataflow
@@ -27,8 +26,7 @@ _STANDARD = {
 _MOST_HINTS = 3
 
 
-def with_hints(fit: Fit, program: tree.Program) -> Fit:
-    record = fit._record
+def centred_hierarchies(record: Record, program: tree.Program) -> list[str]:
     flow, declared = Dataflow(program), {each.name: each for each in program.declarations("parameters")}
     # A few divergences single out no parameter, but a scale that comes close to zero makes a funnel.
     suspects = {each.variable for each in divergence_suspects(record)} or set(_near_zero(record))
@@ -49,13 +47,13 @@ def with_hints(fit: Fit, program: tree.Program) -> Fit:
                 f"{call.span.source.name}:{call.span.line}, where {scales[0]} is the scale of {base.name}. "
                 "Try its non-centred form:\n" + _non_centred(family, call, declared[base.name])
             )
-    return Fit(record._replace(warnings=[*record.warnings, *list(hints.values())[:_MOST_HINTS]]))
+    return list(hints.values())[:_MOST_HINTS]
 
 
 def _near_zero(record: Record) -> Iterator[str]:
     for name, variable in record.variables.items():
         if variable.role == "parameter" and variable.draws.size and variable.draws.min() > 0:
-            low, middle = np.quantile(variable.draws, [0.02, 0.5], axis=(0, 1))
+            low, middle = np.quantile(variable.draws, [0.02, 0.5], axis=(0, 1), method="nearest")
             if (low < middle / 3).any():
                 yield name
 
