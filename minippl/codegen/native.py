@@ -143,8 +143,8 @@ class Native:
                 types = [ctypes.c_double if isinstance(each, float) else ctypes.c_int64 for each in passed]
                 prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, *types)
                 self._instances[layout] = prototype(library["entry0"]), library
-        call = self._instances[layout][0]
-        return lambda alive=(workspace, arguments): call(workspace.address, None, *passed)  # type: ignore[misc]
+        call, library = self._instances[layout]
+        return lambda alive=(library, arguments): call(workspace.address, None, *passed)  # type: ignore[misc]
 
     def _object_code(self, layout: tuple[Any, ...]) -> bytes:
         def make() -> bytes:

@@ -91,7 +91,8 @@ class _Attempt:
 
     def run(self) -> Proof | _Obstacle:
         proof, reasons, name = Proof(self.family, {}, []), [], self.variable.name
-        for node in factors_of(self.owned):
+        # A term makes a clearer reason than a check of its arguments does.
+        for node in sorted(factors_of(self.owned), key=lambda each: not isinstance(each, Factor)):
             line = line_of(self.owned.joint, node)
             found = self._match(node) if isinstance(node, Factor) else self._bound(node)
             if isinstance(found, str):

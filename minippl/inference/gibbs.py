@@ -72,9 +72,12 @@ class GibbsChain(Chain):
 
     def warm_up(self, count: int) -> int:
         sweep = self._sweep
-        self._run(int(min(count, sweep.warmup_left, sweep.until_judged)), _NO_BATCH)
-        if sweep.until_judged == 0:
+        count = min(count, sweep.warmup_left)
+        if (first := sweep.until_judged) <= count:
+            self._run(int(first), _NO_BATCH)
             sweep.judge()
+            count -= int(first)
+        self._run(count, _NO_BATCH)
         return sweep.warmup_left
 
     def draw(self, batch: Batch) -> None:

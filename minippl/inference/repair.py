@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _FAILED, _PASSED = range(2)  # the terms that are not finite, and the checks outside any term that held
 _REJECTED = 1e15  # more than any number of failed terms
 _FEW_VALUES = 16
-_LEAST_TRIES, _PATIENT_SWEEPS, _MOST_NUMBERS = 40_000, 1000, 2 * 10**9
+_LEAST_TRIES, _PATIENT_SWEEPS, _MOST_NUMBERS = 400_000, 1000, 2 * 10**9
 
 
 def failures(lowered: Lowered) -> Function:

@@ -211,7 +211,8 @@ def _read_array(file: h5py.File, title: str, name: str, shape: list[int], dtype:
     dataset = file[title][name]
     if dataset.shape != tuple(shape):
         raise ValueError(f"{title}/{name} has shape {dataset.shape}, not {tuple(shape)}")
-    values = np.asarray(dataset[()], dtype)
+    with np.errstate(invalid="ignore"):  # the checksum judges the result
+        values = np.asarray(dataset[()], dtype)
     if zlib.crc32(values.ravel().data) != crc:
         raise ValueError(f"the values of {title}/{name} do not match their checksum")
     return values

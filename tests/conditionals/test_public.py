@@ -1,11 +1,18 @@
 """`Posterior.conditional` as a user meets it."""
 
+import gc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import minippl
+from minippl.codegen.native import native
+from minippl.codegen.workspace import Workspace
+from minippl.conditionals.plan import plan_for
+from minippl.conditionals.sweep import Sweep, sweep_once
+from minippl.conditionals.updates import steps
 
 SOURCE = """
 data { vector[4] y; }
@@ -80,3 +87,13 @@ def test_outside_the_support(posterior, name, x):
 def test_faults(posterior, name, changes, message):
     with pytest.raises(minippl.MinipplError, match=message):
         posterior.conditional(name, VALUES | changes)
+
+
+def test_a_sweep_outlives_the_cache_of_its_code():
+    """When two threads compile one kernel at once, the cache drops the code that the first is using."""
+    bound = minippl.Model("parameters { real m; } model { m ~ normal(50, 1); }").condition().native
+    sweep = Sweep(bound, plan_for(bound).values(), np.zeros(1), np.zeros(0, np.int64), 0)
+    steps._compiled.cache_clear()
+    gc.collect()
+    native(sweep_once)(Workspace(), sweep.steps)
+    assert abs(sweep.x[0] - 50) < 6

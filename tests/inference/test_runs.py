@@ -85,10 +85,10 @@ def test_starts_are_retried_and_a_failure_names_the_statement():
         "data { real least; } parameters { real m; }\nmodel { m ~ std_normal();\n1 ~ normal(0, m - least); }"
     )
     assert model.condition(least=6).sample(seed=1, draws=10)["m"].min() > 6
-    beyond = model.condition(least=1000)
+    beyond = model.condition(least=1e9)
     with pytest.raises(minippl.InferenceError, match=r"<model>:3:1: no starting values.*sigma is -\d+"):
         beyond.sample(seed=1)
-    assert beyond.sample(seed=1, draws=10, init={"m": 1001})["m"].min() > 1000
+    assert beyond.sample(seed=1, draws=10, init={"m": 1e9 + 1})["m"].min() > 1e9
 
 
 @pytest.mark.parametrize(

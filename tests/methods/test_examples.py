@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from methods.known import assert_near, warned
 from scipy import stats
 
@@ -21,7 +22,8 @@ def run(tmp_path, monkeypatch):
 
     matplotlib.use("Agg")
     monkeypatch.chdir(tmp_path)
-    return names_of
+    yield names_of
+    pyplot.close("all")
 
 
 def test_coin(run):

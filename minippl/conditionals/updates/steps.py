@@ -44,7 +44,8 @@ class Step:
         layout = describe_arguments((*passed, *tied), words)
         library, captured = _compiled(kernel, len(passed), layout)
         numbers = (word(words[i], REAL if isinstance(words[i], float) else INT) for i in captured)
-        self._table, self._alive = np.array([library["entry0"], *numbers], np.int64), tied
+        self._table = np.array([library["entry0"], *numbers], np.int64)
+        self._alive = tied, library  # of two threads that compile at once, the cache keeps only one's code
         self.address: int = self._table.ctypes.data
 
 

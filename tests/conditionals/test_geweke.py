@@ -1,0 +1,202 @@
+"""Geweke's test: a chain that takes turns at a sweep and at drawing new data must follow the joint.
+
+NumPy draws the priors and the data, so only the sweeps are minippl's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from scipy import stats
+from support.moments import SIGMAS
+
+import minippl
+from minippl.binding import points
+from minippl.codegen.native import native
+from minippl.codegen.workspace import Workspace
+from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.plan import plan_for
+from minippl.conditionals.sweep import sweep_once
+from minippl.results.convergence import ess
+
+CYCLES, FORWARD_DRAWS = 1500, 6000
+DESIGN = np.array([[1, -1], [1, 0.5], [1, 2]])
+
+
+class Case(NamedTuple):
+    y: str  # its declaration
+    parameters: str
+    statements: str
+    updates: str  # the family of each unknown if it is drawn exactly, or else the kind of update
+    prior: object
+    outcome: object
+    collapses: bool = False
+
+
+def until(condition, draw):
+    while not condition(value := draw()):
+        pass
+    return value
+
+
+def markov_chain(rng):
+    states = [rng.choice(3)]
+    for _ in range(3):
+        states.append(states[-1] if rng.random() < 0.7 else rng.choice(3))
+    return {"s": np.array(states) + 1}
+
+
+def hierarchy(rng):
+    mu, tau = rng.normal(), rng.gamma(3, 1 / 3)
+    return {"mu": mu, "tau": tau, "a": rng.normal(mu, tau, 14)}
+
+
+def random_walk(rng):
+    v = 2 / rng.gamma(4)
+    return {"v": v, "a": np.cumsum(rng.normal(0, np.sqrt([1, *[v] * 13])))}
+
+
+def bounded_by_another(rng):
+    b = rng.gamma(3)
+    return {"b": b, "a": rng.uniform(0, b)}
+
+
+# fmt: off
+CASES = {
+    "scalar closed forms": Case(
+        "array[2] int y", "real<lower=0, upper=1> p; real<lower=0> r",
+        "p ~ beta(2, 3); r ~ gamma(3, 2); y[1] ~ binomial(4, p); y[2] ~ poisson(1.5 * r);", "beta gamma",
+        lambda rng: {"p": rng.beta(2, 3), "r": rng.gamma(3, 1 / 2)},
+        lambda rng, p, r: [rng.binomial(4, p), rng.poisson(1.5 * r)],
+    ),
+    "a mean and a variance": Case(
+        "vector[2] y", "real m; real<lower=0> v",
+        "m ~ normal(1, 1); v ~ inv_gamma(3, 4); y ~ normal(1 - 0.5 * m, sqrt(2 * v));", "normal inv_gamma",
+        lambda rng: {"m": rng.normal(1), "v": 4 / rng.gamma(3)},
+        lambda rng, m, v: rng.normal(1 - 0.5 * m, np.sqrt(2 * v), 2),
+    ),
+    "truncated": Case(
+        "vector[2] y", "real<lower=1> m; real<lower=0.2, upper=0.8> t",
+        "m ~ std_normal(); t ~ gamma(2, 1); y ~ normal(m, inv_sqrt(t));", "normal gamma",
+        lambda rng: {
+            "m": until(lambda m: m > 1, rng.normal),
+            "t": until(lambda t: 0.2 < t < 0.8, lambda: rng.gamma(2)),
+        },
+        lambda rng, m, t: rng.normal(m, t**-0.5, 2),
+    ),
+    "block": Case(
+        "vector[3] y", "vector[2] b", "b ~ normal(0, 1); y ~ normal([[1, -1], [1, 0.5], [1, 2]] * b, 2);",
+        "block", lambda rng: {"b": rng.normal(size=2)}, lambda rng, b: rng.normal(DESIGN @ b, 2),
+    ),
+    "dirichlet": Case(
+        "array[3] int y", "simplex[3] w", "w ~ dirichlet([1, 2, 0.7]'); y ~ multinomial(w);", "dirichlet",
+        lambda rng: {"w": rng.dirichlet([1, 2, 0.7])}, lambda rng, w: rng.multinomial(4, w),
+    ),
+    "inv_wishart": Case(
+        "vector[2] y", "cov_matrix[2] S",
+        "S ~ inv_wishart(5, [[2, 1], [1, 3]]); y ~ multi_normal([0, 0]', S);", "inv_wishart",
+        lambda rng: {"S": stats.invwishart.rvs(5, [[2, 1], [1, 3]], random_state=rng)},
+        lambda rng, S: np.linalg.cholesky(S) @ rng.normal(size=2),
+    ),
+    "wishart": Case(
+        "vector[2] y", "cov_matrix[2] P",
+        "P ~ wishart(4, [[2, 1], [1, 3]]); y ~ multi_normal_prec([0, 0]', P);", "wishart",
+        lambda rng: {"P": stats.wishart.rvs(4, [[2, 1], [1, 3]], random_state=rng)},
+        lambda rng, P: np.linalg.solve(np.linalg.cholesky(P).T, rng.normal(size=2)),
+    ),
+    "enumerated labels": Case(
+        "vector[3] y", "array[3] int<lower=1, upper=2> z; vector[2] m",
+        "z ~ categorical([0.3, 0.7]'); m ~ normal([-1, 1]', 1); y ~ normal(m[z], 1.5);", "enumeration normal",
+        lambda rng: {"z": 1 + rng.binomial(1, 0.7, 3), "m": rng.normal([-1, 1])},
+        lambda rng, z, m: rng.normal(m[z - 1], 1.5),
+    ),
+    "a chain of states": Case(
+        "vector[4] y", "array[4] int<lower=1, upper=3> s",
+        "for (t in 2:4) s[t] ~ categorical(0.1 + 0.7 * one_hot_vector(3, s[t - 1]));"
+        "for (t in 1:4) y[t] ~ normal(s[t], 1.5);", "chain",
+        markov_chain, lambda rng, s: rng.normal(s, 1.5),
+    ),
+    "slices of reals": Case(
+        "array[2] int y", "vector[2] a; real<lower=0> s",
+        "a ~ logistic(0, 1); s ~ lognormal(0, 0.5); y ~ binomial_logit(2, s * a);", "slice slice",
+        lambda rng: {"a": rng.logistic(size=2), "s": rng.lognormal(0, 0.5)},
+        lambda rng, a, s: rng.binomial(2, 1 / (1 + np.exp(-s * a))),
+    ),
+    "a bound that is unknown": Case(
+        "real y", "real<lower=0> b; real<lower=0, upper=b> a",
+        "b ~ gamma(3, 1); a ~ uniform(0, b); y ~ student_t(4, a, 2);", "slice slice",
+        bounded_by_another, lambda rng, a, b: a + 2 * rng.standard_t(4),
+    ),
+    "slices of an unbounded int": Case(
+        "int y", "int<lower=0> n", "n ~ poisson(6); y ~ binomial(n, 0.3);", "slice",
+        lambda rng: {"n": rng.poisson(6)}, lambda rng, n: rng.binomial(n, 0.3),
+    ),
+    "constrained vectors": Case(
+        "real y", "simplex[3] w; ordered[2] o",
+        "w ~ dirichlet([1, 2, 3]'); o ~ std_normal(); y ~ normal(3 * w[1] + o[2], 1.5);", "slice normal",
+        lambda rng: {"w": rng.dirichlet([1, 2, 3]), "o": np.sort(rng.normal(size=2))},
+        lambda rng, w, o: rng.normal(3 * w[0] + o[1], 1.5),
+    ),
+    "a collapsed hierarchy": Case(
+        "vector[14] y", "real mu; real<lower=0> tau; vector[14] a",
+        "mu ~ std_normal(); tau ~ gamma(3, 3); a ~ normal(mu, tau); y ~ normal(a, 4);", "normal slice normal",
+        hierarchy, lambda rng, mu, tau, a: rng.normal(a, 4), collapses=True,
+    ),
+    "a banded walk": Case(
+        "vector[14] y", "real<lower=0> v; vector[14] a",
+        "v ~ inv_gamma(4, 2); a[1] ~ std_normal(); a[2:] ~ normal(a[:13], sqrt(v)); y ~ normal(a, 6);",
+        "inv_gamma normal", random_walk, lambda rng, v, a: rng.normal(a, 6), collapses=True,
+    ),
+}
+# fmt: on
+
+
+def features(values, y):
+    """The ends of each unknown, and each times the ends of the data, which shows if they are ignored."""
+    ends = np.concatenate([np.ravel(values[name])[[0, -1]] for name in sorted(values)])
+    return np.outer([1, *np.ravel(y)[[0, -1]]], ends).ravel()
+
+
+def worst_error(case, scan="fixed"):
+    """In standard errors, over the shares below three quantiles of each feature."""
+    model = minippl.Model(
+        f"data {{ {case.y}; }} parameters {{ {case.parameters}; }} model {{ {case.statements} }}"
+    )
+    rng, workspace = np.random.default_rng(1), Workspace(1)
+    priors = [case.prior(rng) for _ in range(FORWARD_DRAWS)]
+    forward = np.array([features(each, case.outcome(rng, **each)) for each in priors])
+    values, chain = case.prior(rng), []
+    for _ in range(CYCLES):
+        y = case.outcome(rng, **values)
+        bound = model.condition({"y": y}).native
+        x, z = points.flatten(bound, values)
+        sweep = CollapsingSweep(bound, x, z, 0, scan)
+        sweep.is_slow[:] = case.collapses
+        sweep.add_steps()
+        native(sweep_once)(workspace, sweep.steps)
+        sweep.raise_if_failed()
+        values = points.named(bound, x, z)
+        chain.append(features(values, y))
+    updates = [each.family if each.kind == "exact" else each.kind for each in plan_for(bound).values()]
+    assert updates == case.updates.split() and bool(sweep._added) == case.collapses
+    cuts = np.quantile(forward, [0.1, 0.5, 0.9], axis=0, method="nearest")[..., None]
+    wanted, below = (cuts >= forward.T).mean(axis=2).ravel(), (cuts >= np.array(chain).T).reshape(-1, CYCLES)
+    wanted, below = wanted[wanted < 0.98], below[wanted < 0.98]
+    sizes = ess(below[:, None].astype(float))
+    assert sizes.min() > 60
+    errors = np.sqrt(wanted * (1 - wanted) * (1 / sizes + 1 / FORWARD_DRAWS))
+    return np.abs((below.mean(axis=1) - wanted) / errors).max()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_update_keeps_the_joint(name):
+    assert worst_error(CASES[name]) < SIGMAS
+
+
+def test_a_random_scan_keeps_the_joint():
+    assert worst_error(CASES["enumerated labels"], "random") < SIGMAS
+
+
+def test_a_conditional_that_is_off_by_one_is_caught():
+    case = CASES["scalar closed forms"]
+    assert worst_error(case._replace(statements=case.statements.replace("gamma(3", "gamma(4"))) > SIGMAS
