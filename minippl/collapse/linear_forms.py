@@ -218,7 +218,7 @@ class Forms:
 
     def keys(self, tree: Value, rows: Sequence[Value], column: Value | None = None) -> list[Value]:
         """The ints of the data through which alone an unknown differs from row to row."""
-        if tree.op == "sum":
+        if any(each.op == "sum" for each in self.nodes(tree)):
             raise NotLinear
         if not self.uses(tree, rows):
             return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -132,17 +131,3 @@ def _is_in_step(bound: Bound, group: Group, name: str) -> bool:
         len(each) == 1 and each != EVERY and each[0].slot == UNIT for each in _owners(bound, *names)
     )
     return is_plain and plan[name].shape == plan[names[0]].shape
-
-
-def will_mix(bound: Bound) -> bool:
-    """Whether every draw is exact, and any two unknowns that share a term can move together if need be."""
-    plan = plan_for(bound)
-    if any(each.kind not in ("exact", "block") for each in plan.values()):
-        return False
-
-    def are_joined(a: str, b: str) -> bool:
-        return any(a in each.names and b in (*each.names, *each.governors) for each in groups_for(bound))
-
-    sharing = [(a, b) for a, b in combinations(plan, 2) if terms_of(bound, a) & terms_of(bound, b)]
-    sharing += [(name, name) for name, each in plan.items() if each.is_coupled and not each.block]
-    return all(are_joined(a, b) or are_joined(b, a) for a, b in sharing)

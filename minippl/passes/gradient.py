@@ -222,7 +222,8 @@ class _Differentiator:
         """Whether it fills this block's new buffers with constants, which leaves nothing to undo."""
         inside = list(walk([statement]))
         for each in inside:
-            if isinstance(each, Call) or not self.active.isdisjoint(each.operands):
+            needs_shadow = isinstance(each, Alloc) and each.buffer in self.active
+            if needs_shadow or isinstance(each, Call) or not self.active.isdisjoint(each.operands):
                 return False
             for buffer in self.active.intersection(each.writes):
                 is_first = self.home.get(buffer) is self.region and each in self.writers[buffer][:2]

@@ -97,3 +97,20 @@ def test_transformed_data_may_read_the_observed_elements_and_the_size():
     model { y[2] ~ normal(c, 1); }"""
     posterior = minippl.Model(source).condition({"y": [1, None]})
     assert posterior.log_density([3.5]) == pytest.approx(stats.norm.logpdf(0.5))
+
+
+@pytest.mark.parametrize("flag", [0, 1])
+def test_a_function_returns_one_of_two_vectors_as_the_data_decide(flag):
+    source = """
+    functions {
+      vector either(vector w, int flag) {
+        if (flag) return 3 * w;
+        vector[rows(w)] r = reverse(w);
+        r[1] = 0;
+        return r;
+      }
+    }
+    data { int N; int flag; } parameters { vector[N] v; } model { either(v, flag) ~ std_normal(); }"""
+    v = np.linspace(1, 2, 5000)
+    gradient = minippl.Model(source).condition(N=len(v), flag=flag).log_density_gradient(v)[1]
+    np.testing.assert_allclose(gradient, -9 * v if flag else -np.r_[v[:-1], 0])

@@ -7,7 +7,7 @@ from support.random_programs import program
 import minippl
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 148, 326])
 def test_value_and_gradient_equal_a_plain_evaluation(seed):
     source, evaluate = program(seed)
     model, rng = minippl.Model(source), np.random.default_rng(seed)

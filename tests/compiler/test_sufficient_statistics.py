@@ -34,6 +34,8 @@ LINEAR = [
 NOT_LINEAR = [
     "y ~ normal(exp(a * x), 1);",
     "y ~ normal(a, exp(s * x));",
+    "for (n in 1:N) y[n] ~ normal(exp(sum(b)), 1);",
+    "for (n in 1:N) y[n] ~ normal(a + sum(g), 1 + dot_self(b));",
     "vector[N] m = a * x; if (N > 0) m[1] = s; y ~ normal(m, 1);",
     "vector[N] m = a * x; for (n in 1:N) m[n] = m[N + 1 - n] + s; y ~ normal(m, 1);",
     "vector[J] m = c; for (n in 1:N) { m[g[n]] += a; y[n] ~ normal(m[h[n]], 1); }",
