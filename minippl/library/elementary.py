@@ -81,7 +81,7 @@ def inv_square(x: Any) -> Any:
 @vectorised()
 def cbrt(x: Any) -> Any:
     root = libm("cbrt", x)
-    return with_partials(root, (x, 1 / (3 * root * root)))
+    return with_partials(root, (x, ops.select(ops.eq(x, 0), 0.0, 1 / (3 * root * root))))
 
 
 @vectorised()

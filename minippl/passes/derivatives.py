@@ -34,8 +34,8 @@ def pull_back(node: Value, position: int, adjoint: Any, primal: Callable[[Value]
         case "fabs", _:
             x = primal(args[0])
             return ops.select(x < 0, -adjoint, ops.select(x > 0, adjoint, 0.0))
-        case "sqrt", _:
-            return 0.5 * adjoint / primal(node)
+        case "sqrt", _:  # at 0 the slope is taken as 0, as in Stan: the argument has usually underflowed
+            return ops.select(ops.eq(primal(node), 0), 0.0, 0.5 * adjoint / primal(node))
         case "exp", _:
             return adjoint * primal(node)
         case "log", _:

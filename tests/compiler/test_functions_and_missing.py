@@ -114,3 +114,11 @@ def test_a_function_returns_one_of_two_vectors_as_the_data_decide(flag):
     v = np.linspace(1, 2, 5000)
     gradient = minippl.Model(source).condition(N=len(v), flag=flag).log_density_gradient(v)[1]
     np.testing.assert_allclose(gradient, -9 * v if flag else -np.r_[v[:-1], 0])
+
+
+@pytest.mark.parametrize("root", ["sqrt({})", "pow({}, 0.5)", "pow({}, 0.3)", "cbrt({})", "hypot({}, 0)"])
+def test_the_root_of_what_has_underflowed_has_no_slope(root):
+    """Spectral densities of Gaussian processes do this at high frequencies."""
+    term = root.format("exp(-square(x))")
+    model = minippl.Model(f"parameters {{ real x; }} model {{ target += {term} - x; }}")
+    assert model.condition().log_density_gradient([40.0])[1] == [-1]

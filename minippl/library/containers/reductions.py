@@ -69,16 +69,10 @@ def variance(x: Array) -> Any:
     return dot_self(x - centre) / ops.maximum(x.size - 1, 1)
 
 
-def corner_root(x: Any) -> Any:
-    """The square root of a sum of squares, which has a corner at zero: there its slope is taken as zero."""
-    root = ops.sqrt(x)
-    return ops.with_partials(root, (x, ops.select(ops.eq(x, 0), 0.0, 0.5 / root)))
-
-
 @function(OF_REALS)
 def sd(x: Array) -> Any:
     require_elements("sd", x)
-    return corner_root(variance(x))
+    return ops.sqrt(variance(x))
 
 
 @function(_OF_TWO_VECTORS, "(array[] real, array[] real) -> real")
@@ -99,7 +93,7 @@ def norm1(x: Array) -> Any:
 
 @function("(V) -> real")
 def norm2(x: Array) -> Any:
-    return corner_root(dot_self(x))
+    return ops.sqrt(dot_self(x))
 
 
 @function(_OF_TWO_VECTORS, _PAIRS[1])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.ops import absolute, exp, libm, sqrt, with_partials
+from minippl.ir.ops import absolute, eq, exp, libm, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, expm1, require_argument, sign
 
@@ -49,7 +49,8 @@ def atan2(y: Any, x: Any) -> Any:
 @vectorised(BINARY)
 def hypot(x: Any, y: Any) -> Any:
     length = libm("hypot", x, y)
-    return with_partials(length, (x, x / length), (y, y / length))
+    divisor = select(eq(length, 0), 1.0, length)
+    return with_partials(length, (x, x / divisor), (y, y / divisor))
 
 
 @vectorised()
