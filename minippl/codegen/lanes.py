@@ -9,6 +9,9 @@ from minippl.codegen.vector_math import INLINE
 from minippl.ir import builder
 from minippl.ir.nodes import CONTEXT, INT, Alloc, Buffer, Check, For, If, Statement, Store, Value, walk
 
+LONGEST_NESTED_LOOP = 12
+_ARITHMETIC = {"add", "sub", "mul", "neg", "lt", "le", "select"}
+
 
 class Shapes:
     """How each value changes with the loop's index: not at all, by one, by a fixed step, or in any way."""
@@ -26,6 +29,9 @@ class Shapes:
         self.always = set(loop.body)
         # Cells that carry one address, the same for all lanes, from a branch to its reverse.
         self.pointers: set[Buffer] = set()
+        # Lanes that agree on `size` run together, so it counts as the same in all. So do the `sized` values.
+        self.size, self.sized = _ragged_size(loop, self) or (None, set())
+        self.ragged = [each for each in self.nested if not self.sized.isdisjoint(each.operands)]
         stores = Counter(each.buffer for each in self.statements if isinstance(each, Store))
         for node in self.statements:
             if isinstance(node, Store) and node.index in self.reserved:
@@ -34,6 +40,8 @@ class Shapes:
                 if node.buffer in self.private and stores[node.buffer] == 1:
                     self.private.remove(node.buffer)
                     self.pointers.add(node.buffer)
+            elif node is self.size:
+                self.stepping.add(node)
             elif isinstance(node, Value):
                 self._classify(node)
 
@@ -74,8 +82,25 @@ class Shapes:
         if isinstance(node, Value):
             return node.op != "address" and (node.op in INLINE or node.op not in LIBRARY_CALLS)
         if isinstance(node, For):
-            return self.inner.isdisjoint(node.operands) and loop.index not in node.operands
+            return self.inner.isdisjoint(set(node.operands) - self.sized) and loop.index not in node.operands
         return isinstance(node, Store | If | Check)
+
+
+def _ragged_size(loop: For, shapes: Shapes) -> tuple[Value, set[Value]] | None:
+    """The one int that an iteration looks up for the lengths of its loops, and the arithmetic on it."""
+    pending, traced = [end for each in shapes.nested for end in each.operands], set[Value]()
+    while pending:
+        if (node := pending.pop()) not in traced and (node in shapes.inner or node is loop.index):
+            traced.add(node)
+            pending += node.args if node.op in _ARITHMETIC else ()
+    sources = [each for each in traced if each.op not in _ARITHMETIC]
+    if len(sources) != 1 or (size := sources[0]).op != "load" or size not in shapes.always:
+        return None
+    # What comes before it may be done twice, if a long row hands the rest to the scalar loop.
+    before = walk(loop.body[: loop.body.index(size)])
+    if size.data.kind == "absolute" or any(not shapes.private.issuperset(each.writes) for each in before):
+        return None
+    return size, traced
 
 
 def can_vectorise(loop: For) -> bool:

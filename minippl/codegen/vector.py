@@ -2,7 +2,7 @@
 
 LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run. Loops nested
 in it run for all lanes at once, which pays if they are short. An element of an iteration's own array is a
-whole vector.
+whole vector. Where the length of those loops is looked up for each row, the lanes of each length take turns.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from minippl.codegen.instructions import TYPES, instruction, literal, suffix, type_name
-from minippl.codegen.lanes import Shapes, fills_vectors
+from minippl.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, fills_vectors
 from minippl.codegen.vector_math import INLINE
 from minippl.ir import builder
 from minippl.ir.nodes import (
@@ -25,6 +25,7 @@ from minippl.ir.nodes import (
     If,
     Store,
     Value,
+    walk,
 )
 
 if TYPE_CHECKING:
@@ -39,9 +40,11 @@ class VectorLoop:
         self.sums: dict[tuple[Buffer, Value], str] = {}
         self.flags = type_name(BOOL, self.lanes)
         self.running = literal(BOOL, 1, self.lanes)  # the lanes that stand for an iteration
+        self.lasting: set[Buffer] = set()  # the private memory that lanes outside `running` still need
 
-    def write(self) -> None:
-        writer, loop = self.writer, self.loop
+    def write(self, resume: str) -> None:
+        """A ragged loop stops at its first long row, and stores in `resume` the index that it reached."""
+        writer, loop, after = self.writer, self.loop, self.writer.fresh()
         for node in self.shapes.statements:
             if isinstance(node, Store) and self._is_sum(node) and (node.buffer, node.index) not in self.sums:
                 total = self.sums[node.buffer, node.index] = writer.variable(self.type(node.buffer.type))
@@ -58,7 +61,12 @@ class VectorLoop:
             if not fills_vectors(loop, self.lanes):
                 self.running = writer.put(f"icmp slt {ints} {index}, {limit}")
             with writer.freeing(loop):
-                self.block(loop.body, self.running)
+                if self.shapes.size is None:
+                    self.block(loop.body, self.running)
+                else:
+                    self._ragged_body(self.shapes.size, resume, after)
+        writer.line(f"br label %{after}")
+        writer.label(after)
         for (buffer, position), total in self.sums.items():
             with writer.when(
                 writer.put(f"icmp slt i64 {start}, {stop}") if buffer.kind != "cell" else "true"
@@ -66,6 +74,49 @@ class VectorLoop:
                 lanes = writer.put(f"load {self.type(buffer.type)}, ptr {total}")
                 target = writer.element(buffer, writer.name(position))
                 writer.store(buffer.type, target, self._reduce(buffer.type, lanes), adds=True)
+
+    def _ragged_body(self, size: Value, resume: str, give_up: str) -> None:
+        writer, body, ints = self.writer, self.loop.body, self.type(INT)
+        before, rest = body[: body.index(size)], body[body.index(size) + 1 :]
+        self.block(before, self.running)
+        sizes = self.load(size.data, size.args[0], self.running)
+        with writer.when(self._any(self._long_lanes({size: sizes}))):
+            writer.line(f"store i64 {writer.name(self.loop.index)}, ptr {resume}")
+            writer.line(f"br label %{give_up}")
+            writer.label(writer.fresh())
+        self.lasting = self.shapes.private - {each.buffer for each in walk(rest) if isinstance(each, Alloc)}
+        waiting, top, after = writer.variable(self.flags), writer.fresh(), writer.fresh()
+        writer.line(f"store {self.flags} {self.running}, ptr {waiting}")
+        writer.line(f"br label %{top}")
+        writer.label(top)
+        left = writer.put(f"load {self.flags}, ptr {waiting}")
+        lane = self._lowest(self._bits(left))
+        writer.names[size] = writer.put(f"extractelement {ints} {sizes}, i{self.lanes} {lane}")
+        agree = writer.put(f"icmp eq {ints} {sizes}, {self.vector(size)}")
+        self.running = writer.put(f"and {self.flags} {left}, {agree}")
+        self.block(rest, self.running)
+        left = writer.put(f"xor {self.flags} {left}, {self.running}")
+        writer.line(f"store {self.flags} {left}, ptr {waiting}")
+        writer.line(f"br i1 {self._any(left)}, label %{top}, label %{after}")
+        writer.label(after)
+
+    def _long_lanes(self, known: dict[Value, str]) -> str:
+        put, ints = self.writer.put, self.type(INT)
+
+        def in_lanes(node: Value) -> str:
+            if node in self.shapes.sized and node not in known:
+                args = list(map(in_lanes, node.args))
+                known[node] = instruction(node, args, self.lanes, put, self.writer.call)
+            return known.get(node) or self.vector(node)
+
+        found, most = "zeroinitializer", literal(INT, LONGEST_NESTED_LOOP, self.lanes)
+        for each in self.shapes.ragged:
+            length = put(f"sub {ints} {in_lanes(each.stop)}, {in_lanes(each.start)}")
+            found = put(f"or {self.flags} {found}, {put(f'icmp sgt {ints} {length}, {most}')}")
+        return put(f"and {self.flags} {found}, {self.running}")
+
+    def _any(self, mask: str) -> str:
+        return self.writer.put(f"icmp ne i{self.lanes} {self._bits(mask)}, 0")
 
     def _counted_from(self, vector: str) -> str:
         steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
@@ -137,7 +188,7 @@ class VectorLoop:
                 for arm, holds in ((node.then, True), (node.otherwise, False)):
                     if arm:
                         narrowed = self.narrow(mask, node.condition, holds)
-                        with writer.when(writer.put(f"icmp ne i{self.lanes} {self._bits(narrowed)}, 0")):
+                        with writer.when(self._any(narrowed)):
                             self.block(arm, narrowed)
 
     def narrow(self, mask: str, condition: Value, holds: bool) -> str:
@@ -229,7 +280,7 @@ class VectorLoop:
             variable = own or self.sums[buffer, index]
             before = writer.put(f"load {vector}, ptr {variable}")
             after = writer.put(f"{add} {vector} {before}, {value}") if node.adds else value
-            if not (own and mask == self.running):
+            if not (own and mask == self.running) or buffer in self.lasting:
                 after = writer.put(f"select {self.flags} {mask}, {vector} {after}, {vector} {before}")
             writer.line(f"store {vector} {after}, ptr {variable}")
         elif index in self.shapes.consecutive and buffer not in self.shapes.private:

@@ -10,7 +10,7 @@ from typing import Any
 
 from minippl.codegen import workspace as ws
 from minippl.codegen.instructions import TYPES, instruction, literal
-from minippl.codegen.lanes import can_vectorise, fills_vectors
+from minippl.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, can_vectorise, fills_vectors
 from minippl.codegen.module import Module
 from minippl.codegen.vector import VectorLoop
 from minippl.ir.builder import MOST_MESSAGE_VALUES
@@ -36,7 +36,7 @@ from minippl.ir.nodes import (
     walk,
 )
 
-_SHORTEST_VECTOR_LOOP, _LONGEST_NESTED_LOOP = 4, 12
+_SHORTEST_VECTOR_LOOP = 4
 _LIKELY = '!prof !{!"branch_weights", i32 9999, i32 1}'
 _NO_MEMORY = f"out of memory asking for {{}} numbers (a chain may use {ws.MOST_BYTES >> 30} GiB at most)"
 
@@ -251,20 +251,27 @@ class FunctionWriter:
 
     def write_For(self, node: For) -> None:
         condition = self._suits_vectors(node)
-        if condition != "false":
-            with self.when(condition):
-                VectorLoop(self, node).write()
-        if condition != "true":
-            with self.when(self.put(f"xor i1 {condition}, 1")), self.stepping(node):
-                if self._depth < 2 and any(isinstance(each, For | Call | Print) for each in walk(node.body)):
-                    self._poll()
-                self._iteration(node)
+        if condition == "false":
+            return self._scalar_loop(node)
+        vectors, resume = VectorLoop(self, node), self.variable("i64")
+        self.line(f"store i64 {self.name(node.start)}, ptr {resume}")
+        with self.when(condition):
+            self.line(f"store i64 {self.name(node.stop)}, ptr {resume}")
+            vectors.write(resume)
+        if condition != "true" or vectors.shapes.ragged:
+            self._scalar_loop(node, self.put(f"load i64, ptr {resume}"))
+
+    def _scalar_loop(self, node: For, start: str = "") -> None:
+        with self.stepping(node, start):
+            if self._depth < 2 and any(isinstance(each, For | Call | Print) for each in walk(node.body)):
+                self._poll()
+            self._iteration(node)
 
     def _suits_vectors(self, loop: For) -> str:
         if self.function.is_cold or self.module.lanes == 1 or not can_vectorise(loop):
             return "false"
-        nested = [each for each in walk(loop.body) if isinstance(each, For)]
-        tests = [self._repeats(each, 0, _LONGEST_NESTED_LOOP) for each in nested]
+        nested = (shapes := Shapes(loop)).nested
+        tests = [self._repeats(each, 0, LONGEST_NESTED_LOOP) for each in nested if each not in shapes.ragged]
         # An inner loop is often very short, and then vectors cost more than they save.
         is_counted = loop.start.op == loop.stop.op == "const"
         if nested or is_counted or (self._depth > 0 and not fills_vectors(loop, self.module.lanes)):
@@ -281,9 +288,9 @@ class FunctionWriter:
         return self.put(f"icmp ule i64 {self.put(f'sub i64 {count}, {least}')}, {most - least}")
 
     @contextmanager
-    def stepping(self, loop: For) -> Iterator[None]:
+    def stepping(self, loop: For, start: str = "") -> Iterator[None]:
         """The loop, one index at a time."""
-        start, stop = self.name(loop.start), self.name(loop.stop)
+        start, stop = start or self.name(loop.start), self.name(loop.stop)
         if loop.backwards:
             start, stop = self.put(f"sub i64 {stop}, 1"), self.put(f"sub i64 {start}, 1")
         with self.counting(start, stop, -1 if loop.backwards else 1) as self.names[loop.index]:

@@ -1,5 +1,7 @@
 """Loops over rows with short loops and small arrays inside, against NumPy and finite differences."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -62,3 +64,38 @@ def test_a_nest_gives_the_same_at_every_size(body):
         assert value == pytest.approx(expected(u), rel=1e-11)
         slope = (expected(u + 1e-6 * direction) - expected(u - 1e-6 * direction)) / 2e-6
         assert gradient @ direction == pytest.approx(slope, rel=1e-6, abs=1e-6)
+
+
+RAGGED = {
+    "target += log_softmax(cumulative_sum(X[n, 1] * a[:y[n]]))[1];": (
+        lambda x, y, a: special.log_softmax(np.cumsum(x[0] * a[:y]))[0]
+    ),
+    "real s = a[1] * X[n, 1]; for (k in y[n] + 1:K) s = tanh(s + a[k]); target += s * s;": (
+        lambda x, y, a: reduce(lambda s, each: np.tanh(s + each), a[y:], a[0] * x[0]) ** 2
+    ),
+    "vector[K] p = a .* X[n]'; for (k in 1:y[n]) p[k] *= p[1]; target += dot_self(p);": (
+        lambda x, y, a: np.square(np.r_[(p := a * x)[0] ** 2, p[1:y] * p[0] ** 2, p[y:]]).sum()
+    ),
+    "for (k in 1:y[n] - 1) if (X[n, k] > 0) X[n, k] ~ normal(a[k] * a[y[n]], 1);": (
+        lambda x, y, a: stats.norm.logpdf(x[: y - 1], a[: y - 1] * a[y - 1]) @ (x[: y - 1] > 0)
+    ),
+}
+
+
+@pytest.mark.parametrize("body", RAGGED)
+def test_rows_of_different_lengths(body):
+    """Rows of one length run together, until a long row hands the rest to the scalar loop."""
+    model, rng = minippl.Model(HEAD + f"model {{ for (n in 1:N) {{ {body} }} }}"), np.random.default_rng(0)
+    short = rng.integers(1, 5, 21)
+    for width, y in ((4, short), (4, short * 0 + 3), (16, np.r_[short, 16, 1, short]), (16, short + 12)):
+        X = rng.normal(size=(len(y), width))
+        posterior = model.condition({"X": X, "y": y, "skips": 0})
+
+        def expected(point, X=X, y=y):
+            return sum(RAGGED[body](*row, point[: X.shape[1]]) for row in zip(X, y, strict=True))
+
+        u, direction = rng.normal(size=(2, posterior.dim))
+        value, gradient = posterior.log_density_gradient(u)
+        assert (value, posterior.log_density(u)) == pytest.approx((expected(u),) * 2, rel=1e-10)
+        slope = (expected(u + 1e-6 * direction) - expected(u - 1e-6 * direction)) / 2e-6
+        assert gradient @ direction == pytest.approx(slope, rel=1e-6)
