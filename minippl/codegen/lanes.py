@@ -30,7 +30,7 @@ class Shapes:
         # Cells that carry one address, the same for all lanes, from a branch to its reverse.
         self.pointers: set[Buffer] = set()
         # Lanes that agree on `size` run together, so it counts as the same in all. So do the `sized` values.
-        self.size, self.sized = _ragged_size(loop, self) or (None, set())
+        self.size, self.sized = _ragged_size(loop, self)
         self.ragged = [each for each in self.nested if not self.sized.isdisjoint(each.operands)]
         stores = Counter(each.buffer for each in self.statements if isinstance(each, Store))
         for node in self.statements:
@@ -86,7 +86,7 @@ class Shapes:
         return isinstance(node, Store | If | Check)
 
 
-def _ragged_size(loop: For, shapes: Shapes) -> tuple[Value, set[Value]] | None:
+def _ragged_size(loop: For, shapes: Shapes) -> tuple[Value | None, set[Value]]:
     """The one int that an iteration looks up for the lengths of its loops, and the arithmetic on it."""
     pending, traced = [end for each in shapes.nested for end in each.operands], set[Value]()
     while pending:
@@ -95,11 +95,11 @@ def _ragged_size(loop: For, shapes: Shapes) -> tuple[Value, set[Value]] | None:
             pending += node.args if node.op in _ARITHMETIC else ()
     sources = [each for each in traced if each.op not in _ARITHMETIC]
     if len(sources) != 1 or (size := sources[0]).op != "load" or size not in shapes.always:
-        return None
+        return None, set()
     # What comes before it may be done twice, if a long row hands the rest to the scalar loop.
     before = walk(loop.body[: loop.body.index(size)])
     if size.data.kind == "absolute" or any(not shapes.private.issuperset(each.writes) for each in before):
-        return None
+        return None, set()
     return size, traced
 
 
