@@ -108,6 +108,10 @@ class Posterior:
         return float(value)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if whole := getattr(self.native, "whole", None):
+            from minippl.inference.idle_gaps import observed_part
+
+            return observed_part, (Posterior(self._model, whole),)
         return self._model.condition, (self.native.dataset,)
 
     def __repr__(self) -> str:

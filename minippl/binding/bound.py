@@ -56,7 +56,8 @@ class Bound:
         self.unknowns = [self._part(name) for name in self.lowered.unknowns]
         self.discrete_dim = self.number(self.lowered.discrete_range.shape[1])
         self.discrete_lower, self.discrete_upper = self.array(self.lowered.discrete_range)
-        if dataset.missing:
+        self.stated_once: set[str] = set()  # the variables whose gaps each have just one statement
+        if self.gaps:
             from minippl.binding.missing import settle_supports
 
             settle_supports(self)
@@ -80,6 +81,7 @@ class Bound:
             if mask and unguarded:
                 self.supply(unguarded, array)
                 self.supply(mask, self.dataset.missing[name].astype(np.int64, order="C"))
+            if mask and name not in self.lowered.skipped:
                 positions = np.flatnonzero(self.dataset.missing[name]).astype(np.int64)
                 self.gaps[name] = positions, np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
                 staged = self.lowered.unknowns[name].gaps
@@ -194,7 +196,7 @@ class Bound:
         """All that is reported, for each row of `u` and `z`. `faults` gets why any were rejected."""
         from minippl.binding.outputs import generate_draws
 
-        return generate_draws(self, u, z, workspace, faults)
+        return generate_draws(self, self.generate.address, u, z, workspace, faults)
 
     def record(self, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
         from minippl.binding.outputs import record

@@ -27,11 +27,13 @@ class Unit(NamedTuple):
 
 
 class Compiler:
-    def __init__(self, program: tree.Program, missing: Collection[str]) -> None:
+    def __init__(
+        self, program: tree.Program, missing: Collection[str], skipped: Collection[str] = ()
+    ) -> None:
         self.seconds = 0.0
         self._lock = threading.RLock()
         self._made: dict[Hashable, Any] = {}
-        self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing))
+        self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, skipped))
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """The result of a step of compilation, such as an analysis, worked out the first time."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minippl.errors import DataError
-from minippl.lowering.gaps import ALWAYS, SOMETIMES, supports
+from minippl.lowering.gaps import ALWAYS, COUNT, SOMETIMES, supports
 from minippl.lowering.program import UNBOUNDED
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def settle_supports(bound: Bound) -> None:
     """Narrow `bound.gaps` and the discrete ranges; refuse an element that has no distribution."""
     parts = [each for each in bound.unknowns if each.is_missing]
-    found = [np.full((bound.dataset.values[each.name].size, 2, 2), np.nan) for each in parts]
+    found = [np.full((bound.dataset.values[each.name].size, 3, 2), np.nan) for each in parts]
     bound.run_once(bound.closure(supports), *found)
     for part, every in zip(parts, found, strict=True):
         positions, lower, upper = bound.gaps[part.name]
@@ -32,6 +32,8 @@ def settle_supports(bound: Bound) -> None:
             example = f"`{part.name} ~ normal(mu, sigma);`"
             hint = f"Fill it in, or give it a model, such as {example}, and it is inferred."
             raise DataError(message, part.leaf.declared.span, hint)
+        if (ends[:, COUNT, 0] == 1).all() and np.isnan(every[0, COUNT, 1]):
+            bound.stated_once.add(part.name)
         if part.is_discrete:
             bound.discrete_lower[part.values] = np.clip(np.ceil(lower), -UNBOUNDED, UNBOUNDED)
             bound.discrete_upper[part.values] = np.clip(np.floor(upper), -UNBOUNDED, UNBOUNDED)

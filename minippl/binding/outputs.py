@@ -43,7 +43,7 @@ def _reported(bound: Bound) -> list[tuple[Leaf, Role]]:
 
 
 def generate_draws(
-    bound: Bound, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None
+    bound: Bound, generate: int, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None
 ) -> dict[str, np.ndarray]:
     ends, columns = {REAL: 0, INT: 0}, {}
     for leaf, _ in _reported(bound):
@@ -54,19 +54,22 @@ def generate_draws(
     rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), -(2**31), np.int64)}
     if count:
         u, z = np.ascontiguousarray(u, np.float64), np.ascontiguousarray(z, np.int64)
-        rejected = native(_generate_rows)(workspace, bound.generate.address, u, z, rows[REAL], rows[INT])
+        rejected = native(_generate_rows)(workspace, generate, u, z, rows[REAL], rows[INT])
         bound.raise_if_fatal(workspace)
         if rejected >= 0 and faults is not None:
-            faults.append(_why_rejected(bound, u[int(rejected)], z[int(rejected)], ends))
+            at = slice(int(rejected), int(rejected) + 1)
+            faults.append(
+                _why_rejected(bound, generate, u[at], z[at], *(each[at].copy() for each in rows.values()))
+            )
     return {
         name: rows[kind][:, part].reshape(count, *bound.shapes[name])
         for name, (kind, part) in columns.items()
     }
 
 
-def _why_rejected(bound: Bound, u: np.ndarray, z: np.ndarray, ends: Mapping[str, int]) -> str:
+def _why_rejected(bound: Bound, generate: int, *row: np.ndarray) -> str:
     workspace = Workspace(verbose=True)
-    bound.generate(workspace, u, z, np.empty(ends[REAL] + 1), np.empty(ends[INT] + 1, np.int64))
+    native(_generate_rows)(workspace, generate, *row)
     failure = workspace.take_failure()
     cause = f" For example, {str(bound.error(failure)).splitlines()[0]}." if failure else ""
     return (

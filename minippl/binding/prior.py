@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 _TRIALS = 4  # a prior that cannot be drawn from nearly always shows it at once
 _NEITHER_HINT = (
-    "A prior statement has a parameter on its left, and a likelihood statement has only data there."
+    "A prior statement has a parameter on its left, and a likelihood statement has only data there. "
+    "If a parameter picks the data, loop over them all and let it pick the arguments: `t <= k ? a : b`."
 )
 _IMPROPER_HINT = "Give it a prior, such as `{} ~ normal(0, 10);`."
 

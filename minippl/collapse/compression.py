@@ -10,6 +10,8 @@ import numpy as np
 
 _CHUNK = 2**20  # elements factorised at a time
 _NEGLIGIBLE = 1e-14  # what is left of a column that the earlier ones span, as a share of its length
+_LEAST_SCALE = 1e-140  # of a column whose squares do not underflow
+_FEW_COLUMNS = 16
 _INTS, _REALS = ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_double)
 
 
@@ -31,12 +33,17 @@ def compress(table: Any, width: Any, keys: Any, key_count: Any, scale_keys: Any,
 
 def compressed(columns: np.ndarray, keys: np.ndarray, has_one_scale: bool) -> tuple[np.ndarray, ...]:
     """Fewer rows with the same cross-products in each group; for each, a row of its group and a weight."""
+    unchanged = columns, np.arange(columns.shape[1]), np.ones(columns.shape[1])
+    if any(0 < np.abs(each).max() < _LEAST_SCALE for each in columns):
+        return unchanged
     if len(keys) == 0:
         rows = _triangle(columns)
         return rows, np.zeros(rows.shape[1], int), np.r_[columns.shape[1], np.zeros(rows.shape[1] - 1)]
     order = np.lexsort(keys)
     starts = np.flatnonzero(np.r_[True, (np.diff(keys[:, order]) != 0).any(axis=0)])
     sizes = np.diff(np.r_[starts, len(order)])
+    if len(columns) > _FEW_COLUMNS and 2 * np.minimum(sizes, len(columns)).sum() > len(order):
+        return unchanged  # the work, which grows with the square of the columns, would save too little
     remainder, blocks = columns[:, order], []
     groups: list[np.ndarray] = []
     for pivot, length in enumerate([_lengths(each, starts) for each in remainder]):

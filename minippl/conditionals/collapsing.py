@@ -10,6 +10,7 @@ import numpy as np
 from minippl.conditionals import statistics
 from minippl.conditionals.groups import Group, funnel_scales, groups_for
 from minippl.conditionals.plan import plan_for
+from minippl.conditionals.regeneration import families
 from minippl.conditionals.scores import scores
 from minippl.conditionals.sweep import Sweep
 from minippl.conditionals.updates.steps import Step
@@ -30,7 +31,7 @@ class CollapsingSweep(Sweep):
 
     def __init__(self, bound: Bound, x: np.ndarray, z: np.ndarray, warmup: int, scan: str = "fixed") -> None:
         self._plan, self._groups = plan_for(bound), groups_for(bound)
-        super().__init__(bound, self._plan.values(), x, z, warmup, scan, spare=len(self._groups))
+        super().__init__(bound, self._plan.values(), x, z, warmup, scan, len(self._groups), families(bound))
         self._slots = self.steps.addresses[len(self.steps.addresses) - len(self._groups) :]
         self._governors = [
             {name: self.new_widths(self._plan[name]) for name in group.governors} for group in self._groups
@@ -55,6 +56,7 @@ class CollapsingSweep(Sweep):
 
     def judge(self) -> None:
         scales = {name for group in self._groups for name in funnel_scales(self.bound, group)}
+        scales |= {each.parent.part.name for each in families(self.bound)}  # a switch is such a scale
         traces = np.split(self._trace, np.cumsum(list(map(len, self._columns)))[:-1], axis=1)
         for at, (update, trace) in enumerate(zip(self._plan.values(), traces, strict=True)):
             self.is_slow[at] = update.part.name in scales or (trace.size and _is_slow(trace, update.part))

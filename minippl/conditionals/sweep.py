@@ -10,6 +10,7 @@ import numpy as np
 
 from minippl.conditionals import statistics
 from minippl.conditionals.plan import Update, has_one_range, joint_for, ownership_for
+from minippl.conditionals.regeneration import Family, regeneration
 from minippl.conditionals.scores import scores
 from minippl.conditionals.updates.steps import Site, Step
 from minippl.errors import InferenceError
@@ -67,6 +68,7 @@ class Sweep:
         warmup: int,
         scan: str = "fixed",
         spare: int = 0,
+        families: Iterable[Family] = (),
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
         self.widths: list[np.ndarray] = []
@@ -75,6 +77,7 @@ class Sweep:
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
         ]
         self._steps = [self.step(each) for each in self._updates]
+        self._steps += [regeneration(bound, each, x, z) for each in families]
         addresses = np.array([each.address for each in self._steps] + [0] * spare, np.int64)
         counts = np.array([0, warmup, 0], np.int64)
         self.steps = Steps(addresses, np.arange(len(addresses)), int(scan == "random"), counts)

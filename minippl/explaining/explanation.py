@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from minippl.conditionals.conjugacy import Proof, line_of
 from minippl.conditionals.groups import groups_for
 from minippl.conditionals.plan import Update, joint_for, plan_for, proof_for
+from minippl.conditionals.regeneration import families
 from minippl.errors import OptionError
 from minippl.explaining.laws import Conjugacy, Law, laws
 from minippl.explaining.reading import Reading
 from minippl.inference.auto import choice_for
+from minippl.inference.idle_gaps import without_idle_gaps
 from minippl.syntax.limits import deep_recursion
 
 if TYPE_CHECKING:
@@ -41,15 +43,15 @@ class Explanation(NamedTuple):
 
 
 def explain(bound: Bound, method: str = "auto") -> Explanation:
-
     if not bound.unknowns:
         return Explanation(choice_for(bound).method, "The model has no unknowns.", [])
-    choice = choice_for(bound)
-    if method == "nuts" and bound.discrete_dim:
+    sampled = without_idle_gaps(bound)
+    choice = choice_for(sampled)
+    if method == "nuts" and sampled.discrete_dim:
         raise OptionError(
             "nuts cannot sample discrete unknowns.", hint="Use --method auto or --method gibbs."
         )
-    if method == "composite" and not bound.dim:
+    if method == "composite" and not sampled.dim:
         raise OptionError("composite needs a continuous unknown.", hint="Use --method gibbs.")
     sentence = str(choice)
     if method not in ("auto", choice.method):
@@ -60,11 +62,30 @@ def explain(bound: Bound, method: str = "auto") -> Explanation:
     summed = choice.summed if method == choice.method else {}
     with deep_recursion():
         reading = Reading(bound.lowered.program, bound.dataset.missing)
-        entries = [_entry(bound, reading, each, method, summed) for each in plan_for(bound).values()]
+        entries = [
+            _entry(bound, reading, each, *_how(sampled, name, method, summed))
+            for name, each in plan_for(bound).items()
+        ]
     return Explanation(method, sentence, entries)
 
 
-def _entry(bound: Bound, reading: Reading, update: Update, method: str, summed: Mapping[str, str]) -> Entry:
+def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> tuple[str, bool]:
+    """The update that an unknown gets, and whether it is part of a sweep."""
+    if name in sampled.lowered.skipped:
+        return "left out, as nothing else reads it, then drawn exactly", False
+    if name in summed:
+        return f"summed out {summed[name]}, then drawn back exactly", False
+    update = plan_for(sampled)[name]
+    if method != "gibbs" and not update.part.is_discrete:
+        return "NUTS", False
+    children = [each.child.part.name for each in families(sampled) if each.parent is update]
+    how = _swept(update) + (
+        f"; also a Metropolis move that redraws {', '.join(children)}" if children else ""
+    )
+    return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True
+
+
+def _entry(bound: Bound, reading: Reading, update: Update, how: str, is_swept: bool) -> Entry:
     part, family = update.part, update.family
     proof = proof_for(bound, part.name) if family and not part.is_discrete else None
     proved = None
@@ -77,14 +98,8 @@ def _entry(bound: Bound, reading: Reading, update: Update, method: str, summed: 
         notes.append(f"missing: {_missing(bound, part.name)}")
     if family and not is_derived:
         notes.append(f"family: {family}")
-    is_swept = part.name not in summed and (method == "gibbs" or part.is_discrete)
     if update.reason and not is_swept and not is_derived:
         notes.append(f"not conjugate: {update.reason}")
-    if part.name in summed:
-        how = f"summed out {summed[part.name]}, then drawn back exactly"
-    else:
-        how = _swept(update) if is_swept else "NUTS"
-        how += _if_slow(bound, update) if method == "gibbs" else ""
     names = _depends_on(reading, part.name, found)
     notes += [f"depends on: {', '.join(names) or 'nothing else'}", f"update: {how}"]
     return Entry(part.name, family, names, how, found, notes)

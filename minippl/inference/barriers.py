@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minippl.binding import points
+from minippl.codegen.native import native
+from minippl.conditionals.plan import ownership_for, plan_for, priors_of, terms_of
+from minippl.conditionals.regeneration import families, regeneration
 from minippl.errors import DataError
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
+from minippl.ir.calls import call_closure
+from minippl.ir.kernel import kernel
 from minippl.results.names import element_names, listed
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound
+    from minippl.inference.chain import ChainBackend
     from minippl.posterior import Posterior
 
 _FEWEST_DRAWS = 200
@@ -26,13 +32,15 @@ _PARTNERS = (1, 1, 1, 2, 2, 3, 5)
 _LEAST_ACCEPTANCE = 0.1
 
 
-def unreached(posterior: Posterior, run: Run, record: Record) -> list[str]:
-    """A warning if changing several ints at once leads to likely values that no chain ever took."""
+def unreached(backend: ChainBackend, posterior: Posterior, run: Run, record: Record) -> list[str]:
+    """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
     model, total = posterior.native, record.shape[0] * record.shape[1]
-    if total < _FEWEST_DRAWS or not all(each.name in record.variables for each in model.unknowns):
+    if total < _FEWEST_DRAWS or not _are_linked(model):
         return []
-    if not model.discrete_dim or not _are_linked(model):
-        return []
+    if not all(each.name in record.variables for each in model.unknowns):
+        from minippl.inference.runner import short_run
+
+        record = short_run(backend, posterior, run, _FEWEST_DRAWS)
     ints = [each.name for each in model.unknowns if each.is_discrete]
     least, most = (
         np.concatenate([end(record.variables[name].draws, axis=(0, 1)).ravel() for name in ints])
@@ -48,19 +56,18 @@ def unreached(posterior: Posterior, run: Run, record: Record) -> list[str]:
         return []
     names = [each for name in ints for each in element_names(record, name, True)]
     return [
-        f"The chains are stuck: changing {listed([names[each] for each in moved])} together leads to likely "
-        "values that no chain ever took, so the summary reflects where they started. Changing one unknown at "
-        "a time does not connect the possible states. Try --method smc or grid, or compute an unknown that "
-        "the others determine in place of declaring it as a parameter."
+        f"The chains are stuck: a joint change that involves {listed([names[each] for each in moved])} leads "
+        "to likely values that no chain ever took, so the summary reflects where they started. The method's "
+        "moves do not connect the possible states. Try --method gibbs, smc or grid, or compute an unknown "
+        "that the others determine in place of declaring it as a parameter."
     ]
 
 
 def _are_linked(model: Bound) -> bool:
-    from minippl.conditionals.plan import ownership_for
-
     ints = [each for each in model.unknowns if each.is_discrete]
     owned = ownership_for(model, ints[0].name)
-    return model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
+    is_coupled = model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
+    return is_coupled or bool(families(model))
 
 
 class _Probe:
@@ -99,7 +106,21 @@ class _Probe:
                 )
                 if np.exp(np.minimum(again, 0)).mean() > _LEAST_ACCEPTANCE and (again > -np.inf).sum() > 2:
                     return np.flatnonzero(changes[move])
-        return leads[:0]
+        return self._regenerated(leads)
+
+    def _regenerated(self, leads: np.ndarray) -> np.ndarray:
+        """The ints that often take a new value when their children are redrawn with them."""
+        model, (least, most) = self.model, self.seen
+        x, z, counts = np.zeros(model.constrained_dim), np.zeros_like(least), np.zeros_like(least)
+        steps = [regeneration(model, each, x, z, _MOST_NUMBERS) for each in families(model)]
+        for u, present in zip(*self.draws, strict=True) if steps else ():
+            if np.isfinite(u).all():
+                x[:], z[:] = points.constrain(model, u, present), present
+                for step in steps:
+                    native(_take)(self.worker.workspace, step.address)
+                counts += (z < least) | (z > most)
+        self.worker.workspace.take_failure()
+        return leads[counts[leads] > _LEAST_ACCEPTANCE * _PROBED_DRAWS]
 
     def _gains(self, draws: np.ndarray, z: np.ndarray) -> np.ndarray:
         """In log density, over those draws. Minus infinity where no int takes a value that is new."""
@@ -131,10 +152,13 @@ class _Probe:
         return moves
 
 
+@kernel
+def _take(step: int) -> None:
+    call_closure(step, 0.0)
+
+
 def underflows(model: Bound, record: Record) -> list[str]:
     """A warning if exact draws were often too near a bound for a double, and another unknown needed them."""
-    from minippl.conditionals.plan import plan_for, priors_of, terms_of
-
     plan, found = plan_for(model), []
     for name, update in plan.items():
         if update.family not in ("beta", "gamma", "inv_gamma", "dirichlet") or name not in record.variables:

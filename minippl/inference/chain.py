@@ -93,7 +93,7 @@ class ChainBackend(Backend, ABC):
         if posterior.native.discrete_dim:
             from minippl.inference.barriers import unreached
 
-            found += unreached(posterior, run, record)
+            found += unreached(self, posterior, run, record)
         return found
 
     def sample(self, posterior: Posterior, run: Run) -> Record:

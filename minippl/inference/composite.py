@@ -10,6 +10,7 @@ import numpy as np
 from minippl.binding.bound import Bound, Part
 from minippl.codegen.workspace import Workspace
 from minippl.conditionals.plan import discrete_updates
+from minippl.conditionals.regeneration import families
 from minippl.conditionals.sweep import Steps, Sweep, sweep_once
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import OptionError
@@ -57,8 +58,10 @@ class _CompositeChain(NutsChain):
     def __init__(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
         tuning = _TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS)
         x = np.zeros(model.constrained_dim)
-        self._sweep = Sweep(model, discrete_updates(model), x, z, tuning, run.options["scan"])
-        moving = np.array([_has_moving_scale(model, each) for each in model.unknowns], np.int64)
+        moves = families(model)
+        self._sweep = Sweep(model, discrete_updates(model), x, z, tuning, run.options["scan"], families=moves)
+        redrawn = {each.child.part.name for each in moves if not each.child.part.is_discrete}
+        moving = np.array([_has_moving_scale(model, each, redrawn) for each in model.unknowns], np.int64)
         overlay = model.closure(entries.overlay).address if moving.any() else 0
         constrain = model.closure(entries.constrain).address
         between = Step(_between, (u, z), self._sweep.steps, constrain, overlay, x, moving)
@@ -68,18 +71,19 @@ class _CompositeChain(NutsChain):
         return [*super().state(), *self._sweep.state()]
 
 
-def _has_moving_scale(model: Bound, part: Part) -> bool:
-    """Whether the map from u to this unknown may change with the discrete ones."""
+def _has_moving_scale(model: Bound, part: Part, redrawn: set[str]) -> bool:
+    """Whether a sweep may change this unknown, or the map to it from u."""
     declared = part.leaf.declared
     ends = [each for each in (declared.lower, declared.upper, declared.offset, declared.multiplier) if each]
-    return not (part.is_discrete or part.is_missing) and varies(ends, model.lowered.origins)
+    is_bound = not (part.is_discrete or part.is_missing) and varies(ends, model.lowered.origins)
+    return is_bound or part.name in redrawn
 
 
 @kernel
 def _between(
     u: Stored, z: Stored, steps: Steps, constrain: int, overlay: int, x: Stored, moving: Stored
 ) -> None:
-    """The sweep holds x fixed, so u has to follow wherever a bound has moved."""
+    """The sweep works on x, so u has to follow."""
     call_closure(constrain, u, z, x)
     sweep_once(steps)
     if overlay != 0:

@@ -73,6 +73,10 @@ def sample(
     common = {option.name: option.read(given.pop(option.name, None)) for option in _COMMON}
     if common["seed"] is None:
         common["seed"] = int.from_bytes(os.urandom(4)) >> 1
+    if posterior.native.gaps and not _expects_every_unknown(method, given):
+        from minippl.inference.idle_gaps import observed_part
+
+        posterior = observed_part(posterior)
     backend = _choose(posterior, method, given, _note if progress else lambda line: None)
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
@@ -111,6 +115,11 @@ def sample(
         raise OptionError(f"{backend.name} cannot run on an executor; minippl's Markov chain methods can.")
     Outputs(posterior, run.keep).require_room(run.chains, run.draws)
     return finished(_as_record(backend, posterior, run, backend.sample(posterior, run)))
+
+
+def _expects_every_unknown(method: Any, given: Mapping[str, Any]) -> bool:
+    """A plug-in does, and so does a user's proposal."""
+    return method not in ("auto", *BUILT_IN) or not isinstance(given.get("proposal", ""), str)
 
 
 def _note(line: str) -> None:

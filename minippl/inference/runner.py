@@ -59,6 +59,16 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
     return runner.with_evidence(record) if extras.evidence else record
 
 
+def short_run(backend: ChainBackend, posterior: Posterior, run: Run, draws: int) -> Record:
+    """With every variable, for a check that needs some which the run itself did not keep."""
+    quiet = run._replace(keep=None, draws=draws, progress=False)
+    with Progress(False) as progress:
+        runner = _Runner(Job(backend, posterior, quiet, 1, None, keeps_points=False), Extras(), progress)
+        runner.start()
+        runner.extend(draws)
+    return runner.record()
+
+
 class _Position(NamedTuple):
     """Replaced as a whole, so that Ctrl-C never finds it half changed."""
 

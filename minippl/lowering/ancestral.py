@@ -41,6 +41,7 @@ DRAWN, FREE, OPTIONAL, VAGUE, WAITING, HELD = range(6)
 STRICT, LENIENT, DESPERATE = range(3)
 _SORTED_KINDS = ("ordered", "positive_ordered")
 _IMPROPER = "has no prior statement and is not bounded on both sides, so the prior is improper"
+_PARTLY = ", or is in a multivariate variate of which the rest is given"
 _UNREACHED = "is not the variate of any statement, so it cannot be drawn"
 
 
@@ -59,6 +60,8 @@ class Ancestor(Tracer):
 
     `states` has a place for nothing, then one for each of the reals, then one for each of the ints.
     """
+
+    insists = True  # that the elements can be drawn; or else it rejects
 
     def __init__(
         self,
@@ -123,13 +126,13 @@ class Ancestor(Tracer):
             name = f"element {{}} of `{target.name}`" if target.view.ndim else f"`{target.name}`"
             faults = {
                 FREE: _UNREACHED if target.is_outcome else _IMPROPER,
-                VAGUE: "has no distribution that can be drawn from",
+                VAGUE: "has no distribution that can be drawn from" + _PARTLY * target.is_outcome,
                 WAITING: "depends on itself, so it cannot be drawn",
             }
             with self.places.at(target.node), builder.when((position >= 0) & (position < target.view.size)):
                 for state, fault in faults.items():
                     is_other = ops.ne(ops.minimum(self.states[tag], WAITING), state)
-                    builder.require(is_other, f"{name} {fault}", position + 1, fatal=True)
+                    builder.require(is_other, f"{name} {fault}", position + 1, fatal=self.insists)
 
     def _first_tag(self, target: Target) -> Any:
         return self.firsts[target.view.type] + target.view.offset
@@ -141,6 +144,10 @@ class Ancestor(Tracer):
         self.store[kind][tag - self.firsts[kind]] = value
         self.states[tag] = state
         builder.store(self.progress, 0, 1)
+
+    def chosen(self, tag: Any, drawn: Any) -> Any:
+        """The value that a scalar gets."""
+        return drawn
 
     def _count(self, log_density: Any) -> None:
         builder.store(self.log_density, 0, log_density, adds=True)
@@ -154,7 +161,7 @@ class Ancestor(Tracer):
             # To reject because of a stand-in would bias the draws without a word.
             with builder.at(node.place):
                 holds = self.value(node.condition) | ops.eq(self.joined([node.condition]), 0)
-                builder.require(holds, "this needs values that have not been drawn yet", fatal=True)
+                builder.require(holds, "this needs values that have not been drawn yet", fatal=self.insists)
         super().statement(node)
 
     def call(self, node: Call, tag: Any) -> None:
@@ -214,17 +221,19 @@ class Ancestor(Tracer):
         arguments = [self.argument(each) for each in node.arguments]
         with builder.when(self._is_open(tag)):
             self.states[tag] = WAITING
-            is_ready, ends = ops.eq(self.joined(node.arguments[1:]), 0), []
+            is_ready, lower, upper = ops.eq(self.joined(node.arguments[1:]), 0), None, None
             if target.leaf:
                 *bounds, are_known = self._bounds(target, tag - self._first_tag(target))
                 is_ready &= are_known | self._allows(LENIENT)
                 widest = (2**31 - 1) if target.view.type == INT else math.inf
-                ends = [
+                lower, upper = [
                     None if known(bound) == sign * math.inf else ops.select(are_known, bound, sign * widest)
                     for bound, sign in zip(bounds, (-1, 1), strict=True)
                 ]
             with builder.when(is_ready):
-                value, log_density = proposals.from_statement(node.term, arguments, *ends)
+                value, log_density = proposals.from_statement(
+                    node.term, arguments, lower, upper, lambda drawn: self.chosen(tag, drawn)
+                )
                 self._count(log_density)
                 is_sorted = bool(target.leaf) and target.leaf.declared.kind in _SORTED_KINDS
                 self._set(tag, target.view.type, value, HELD if is_sorted else DRAWN)
@@ -284,7 +293,7 @@ class Ancestor(Tracer):
             with builder.when(condition):
                 value, log_density = draw()
                 self._count(log_density)
-                self._set(tag, kind, value)
+                self._set(tag, kind, self.chosen(tag, value))
 
     def _release(self, states: Stored) -> None:
         states[:] = DRAWN

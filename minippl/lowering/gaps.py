@@ -10,7 +10,7 @@ from minippl.errors import DataError
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.builder import const
-from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, Function, If, Statement, Value
+from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, Function, If, Statement, Value, walk
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector, Term, truncation_bounds
@@ -21,7 +21,8 @@ from minippl.passes.staging import dependents
 
 # For each element of a variable: the ends of its support under the statements that always run, and
 # under those that run only for some values of the parameters. NaN where there is no such statement.
-ALWAYS, SOMETIMES = 0, 1
+# Then how many statements it has, where each branch that a parameter decides counts half.
+ALWAYS, SOMETIMES, COUNT = range(3)
 
 
 class _Variates(Collector):
@@ -67,25 +68,29 @@ class _Prober(Rewriter):
     def __init__(self, changing: set[Any], results: Mapping[str, Stored]) -> None:
         super().__init__(keeps_partials=False)
         self.unknown: set[Any] = {each for each in changing if isinstance(each, Buffer)}
-        self.results, self.kind = results, ALWAYS
+        self.results, self.kind, self.share = results, ALWAYS, 1.0
 
     def statement(self, node: Statement) -> None:
         is_known = self.unknown.isdisjoint((*node.operands, *node.reads, *node.writes))
-        if isinstance(node, Factor):
-            if node.arguments[0] not in self.unknown:
-                self.record(node)
+        if isinstance(node, Factor) and node.arguments[0] not in self.unknown:
+            self.record(node)
         elif is_known and not (isinstance(node, Check) and not node.fatal and self.kind == SOMETIMES):
             super().statement(node)
         elif isinstance(node, If):
-            outer, self.kind = self.kind, SOMETIMES
+            outer, self.kind, self.share = (self.kind, self.share), SOMETIMES, self.share / 2
             self.block([*node.then, *node.otherwise])
-            self.kind = outer
+            self.kind, self.share = outer
         else:
             self.unknown.add(node)
+            for each in walk([node]):
+                if isinstance(each, Factor):  # it may be that of any element
+                    self.results[each.term][0, COUNT, 1] = 1.0  # type: ignore[index]
 
     def record(self, node: Factor) -> None:
         position, *limits = node.arguments
         found = self.results[node.term][self.value(position), self.kind]  # type: ignore[arg-type]
+        count = self.results[node.term][self.value(position), COUNT]  # type: ignore[arg-type]
+        count[0] = ops.maximum(0.0, count[0]) + self.share
         for side, (narrower, wider) in enumerate(((ops.maximum, ops.minimum), (ops.minimum, ops.maximum))):
             end = const((-math.inf, math.inf)[side])
             for each in limits[side::2]:
@@ -94,7 +99,7 @@ class _Prober(Rewriter):
 
 
 def supports(lowered: Lowered) -> Function:
-    """Takes an array of shape (element, 2, 2) for each variable with gaps, filled with NaN."""
+    """Takes an array of shape (element, 3, 2) for each variable with gaps, filled with NaN."""
     x, z = Buffer(REAL, "x"), Buffer(INT, "z")
     with builder.function_body() as body:
         collector = _Variates()
@@ -102,7 +107,7 @@ def supports(lowered: Lowered) -> Function:
         collector.completed = frame.completed
         for block in DENSITY_BLOCKS:
             lowered.run(frame, block)
-    results = {name: Stored(Buffer(REAL, name), [0, 2, 2]) for name in frame.missing}
+    results = {name: Stored(Buffer(REAL, name), [0, 3, 2]) for name in frame.missing}
     function = Function("supports", [each.buffer for each in results.values()], body)
     function.is_cold = True
     return tidy(_Prober(dependents(body, [x, z]), results).function(function))

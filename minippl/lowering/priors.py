@@ -11,7 +11,7 @@ from typing import Any
 
 from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Array, Stored
-from minippl.ir.nodes import INT, REAL, Buffer, Factor, Function
+from minippl.ir.nodes import INT, REAL, Buffer, Factor, Function, Value
 from minippl.library import random
 from minippl.lowering.ancestral import DRAWN, FREE, Ancestor, Target
 from minippl.lowering.declarations import limits
@@ -69,8 +69,9 @@ class _PriorOnly(Splitting):
 
 
 def _draw(
-    lowered: Lowered, x: Stored, z: Stored, states: Stored, fixed: Collection[str], source: Constrained
+    lowered: Lowered, x: Stored, z: Stored, states: Stored, fixed: Collection[str], make: Any = Ancestor
 ) -> Any:
+    """Gives the log density of the draw."""
     values, targets = {REAL: x, INT: z}, []
     for name, unknown in lowered.unknowns.items():
         view = Stored(values[unknown.leaf.kind].buffer, lowered.shapes[name], unknown.offset)
@@ -84,7 +85,10 @@ def _draw(
     with builder.block(repeats=True) as program:
         marks = Marks(lambda term: any(term.variable == each.name for each in targets))
         lowered.start(Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
-    log_density = Ancestor(program, values, states, targets, lowered.places).run()
+    return make(program, values, states, targets, lowered.places).run()
+
+
+def _weight(lowered: Lowered, log_density: Any, fixed: Collection[str], source: Constrained) -> Any:
     prior, jacobian, _ = _PriorOnly(lowered, fixed).run(source)
     weight = prior + jacobian - log_density
     return ops.select(weight < math.inf, weight, -math.inf)
@@ -97,7 +101,7 @@ def prior_draw(lowered: Lowered) -> Function:
         x = arrays.zeros(lowered.constrained_dim)
         states = arrays.full(FREE, 1 + x.size + z.size)
         states[0] = DRAWN
-        weight = _draw(lowered, x, z, states, (), Unconstraining(x.buffer, z.buffer, u))
+        weight = _weight(lowered, _draw(lowered, x, z, states, ()), (), Unconstraining(x.buffer, z.buffer, u))
         for name, unknown in lowered.unknowns.items():
             if unknown.leaf.declared.kind == "unit_vector" and not unknown.gaps:  # u has a length as well
                 free = free_view(unknown, lowered.shapes[name], u)
@@ -111,10 +115,35 @@ def completion(lowered: Lowered, fixed: frozenset[str]) -> Function:
 
     The statements of the `fixed` variables are left out.
     """
+    with builder.function_body() as body:
+        x, z, states, parameters = _partly_wanted(lowered)
+        weight = _weight(lowered, _draw(lowered, x, z, states, fixed), fixed, Constrained(x.buffer, z.buffer))
+    return optimise(Function("completion", parameters, body, weight))
+
+
+def _partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:
     x = Stored(Buffer(REAL, "x"), [lowered.constrained_dim])
     z, wanted = Stored(Buffer(INT, "z"), [lowered.discrete_range.shape[1]]), Buffer(INT, "wanted")
+    states = arrays.full(DRAWN, 1 + x.size + z.size)
+    states[1:] = Stored(wanted, [x.size + z.size])
+    return x, z, states, [x.buffer, z.buffer, wanted]
+
+
+def regeneration(lowered: Lowered, name: str) -> Function:
+    """`(x, z, wanted, keeps)` draws elements of one unknown, as `completion` does, and gives their density.
+
+    If `keeps`, each draw is the value that is there already.
+    """
+    keeps, kind = Value("param", INT), lowered.unknowns[name].leaf.kind
+
+    class Retracing(Ancestor):
+        insists = False
+
+        def chosen(self, tag: Any, drawn: Any) -> Any:
+            return ops.select(ops.truth(keeps), present[tag - self.firsts[kind]], drawn)
+
     with builder.function_body() as body:
-        states = arrays.full(DRAWN, 1 + x.size + z.size)
-        states[1:] = Stored(wanted, [x.size + z.size])
-        weight = _draw(lowered, x, z, states, fixed, Constrained(x.buffer, z.buffer))
-    return optimise(Function("completion", [x.buffer, z.buffer, wanted], body, weight))
+        x, z, states, parameters = _partly_wanted(lowered)
+        present = arrays.copy(x if kind == REAL else z)
+        log_density = _draw(lowered, x, z, states, lowered.unknowns.keys() - {name}, Retracing)
+    return optimise(Function("regeneration", [*parameters, keeps], body, log_density))

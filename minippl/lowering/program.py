@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from minippl.ir import arrays, builder
+from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.builder import ZERO
 from minippl.ir.flow import Flow
@@ -18,11 +18,19 @@ from minippl.lowering.data import (
     run_checked_block,
 )
 from minippl.lowering.declarations import Leaf, build, leaves_of, limits, shape_of, value_of
+from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, Places
 from minippl.lowering.origins import Origin, varies
 from minippl.lowering.statements import run_all
 from minippl.lowering.terms import Collector
-from minippl.lowering.unknowns import Constrained, Gaps, Unknown, free_shape, with_gaps_filled
+from minippl.lowering.unknowns import (
+    Constrained,
+    Gaps,
+    Unknown,
+    free_shape,
+    with_gaps_filled,
+    with_gaps_skipped,
+)
 from minippl.lowering.values import each_leaf, settle
 from minippl.passes.rewrite import Rewriter
 from minippl.syntax import tree
@@ -35,6 +43,8 @@ REPORTED_BLOCKS = ("parameters", "transformed parameters", "generated quantities
 class Lowered:
     """A checked program, for data that have missing elements in the variables named.
 
+    Those of the `skipped` variables, which nothing may read, are no unknowns and have no terms.
+
     `bind` exports the data, the transformed data and the layout; every other function captures them.
     """
 
@@ -42,8 +52,10 @@ class Lowered:
     constrained_dim: Any
     discrete_range: Any
 
-    def __init__(self, program: tree.Program, missing: Collection[str] = ()) -> None:
-        self.program, self.places = program, Places(program)
+    def __init__(
+        self, program: tree.Program, missing: Collection[str] = (), skipped: Collection[str] = ()
+    ) -> None:
+        self.program, self.places, self.skipped = program, Places(program), skipped
         self.origins = {each.name: Origin(False, each.name) for each in program.declarations("data")}
         self.origins |= {each.name: Origin(True, each.name) for each in program.declarations("parameters")}
         self.unknowns: dict[str, Unknown] = {}
@@ -57,9 +69,8 @@ class Lowered:
             self.constants = {
                 name: value for name, value in frame.variables.items() if not name.startswith("$")
             }
-            self._lay_out(
-                frame, [each for each in leaves_of(program.declarations("data")) if each.name in missing]
-            )
+            data = leaves_of(program.declarations("data"))
+            self._lay_out(frame, [each for each in data if each.name in set(missing) - set(skipped)])
         exported = (
             tuple(self.constants.values()),
             tuple(map(tuple, self.shapes.values())),
@@ -143,25 +154,43 @@ class Lowered:
         return size
 
     def _fill_range(self, frame: Frame, unknown: Unknown) -> None:
-        """Bounds that move with other parameters count as absent here; the density still checks them."""
+        """Bounds that move with other parameters count as their extremes here; the density checks them."""
         shape = self.shapes[unknown.leaf.name]
         for side, (name, default) in enumerate((("lower", -UNBOUNDED), ("upper", UNBOUNDED))):
             row = self.discrete_range[side]
             part = Stored(row.buffer, shape, row.offset + unknown.offset)
             bound = getattr(unknown.leaf.declared, name)
-            if unknown.gaps or bound is None or varies([bound], self.origins):
+            if unknown.gaps or bound is None:
                 part[()] = default
+            elif varies([bound], self.origins):
+                end = self._extreme(frame, bound, side)
+                part[()] = default if end is None else ops.select(ops.absolute(end) < 2**31, end, default)
             else:
                 limit = limits(frame, unknown.leaf, shape, [name])
                 part[()] = (
                     arrays.Array(shape, lambda *i, limit=limit: limit(*i)[0], INT) if shape else limit()[0]
                 )
 
+    def _extreme(self, frame: Frame, node: tree.Expression, side: int) -> Any:
+        """The least or greatest value of a sum of data and int parameters. None for anything else."""
+        if not (node.type.is_scalar and node.type.base == INT):
+            return None
+        if not varies([node], self.origins):
+            return evaluate(frame, node)
+        match node:
+            case tree.Name():
+                end = self.discrete_range[side, self.unknowns[node.name].offset]
+                return ops.minimum(ops.maximum(end, -(2**50)), 2**50)
+            case tree.Call(name="add" | "subtract" as name, arguments=[left, right], operator=str()):
+                a, b = self._extreme(frame, left, side), self._extreme(frame, right, side ^ (name != "add"))
+                return None if a is None or b is None else a + b if name == "add" else a - b
+        return None
+
     def start(self, source: Constrained, collector: Collector, *blocks: str) -> Frame:
         """Emit the parameters, taken from `source`, and then these blocks in turn."""
         frame = Frame(self.places, Flow(self.constants), [], self.origins, collector)
         for node in self.program.declarations("data"):
-            if any(leaf.name in self.unknowns for leaf in leaves_of([node])):
+            if any(self.inputs[leaf.name].mask for leaf in leaves_of([node])):
                 self._declare(frame, node, lambda leaf: self._completed(frame, source, leaf))
         for node in self.program.declarations("parameters"):
             self._declare(frame, node, lambda leaf: source.value(frame, self.unknowns[leaf.name]))
@@ -183,7 +212,9 @@ class Lowered:
         settle(frame.variables[node.name])
 
     def _completed(self, frame: Frame, source: Constrained, leaf: Leaf) -> Any:
-        unknown = self.unknowns.get(leaf.name)
+        unknown, (_, _, mask, data) = self.unknowns.get(leaf.name), self.inputs[leaf.name]
+        if mask and data and leaf.name in self.skipped:
+            return with_gaps_skipped(data, mask, getattr(value_of(frame, leaf), "shape", ()))
         if unknown is None or unknown.gaps is None:
             return value_of(frame, leaf)
         frame.missing[leaf.name] = source.value(frame, unknown)

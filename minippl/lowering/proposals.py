@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minippl.ir import arrays, builder, ops
@@ -47,8 +47,17 @@ def fills(term: Term, leaf: Leaf) -> bool:
     return leaf.declared.kind in _HOMES.get(term.distribution.name, ELEMENTWISE_KINDS)
 
 
-def from_statement(term: Term, arguments: Sequence[Any], lower: Any = None, upper: Any = None) -> Draw:
-    """A draw of one instance of a term, within its own truncation and, if it has tails, these bounds."""
+def from_statement(
+    term: Term,
+    arguments: Sequence[Any],
+    lower: Any = None,
+    upper: Any = None,
+    instead: Callable[[Any], Any] = lambda drawn: drawn,
+) -> Draw:
+    """A draw of one instance of a term, within its own truncation and, if it has tails, these bounds.
+
+    `instead` may put another value in the place of a scalar draw, to have its density.
+    """
     distribution = term.distribution
     (variate, *rest), cut_lower, cut_upper = truncation_bounds(term, arguments)
     with distribution.instances(rest, list(distribution.domains.values())[1:]) as instance:
@@ -71,6 +80,7 @@ def from_statement(term: Term, arguments: Sequence[Any], lower: Any = None, uppe
     value = distribution.draw(*rest) if is_whole else truncated_draw(distribution, rest, lower, upper)
     if not distribution.is_discrete:
         value = _inside(value, _tighter(ops.maximum, lower, least), _tighter(ops.minimum, upper, greatest))
+    value = instead(value)
     lcdf, lccdf = (
         lambda x, tail=tail: tail(x, *rest) for tail in (distribution.log_cdf, distribution.log_ccdf)
     )

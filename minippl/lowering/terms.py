@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 
 from minippl.ir import builder, ops
 from minippl.ir.builder import const
 from minippl.ir.calls import leaves
-from minippl.ir.nodes import REAL, Buffer, Factor
+from minippl.ir.nodes import REAL, Buffer, Factor, Value
 from minippl.syntax import tree
 
 Role = Literal["prior", "likelihood", "neither", "jacobian"]
@@ -58,6 +59,12 @@ def log_density(term: Term, arguments: Sequence[Any]) -> Any:
     return value + truncation(own[0], lower, upper, lcdf, lccdf, distribution.is_discrete)
 
 
+def _unless_skipped(variate: Any) -> AbstractContextManager[Any]:
+    if isinstance(variate, Value) and variate.op == "load" and variate.data.skipped:
+        return builder.when(ops.eq(builder.load(variate.data.skipped, variate.args[0]), 0))
+    return nullcontext()
+
+
 class Collector:
     """Adds every term to the cell `target`, each instance under its own `Factor` mark."""
 
@@ -77,7 +84,7 @@ class Collector:
     def density(self, term: Term, arguments: Sequence[Any]) -> None:
         """Take a call, perhaps vectorised, of a built-in distribution."""
         own = truncation_bounds(term, arguments)[0]
-        with term.distribution.instances(own) as instance:
+        with term.distribution.instances(own) as instance, _unless_skipped(instance.arguments[0]):
             self.instance(term, [*instance.arguments, *arguments[len(own) :]], instance.check)
 
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:

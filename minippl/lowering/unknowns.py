@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays, builder
+from minippl.ir import arrays, builder, ops
 from minippl.ir.arrays import Stored
 from minippl.ir.nodes import INT, Buffer
 from minippl.library.transforms import bounds
 from minippl.lowering.declarations import Leaf, check_constraints, limits, shape_of
 from minippl.lowering.frame import Frame
 from minippl.lowering.terms import Term
+from minippl.lowering.values import unset
 
 _SCALING = ("offset", "multiplier")
 
@@ -155,6 +156,16 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
             free[indices] = inverse(arrays.element_of(value, indices), *arguments(*indices))
     else:
         free[()] = value
+
+
+def with_gaps_skipped(data: Buffer, mask: Buffer, shape: Sequence[Any]) -> Any:
+    """A copy of a data variable, whose missing elements have no terms."""
+    whole = arrays.empty(*shape, type=data.type, name=data.name)
+    with builder.loop(0, whole.size) as i:
+        is_gap = ops.truth(builder.load(mask, i))  # a value that no distribution takes for data
+        builder.store(whole.buffer, i, ops.select(is_gap, unset(data.type), builder.load(data, i)))
+    whole.buffer.has_gaps, whole.buffer.skipped = True, mask
+    return _plain(whole)
 
 
 def with_gaps_filled(frame: Frame, name: str, data: Any, gaps: Gaps) -> Any:

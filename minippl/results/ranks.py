@@ -60,7 +60,8 @@ def bulk_and_folded_scores(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     twice_median = ordered[:, middle - 1, None] + ordered[:, middle, None]
     if order is None:
         return normal_scores(rows), normal_scores(np.abs(2 * rows - twice_median)), ordered
-    distances = np.abs(ordered - twice_median / 2)
+    median = twice_median / 2
+    distances = np.where(ordered == median, 0.0, np.abs(ordered - median))  # the median may be infinite
     merged = _flat_order(distances, kind="stable")  # two sorted runs, which it merges in linear time
     folded = _scores_in_place(distances.take(merged), order.take(merged))
     return _scores_in_place(ordered, order), folded, ordered

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.codegen.native import Closure
+from minippl.conditionals.plan import terms_of
 from minippl.errors import DataError
+from minippl.ir.nodes import Factor
 from minippl.lowering.origins import names_read
 from minippl.summing import marginal
 from minippl.summing.structure import Structure, structure_of
@@ -34,10 +36,18 @@ def summable(bound: Bound) -> Structure | None:
         each.declared for each in declarations
     ):
         return None
+    if _governs_a_prior(bound, structure.owned.variable.name):
+        return None
     count = int(bound.discrete_upper.max()) - int(bound.discrete_lower.min()) + 1
     passes = count**2 if structure.paired else count
     is_cheap = passes <= _MOST_PASSES or (not structure.has_slow_loops and not structure.paired)
     return structure if count > 0 and is_cheap and passes * bound.discrete_dim <= _MOST_ENTRIES else None
+
+
+def _governs_a_prior(bound: Bound, name: str) -> bool:
+    """The sum would be a mixture of priors, such as a spike and a slab, between which NUTS cannot cross."""
+    others = {each.name for each in bound.unknowns if not each.is_missing} - {name}
+    return any(isinstance(each, Factor) and each.term.variable in others for each in terms_of(bound, name))
 
 
 def summed(bound: Bound) -> Summed | None:

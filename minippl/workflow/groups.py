@@ -1,4 +1,4 @@
-"""Finding the discrete parameters that belong to a few observations, so that they can be summed out."""
+"""Finding the discrete unknowns that belong to a few observations, so that they can be summed out."""
 
 from __future__ import annotations
 
@@ -28,10 +28,16 @@ class Groups(NamedTuple):
     lower: np.ndarray
     widths: np.ndarray
     strides: np.ndarray
+    of_element: np.ndarray
+    is_cut: np.ndarray  # (2, element): whether its range goes on below, and above
     names: set[str]
 
     def values(self, setting: int) -> np.ndarray:
         return self.lower + setting // self.strides % self.widths
+
+    def are_at_a_cut(self, setting: int) -> np.ndarray:
+        is_end = self.values(setting) == [self.lower, self.lower + self.widths - 1]
+        return np.bincount(self.of_element, (is_end & self.is_cut).any(axis=0), len(self.starts)) > 0
 
 
 def survey(replay: Replay, sample: State, followed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,40 +55,58 @@ def survey(replay: Replay, sample: State, followed: np.ndarray) -> tuple[np.ndar
     return variates, sources
 
 
-def _idle_gaps(replay: Replay, sample: State) -> np.ndarray:
-    """The slots of missing elements, if nothing reads those: their terms then sum to one."""
-    sources = survey(replay, sample, replay.gaps)[1]
-    is_idle = ((sources == 0) | (sources == np.arange(replay.slot_count))).all()
-    return replay.padded(replay.gaps) & is_idle
+def _flags(replay: Replay, name: str) -> np.ndarray:
+    """By tag: the elements of a parameter, or the missing ones of an outcome."""
+    flags = np.zeros(replay.tag_count, bool)
+    flags[replay.places[name].tags] = True
+    return flags if name in replay.parameters else flags & replay.gaps
 
 
-def _ranges(replay: Replay, record: Record, reach: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values to sum over: all of a narrow range, or else those drawn and as many again on each side."""
-    lower, upper = replay.bound.discrete_lower.copy(), replay.bound.discrete_upper.copy()
-    for part in (each for each in replay.bound.unknowns if each.is_discrete):
-        draws, at = record.variables[part.name].draws, part.values
+def _ranges(replay: Replay, record: Record, reach: int, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """By side and tag: the ends of the values to sum over, and whether they are cuts.
+
+    That is all of a narrow range, or else the values drawn and `reach` times as many on each side. A missing
+    element takes every value that its variable has anywhere.
+    """
+    ends, is_cut, bound = (
+        np.zeros((2, replay.tag_count), int),
+        np.zeros((2, replay.tag_count), bool),
+        replay.bound,
+    )
+    for name in names:
+        draws, tags = record.variables[name].draws, replay.places[name].tags
+        if name not in replay.parameters:
+            seen = np.append(draws, record.data[name].values[~replay.dataset.missing[name]])
+            ends[:, tags] = [[seen.min()], [seen.max()]]
+            continue
+        at = next(each.values for each in bound.unknowns if each.name == name)
+        lower, upper = bound.discrete_lower[at], bound.discrete_upper[at]
         least, most = draws.min(axis=(0, 1)).ravel(), draws.max(axis=(0, 1)).ravel()
-        margin, is_narrow = reach * (most - least + 5), upper[at] - _NARROW < lower[at]
-        lower[at] = np.where(is_narrow, lower[at], np.maximum(lower[at], least - margin))
-        upper[at] = np.where(is_narrow, upper[at], np.minimum(upper[at], most + margin))
-    return lower, upper
+        margin = np.where(upper - _NARROW < lower, _NARROW, reach * (most - least + 5))
+        ends[:, tags] = np.maximum(lower, least - margin), np.minimum(upper, most + margin)
+        is_cut[:, tags] = ends[:, tags] != [lower, upper]
+    return ends, is_cut
 
 
 def find_groups(
     replay: Replay, record: Record, sample: State, is_point: np.ndarray, reach: int
 ) -> tuple[Groups, set[str]]:
-    """The groups that are small enough, and the parameters that points depend on outside them."""
+    """The groups that are small enough, and the unknowns that points depend on outside them."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     size, conditioned, links = replay.slot_count, set(), {}
-    for name in (each for each in replay.parameters if replay.places[each].leaf.kind == INT):
-        followed = np.zeros(replay.tag_count, bool)
-        followed[replay.places[name].tags] = True
-        sources = survey(replay, sample, followed)[1]
-        if (sources != points.SEVERAL).all():
+    is_idle = np.zeros(size, bool)  # the terms of missing elements that nothing reads, which sum to one
+    for name in (*replay.parameters, *replay.dataset.missing):
+        is_int, is_missing = replay.places[name].leaf.kind == INT, name not in replay.parameters
+        if not (is_int or is_missing):
+            continue
+        sources = survey(replay, sample, _flags(replay, name))[1]
+        if is_missing and ((sources == 0) | (sources == np.arange(size))).all():
+            is_idle |= replay.padded(_flags(replay, name))
+        elif is_int and (sources != points.SEVERAL).all():
             links[name] = np.nonzero(sources)[1], sources[sources != 0]
-        elif sources[:, is_point].any():
+        elif is_int and sources[:, is_point].any():
             conditioned.add(name)
     # A graph of the slots, and then of the elements by their tags.
     slots, tags = (np.concatenate([np.empty(0, int), *(each[i] for each in links.values())]) for i in (0, 1))
@@ -90,9 +114,9 @@ def find_groups(
         coo_array((np.ones(len(slots)), (slots, size + tags)), (2 * size,) * 2), False
     )
     slots, tags = np.unique(slots), np.unique(tags)
-    slots = slots[~_idle_gaps(replay, sample)[slots]]
+    slots = slots[~is_idle[slots]]
     columns = tags - 1 - sample.reals.shape[1]
-    lower, upper = (each[columns] for each in _ranges(replay, record, reach))
+    (lower, upper), is_cut = (each[:, tags] for each in _ranges(replay, record, reach, list(links)))
     widths, strides, settings = upper - lower + 1, np.ones(len(tags), int), np.ones(count, int)
     for i, own in enumerate(group[size + tags]):
         strides[i], settings[own] = settings[own], min(settings[own] * widths[i], _MOST_SETTINGS + 1)
@@ -105,6 +129,7 @@ def find_groups(
     names = {name for name, (own, _) in links.items() if is_small[group[own]].any()}
     found = Groups(
         slots, starts, of_slot, np.flatnonzero(is_point[slots]), settings[kept],
-        columns[chosen], lower[chosen], widths[chosen], strides[chosen], names,
+        columns[chosen], lower[chosen], widths[chosen], strides[chosen],
+        np.searchsorted(kept, group[size + tags][chosen]), is_cut[:, chosen], names,
     )  # fmt: skip
     return found, conditioned

@@ -163,7 +163,7 @@ def _chosen(elements: Elements, kind: str, wanted: list[str]) -> tuple[np.ndarra
             rows = np.flatnonzero(drawable)
     if rows.size < fewest:
         needs = "two elements that vary" if kind == "pair" else "an element that varies"
-        raise OptionError(f"a {kind} plot needs {needs}", hint=notes[0] if notes else None)
+        raise OptionError(f"the {kind} plot needs {needs}", hint=notes[0] if notes else None)
     limit = most if wanted else usual
     total = rows.size if wanted else max(rows.size, int((drawable & elements.parameter).sum()))
     if rows.size > limit:

@@ -9,6 +9,7 @@ import numpy as np
 
 from minippl.codegen.workspace import Workspace
 from minippl.errors import MinipplError, ModelError
+from minippl.ir.nodes import INT
 from minippl.lowering import points
 from minippl.lowering.origins import Origin, with_locals
 from minippl.results.fit import Fit
@@ -21,7 +22,12 @@ from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
 _SURVEYED_DRAWS = 40
+_MOST_MASS_AT_CUTS = 1e-3
 _POINTS_FOR_EACH = 10  # a discrete element that is shared by this many points is like any other parameter
+
+
+class _TooNarrow(Exception):
+    """Without its own point, an unknown has mass beyond the values that are summed over."""
 
 
 class Pointwise(NamedTuple):
@@ -49,7 +55,10 @@ def pointwise(record: Record) -> Pointwise:
     if np.isnan(scores[:, replay.tag_count :][:, is_point[replay.tag_count :]]).any():
         raise _unsteady(replay)
     np.copyto(scores, 0.0, where=np.isnan(scores))  # a statement that did not run in that draw
-    warnings = _sum_out(replay, record, sample, is_point, scores) if replay.bound.discrete_dim else []
+    has_ints = any(
+        replay.places[name].leaf.kind == INT for name in (*replay.parameters, *replay.dataset.missing)
+    )
+    warnings = _sum_out(replay, record, sample, is_point, scores) if has_ints else []
     if _has_partial_points(replay, variates):
         warnings.append("Observations that are partly missing have no log likelihood, and are left out.")
     arrays = by_name(replay, scores, is_point)
@@ -135,7 +144,7 @@ def _sum_out(
     replay: Replay, record: Record, sample: State, is_point: np.ndarray, scores: np.ndarray
 ) -> list[str]:
     """Replace the scores of points in small groups by their density given the rest of the group."""
-    for reach in (1, 0):  # a wide range of values may take an index out of range
+    for reach in (1, 4, 0):  # a range of values may be too narrow, or take an index out of range
         groups, conditioned = find_groups(replay, record, sample, is_point, reach)
         try:
             summed = (
@@ -146,13 +155,13 @@ def _sum_out(
                 if groups.points.size
                 else []
             )
-        except MinipplError:
+        except (MinipplError, _TooNarrow):
             conditioned = {*conditioned, *groups.names}
             continue
         if summed:
             scores[:, groups.slots[groups.points]] = np.concatenate(summed)
         break
-    names = [name for name in replay.parameters if name in conditioned]
+    names = [name for name in replay.places if name in conditioned]
     advice = f"Sum it out in the model, or write your own `{OWN_NAME}`."
     return _bias_warnings(record, names, int(is_point.sum()), "which could not be summed out", advice)
 
@@ -160,7 +169,7 @@ def _sum_out(
 @np.errstate(invalid="ignore")
 def _summed(replay: Replay, groups: Groups, state: State) -> np.ndarray:
     own = groups.of_slot[groups.points]
-    whole = rest = np.full((len(state.reals), own.size), -np.inf)
+    whole = rest = at_cuts = np.full((len(state.reals), own.size), -np.inf)
     for setting in range(groups.settings.max()):
         state.ints[:, groups.columns] = groups.values(setting)
         terms = np.nan_to_num(score(replay, state)[:, groups.slots], posinf=np.inf, neginf=-np.inf)
@@ -171,6 +180,9 @@ def _summed(replay: Replay, groups: Groups, state: State) -> np.ndarray:
         )
         total[:, groups.settings[own] <= setting] = -np.inf
         whole = np.logaddexp(whole, np.where(count == 0, total, -np.inf))
-        others = total - terms[:, groups.points]
-        rest = np.logaddexp(rest, np.where(count == zeros[:, groups.points], others, -np.inf))
+        others = np.where(count == zeros[:, groups.points], total - terms[:, groups.points], -np.inf)
+        rest = np.logaddexp(rest, others)
+        at_cuts = np.where(groups.are_at_a_cut(setting)[own], np.logaddexp(at_cuts, others), at_cuts)
+    if (np.exp(at_cuts - rest).mean(axis=0) > _MOST_MASS_AT_CUTS).any():
+        raise _TooNarrow
     return whole - rest

@@ -80,3 +80,14 @@ def test_it_is_stable_with_a_huge_offset_and_collinear_columns(mean):
     u = np.r_[1e8, 1, 1, [1e8] * 3, np.zeros(10)]
     expected = stats.norm.logpdf(data["y"] - 1e8 - data["X"].sum(axis=1)).sum()
     assert posterior.log_density(u) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize(("scale", "width"), [(1e-170, 2), (1, 40)])
+def test_rows_that_are_too_small_or_too_wide_to_compress(scale, width):
+    rng = np.random.default_rng(3)
+    data = simulated(rng, 100) | {"K": width, "X": scale * rng.normal(size=(100, width))}
+    data["y"] *= scale
+    source = HEAD + f"model {{ y ~ normal({scale} * c[g] + X * b, {scale} * exp(s)); }}"
+    posterior = minippl.Model(source).condition(data)
+    u = rng.normal(size=posterior.dim)
+    assert posterior.log_density(u) == pytest.approx(posterior.log_joint(posterior.constrain(u)))

@@ -56,6 +56,11 @@ def random_walk(rng):
     return {"v": v, "a": np.cumsum(rng.normal(0, np.sqrt([1, *[v] * 13])))}
 
 
+def spike_and_slab(rng):
+    g = rng.binomial(1, 0.4, 2)
+    return {"g": g, "b": abs(rng.normal(0, np.where(g, 2, 0.001)))}
+
+
 def bounded_by_another(rng):
     b = rng.gamma(3)
     return {"b": b, "a": rng.uniform(0, b)}
@@ -136,6 +141,11 @@ CASES = {
         "w ~ dirichlet([1, 2, 3]'); o ~ std_normal(); y ~ normal(3 * w[1] + o[2], 1.5);", "slice normal",
         lambda rng: {"w": rng.dirichlet([1, 2, 3]), "o": np.sort(rng.normal(size=2))},
         lambda rng, w, o: rng.normal(3 * w[0] + o[1], 1.5),
+    ),
+    "a switch that redraws what it governs": Case(
+        "vector[2] y", "array[2] int<lower=0, upper=1> g; vector<lower=0>[2] b",
+        "g ~ bernoulli(0.4); for (k in 1:2) b[k] ~ normal(0, g[k] ? 2 : 0.001); y ~ student_t(5, b, 2);",
+        "enumeration slice", spike_and_slab, lambda rng, g, b: b + 2 * rng.standard_t(5, 2),
     ),
     "a collapsed hierarchy": Case(
         "vector[14] y", "real mu; real<lower=0> tau; vector[14] a",

@@ -19,13 +19,13 @@ def is_stuck(result):
     return any("stuck" in each for each in result.warnings)
 
 
-@pytest.mark.parametrize("method", ["gibbs", "composite", "mh"])
-def test_chains_that_all_start_on_one_side_of_a_barrier(method):
+@pytest.mark.parametrize(("method", "keep"), [("slice", None), ("mh", None), ("mh", ["other"])])
+def test_chains_that_all_start_on_one_side_of_a_barrier(method, keep):
     posterior = minippl.Model("data { real leak; }" + SPRINKLER.replace("LEAK", "leak"))
 
     def run(leak, value):
-        init = dict.fromkeys(["rain", "hose", "wet"], value)
-        return posterior.condition({"leak": leak}).sample(method, seed=1, progress=False, init=init)
+        options = {"init": dict.fromkeys(["rain", "hose", "wet"], value), "keep": keep}
+        return posterior.condition({"leak": leak}).sample(method, seed=1, progress=False, **options)
 
     assert all(is_stuck(run(leak, value)) for leak in (0, 1e-9) for value in (0, 1))
     assert not is_stuck(run(0.2, 0))

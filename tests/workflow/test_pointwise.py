@@ -242,3 +242,22 @@ def test_an_own_log_lik_that_reads_labels_gets_a_warning(read, warns):
         generated quantities {{ vector[2] log_lik = {read}; }}"""
     fit = fit_from(source, {"y": [0, 0]}, z=np.zeros((2, 2), int), log_lik=np.zeros((2, 2)))
     assert any("conditional on z" in each for each in pointwise(fit._record).warnings) == warns
+
+
+def test_a_missing_discrete_predictor_is_summed_out():
+    source = """data { array[4] int x; vector[4] y; } parameters { real<lower=0, upper=1> q; }
+    model { x ~ bernoulli(q); y ~ normal(3 * to_vector(x), 1); }"""
+    posterior = minippl.Model(source).condition(x=[0, 1, None, None], y=[0.1, 3.2, 2.5, None])
+    fit = posterior.sample(seed=1, draws=50, progress=False)
+    wanted = np.log(fit["q"] * stats.norm.pdf(2.5, 3) + (1 - fit["q"]) * stats.norm.pdf(2.5))
+    np.testing.assert_allclose(log_likelihood(fit)["y"][..., 2], wanted)
+
+
+@pytest.mark.parametrize(("rate", "is_summed"), [(60, True), (2000, False)])
+def test_a_total_is_summed_over_the_range_of_its_prior_or_else_gets_a_warning(rate, is_summed):
+    source = f"""data {{ array[3] int y; }} parameters {{ array[3] int<lower=0> total; }}
+    model {{ total ~ poisson({rate}); y ~ binomial(total, 0.99); }}"""
+    y = rate + np.array([-2, 0, 3])
+    found = pointwise(minippl.Model(source).condition(y=y).sample(seed=1, draws=200, progress=False)._record)
+    assert bool(found.warnings) != is_summed
+    assert not is_summed or np.allclose(found.arrays["y"], stats.poisson.logpmf(y, 0.99 * rate), atol=0.01)

@@ -1,0 +1,131 @@
+"""Models in which two unknowns pin each other, so that changing one at a time gets nowhere."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+from support.moments import assert_follows, assert_mean
+
+import minippl
+from minippl.inference.idle_gaps import observed_part
+
+
+def sample(source, data=None, method="auto", **options):
+    return minippl.Model(source).condition(data).sample(method, seed=1, progress=False, **options)
+
+
+OCCUPANCY = """
+data { int N, J; array[N, J] int y; }
+parameters { array[N] int<lower=0, upper=1> z; real<lower=0, upper=1> psi; }
+model { z ~ bernoulli(psi); for (i in 1:N) y[i] ~ bernoulli(z[i] * 0.8); }
+generated quantities { int seen = sum(y[N]); }
+"""
+SURVEYS = {"y": [[1] * 15] * 3 + [[0] * 15] * 2 + [[None] * 15]}
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs", "slice", "mh"])
+def test_a_site_that_was_not_surveyed_is_free_to_change(method):
+    fit = sample(OCCUPANCY, SURVEYS, method, draws=3000)
+    assert_mean(fit["z"][..., -1], 4 / 7)
+    assert_mean(fit["seen"], 12 * 4 / 7)
+    assert_follows(fit["psi"], stats.beta(4, 3))
+    assert (fit["seen"] == fit["y"][:, :, -1].sum(axis=2)).all() and not fit["seen"][
+        fit["z"][..., -1] == 0
+    ].any()
+
+
+def test_leaving_out_changes_nothing_about_seeds_resuming_or_pickling():
+    posterior = minippl.Model(OCCUPANCY).condition(SURVEYS)
+    whole, first = (posterior.sample(seed=1, draws=draws, progress=False) for draws in (40, 15))
+    assert np.array_equal(posterior.sample(resume=first, draws=25, jobs=1, progress=False)["y"], whole["y"])
+    assert posterior.native.discrete_dim == 21
+    assert pickle.loads(pickle.dumps(observed_part(posterior))).native.discrete_dim == 6
+
+
+@pytest.mark.parametrize("method", ["nuts", "importance", "grid"])
+def test_a_gap_that_nothing_reads_leaves_the_draws_as_they_were(method):
+    source = """data { int N; array[N] int y; vector[N] x; } parameters { real b; }
+    model { b ~ std_normal(); y ~ poisson_log(3 + b * x); }"""
+    without = sample(source, {"y": [30], "x": [1]}, method)
+    fit = sample(source, {"y": [30, None], "x": [1, 4]}, method)
+    assert fit["b"] == pytest.approx(without["b"], abs=1e-6) or method == "nuts"
+    rates = np.exp(3 + 4 * fit["b"])
+    assert_mean((fit["y"][..., 1] - rates) ** 2 / rates, 1)
+
+
+IDLE = {
+    "y ~ normal(m, 1);": True,
+    "for (n in 1:3) if (m > 0) y[n] ~ normal(m, 1); else y[n] ~ cauchy(m, 2) T[-9, ];": True,
+    "y ~ normal(m, 1); y[2] ~ normal(0, 2);": False,
+    "y ~ normal(m, 1); if (m > 0) y[2] ~ normal(0, 2);": False,
+    "y[1] ~ normal(m, 1); y[2:] ~ normal(y[:2], 1);": False,
+    "y ~ normal(m, 1); if (y[2] > 0) m ~ normal(1, 1);": False,
+    "y ~ normal(m, 1); target += -square(sum(y));": False,
+    "y ~ multi_normal([m, m, m]', identity_matrix(3) + 1);": False,
+}
+
+
+@pytest.mark.parametrize("statements", IDLE)
+def test_which_gaps_are_left_out(statements):
+    source = f"data {{ vector[3] y; }} parameters {{ real m; }} model {{ m ~ std_normal(); {statements} }}"
+    assert observed_part(minippl.Model(source).condition(y=[1, None, 2])).dim == 2 - IDLE[statements]
+
+
+def test_a_missing_scalar_is_left_out():
+    source = """data { real y; } parameters { int<lower=0, upper=1> k; }
+    model { k ~ bernoulli(0.3); y ~ normal(100 * k, 1); }"""
+    assert_mean(sample(source, {"y": None})["y"] > 50, 0.3)
+
+
+def test_a_count_that_cannot_be_drawn_gets_a_warning():
+    source = """data { array[2] int y; } parameters { real<lower=0, upper=1> p; }
+    model { y ~ poisson([p, p - 0.5]'); }"""
+    assert any("could not be drawn" in each for each in sample(source, {"y": [1, None]}).warnings)
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs", "composite"])
+def test_spike_and_slab_priors(method):
+    source = """
+    data { int N, K; matrix[N, K] X; vector[N] y; } parameters { array[K] int<lower=0, upper=1> g; vector[K] b; }
+    model { for (k in 1:K) b[k] ~ normal(0, g[k] ? 1 : 0.01); y ~ normal(X * b, 1); }"""
+    rng = np.random.default_rng(2)
+    X, models = rng.normal(size=(10, 3)), np.array(list(itertools.product([0, 1], repeat=3)))
+    y = X @ [1, 0.5, 0] + rng.normal(size=10)
+    covariances = [np.eye(10) + (X * np.where(g, 1, 1e-4)) @ X.T for g in models]
+    weights = [stats.multivariate_normal.pdf(y, cov=each) for each in covariances]
+    fit = sample(source, {"X": X, "y": y}, method)
+    for k, wanted in enumerate(np.average(models, axis=0, weights=weights)):
+        assert_mean(fit["g"][..., k], wanted)
+
+
+@pytest.mark.parametrize("method", ["mh", "slice"])
+def test_a_method_that_stays_in_the_spike_says_so(method):
+    source = """parameters { int<lower=0, upper=1> g; real b; }
+    model { b ~ normal(0, g ? 3 : 1e-9); 2 ~ normal(b, 1); }"""
+    assert any("stuck" in each for each in sample(source, None, method, init={"g": 0, "b": 0}).warnings)
+
+
+def test_a_network_with_a_deterministic_node():
+    source = """parameters { int<lower=0, upper=1> a, b, either; }
+    model { a ~ bernoulli(0.05); b ~ bernoulli(0.1); either ~ bernoulli(a || b);
+            1 ~ bernoulli(either ? 0.98 : 0.05); }"""
+    assert_mean(sample(source)["b"], 0.1 * 0.98 / (0.145 * 0.98 + 0.855 * 0.05))
+
+
+def test_a_species_comes_and_goes_with_all_its_sites():
+    source = """
+    parameters { array[2] int<lower=0, upper=1> w; array[2, 30] int<lower=0, upper=1> z; real<lower=0, upper=0.1> p; }
+    model { for (i in 1:2) { z[i] ~ bernoulli(0.5 * w[i]); for (j in 1:30) (i + j == 2) ~ bernoulli(z[i, j] * p); } }"""
+    present, absent = (integrate.quad(lambda p, n=n: p * (1 - p / 2) ** n, 0, 0.1)[0] for n in (59, 29))
+    assert_mean(sample(source)["w"][..., 1], present / (present + absent))
+
+
+def test_an_int_that_is_bounded_by_another_is_enumerated():
+    source = "parameters { int<lower=1, upper=4> a; int<lower=a + 1, upper=9 - a> b; } model { }"
+    posterior = minippl.Model(source).condition()
+    found = posterior.conditional("b", {"a": 3, "b": 5})
+    assert (found.family, found.lower, found.upper) == ("categorical", 2, 8)
+    assert found.parameters[0] == pytest.approx(np.array([0, 0, 1, 1, 1, 0, 0]) / 3)
+    assert_mean(posterior.sample(seed=1, progress=False)["a"] == 1, 7 / 16)
