@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,6 @@ from minippl.results.record import Record
 
 if TYPE_CHECKING:
     from minippl.binding.bound import Bound
-    from minippl.inference.chain import ChainBackend
     from minippl.posterior import Posterior
 
 _FEWEST_DRAWS = 200
@@ -32,15 +31,13 @@ _PARTNERS = (1, 1, 1, 2, 2, 3, 5)
 _LEAST_ACCEPTANCE = 0.1
 
 
-def unreached(backend: ChainBackend, posterior: Posterior, run: Run, record: Record) -> list[str]:
+def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
     """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
     model, total = posterior.native, record.shape[0] * record.shape[1]
     if total < _FEWEST_DRAWS or not _are_linked(model):
         return []
     if not all(each.name in record.variables for each in model.unknowns):
-        from minippl.inference.runner import short_run
-
-        record = short_run(backend, posterior, run, _FEWEST_DRAWS)
+        record = rerun(_FEWEST_DRAWS)
     ints = [each.name for each in model.unknowns if each.is_discrete]
     least, most = (
         np.concatenate([end(record.variables[name].draws, axis=(0, 1)).ravel() for name in ints])

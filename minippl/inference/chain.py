@@ -85,16 +85,11 @@ class ChainBackend(Backend, ABC):
 
     def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""
-        found = []
-        if np.any(record.sample_stats.get("diverging", False)):
-            from minippl.inference.hierarchies import centred_hierarchies
+        if not np.any(record.sample_stats.get("diverging", False)):
+            return []
+        from minippl.inference.hierarchies import centred_hierarchies
 
-            found += centred_hierarchies(record, posterior.native.lowered.program)
-        if posterior.native.discrete_dim:
-            from minippl.inference.barriers import unreached
-
-            found += unreached(self, posterior, run, record)
-        return found
+        return centred_hierarchies(record, posterior.native.lowered.program)
 
     def sample(self, posterior: Posterior, run: Run) -> Record:
         from minippl.inference.runner import Extras, run_chains

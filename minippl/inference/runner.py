@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,10 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
             warnings += backend.doubts(posterior, run, runner.record())
+            if posterior.native.discrete_dim:
+                from minippl.inference.barriers import unreached
+
+                warnings += unreached(posterior, run, runner.record(), partial(_short_run, job))
         except KeyboardInterrupt:
             if runner.position.length == runner.earlier:
                 raise
@@ -59,11 +64,11 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
     return runner.with_evidence(record) if extras.evidence else record
 
 
-def short_run(backend: ChainBackend, posterior: Posterior, run: Run, draws: int) -> Record:
-    """With every variable, for a check that needs some which the run itself did not keep."""
-    quiet = run._replace(keep=None, draws=draws, progress=False)
+def _short_run(job: Job, draws: int) -> Record:
+    """From the same starts and with every variable, for a check that needs some that were not kept."""
+    quiet = job._replace(run=job.run._replace(keep=None, draws=draws, progress=False), thin=1)
     with Progress(False) as progress:
-        runner = _Runner(Job(backend, posterior, quiet, 1, None, keeps_points=False), Extras(), progress)
+        runner = _Runner(quiet, Extras(), progress)
         runner.start()
         runner.extend(draws)
     return runner.record()

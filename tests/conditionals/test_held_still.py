@@ -45,12 +45,14 @@ def test_leaving_out_changes_nothing_about_seeds_resuming_or_pickling():
 
 
 @pytest.mark.parametrize("method", ["nuts", "importance", "grid"])
-def test_a_gap_that_nothing_reads_leaves_the_draws_as_they_were(method):
+def test_a_gap_that_nothing_reads_leaves_the_posterior_as_it_was(method):
     source = """data { int N; array[N] int y; vector[N] x; } parameters { real b; }
     model { b ~ std_normal(); y ~ poisson_log(3 + b * x); }"""
-    without = sample(source, {"y": [30], "x": [1]}, method)
     fit = sample(source, {"y": [30, None], "x": [1, 4]}, method)
-    assert fit["b"] == pytest.approx(without["b"], abs=1e-6) or method == "nuts"
+    b = np.linspace(-2, 2, 4001)
+    assert_mean(
+        fit["b"], np.average(b, weights=stats.norm.pdf(b) * stats.poisson.pmf(30, np.exp(3 + b))), 500
+    )
     rates = np.exp(3 + 4 * fit["b"])
     assert_mean((fit["y"][..., 1] - rates) ** 2 / rates, 1)
 
@@ -88,7 +90,8 @@ def test_a_count_that_cannot_be_drawn_gets_a_warning():
 @pytest.mark.parametrize("method", ["auto", "gibbs", "composite"])
 def test_spike_and_slab_priors(method):
     source = """
-    data { int N, K; matrix[N, K] X; vector[N] y; } parameters { array[K] int<lower=0, upper=1> g; vector[K] b; }
+    data { int N, K; matrix[N, K] X; vector[N] y; }
+    parameters { array[K] int<lower=0, upper=1> g; vector[K] b; }
     model { for (k in 1:K) b[k] ~ normal(0, g[k] ? 1 : 0.01); y ~ normal(X * b, 1); }"""
     rng = np.random.default_rng(2)
     X, models = rng.normal(size=(10, 3)), np.array(list(itertools.product([0, 1], repeat=3)))
@@ -116,8 +119,10 @@ def test_a_network_with_a_deterministic_node():
 
 def test_a_species_comes_and_goes_with_all_its_sites():
     source = """
-    parameters { array[2] int<lower=0, upper=1> w; array[2, 30] int<lower=0, upper=1> z; real<lower=0, upper=0.1> p; }
-    model { for (i in 1:2) { z[i] ~ bernoulli(0.5 * w[i]); for (j in 1:30) (i + j == 2) ~ bernoulli(z[i, j] * p); } }"""
+    parameters { array[2] int<lower=0, upper=1> w; array[2, 30] int<lower=0, upper=1> z;
+                 real<lower=0, upper=0.1> p; }
+    model { for (i in 1:2) { z[i] ~ bernoulli(0.5 * w[i]);
+                             for (j in 1:30) (i + j == 2) ~ bernoulli(z[i, j] * p); } }"""
     present, absent = (integrate.quad(lambda p, n=n: p * (1 - p / 2) ** n, 0, 0.1)[0] for n in (59, 29))
     assert_mean(sample(source)["w"][..., 1], present / (present + absent))
 

@@ -90,12 +90,14 @@ def test_constant_nan_and_infinite_draws():
         nan=np.where(first, np.nan, draws),
         inf=np.where(first, np.inf, draws),
         never=np.full((4, 100), -np.inf),
+        seldom=np.where(draws > 1, draws, -np.inf),
     ).summary()
     for name, value in (("tenth", 0.1), ("three", 3)):
         assert list(summary[name].values()) == [value, 0, 0, value, value, value, 400, 400, None]
     assert set(summary["nan"].values()) == {None}
     assert summary["inf"]["mean"] is None
     assert summary["inf"]["q50"] == pytest.approx(np.median(np.where(first, np.inf, draws)))
+    assert summary["never"]["r_hat"] is None and summary["seldom"]["r_hat"] < 1.03
     assert "-inf" in summary.table(["never"])
 
 
