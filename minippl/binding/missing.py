@@ -31,6 +31,9 @@ def settle_supports(bound: Bound) -> None:
             message = f"`{element}` is missing, but no statement gives it a distribution"
             example = f"`{part.name} ~ normal(mu, sigma);`"
             hint = f"Fill it in, or give it a model, such as {example}, and it is inferred."
+            if not np.isnan(every[0, COUNT, 1]):
+                message = f"`{element}` is missing, but a parameter decides which statement it belongs to"
+                hint = "Loop over all the data, and let the parameter pick the arguments: `t <= k ? a : b`."
             raise DataError(message, part.leaf.declared.span, hint)
         if (ends[:, COUNT, 0] == 1).all() and np.isnan(every[0, COUNT, 1]):
             bound.stated_once.add(part.name)

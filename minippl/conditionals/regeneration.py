@@ -15,62 +15,74 @@ from minippl.conditionals.updates.steps import Step
 from minippl.ir.arrays import Stored, empty
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
-from minippl.ir.ops import log
+from minippl.ir.nodes import Factor
+from minippl.ir.ops import log, select
 from minippl.library import random
+from minippl.lowering import entries, priors
+from minippl.lowering.origins import names_read
+from minippl.lowering.proposals import has_generator
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
+    from minippl.binding.bound import Bound, Part
 
 _FEW_CHILDREN = 16
-_MOST_NUMBERS = 2**15  # that one pair's moves read in a sweep
+_MOST_NUMBERS = 2**15  # that one family's moves read in a sweep
 
 
 class Family(NamedTuple):
-    """Each element of the parent takes `share` children with it. Any choice is valid, if not of use."""
+    """An element of the parent takes its share of each child with it. Any choice is valid, if not of use."""
 
     parent: Update
-    child: Update
-    share: int
-    stride: int
+    children: tuple[Part, ...]
 
 
 def families(bound: Bound) -> list[Family]:
+    """One for each child, and one for all the descendants together."""
     plan, found = plan_for(bound), []
     for parent in (each for each in plan.values() if each.kind in ("enumeration", "chain") and each.shape[0]):
-        for child in plan.values():
-            if child is not parent and _is_child(bound, parent, child):
-                share, rest = divmod(size := child.shape[0], parent.shape[0])
-                if not rest or size <= _FEW_CHILDREN:
-                    found.append(Family(parent, child, *((size, 0) if rest else (share, share))))
+        others = [each for each in plan.values() if each is not parent and _can_follow(bound, parent, each)]
+        children = [each.part for each in others if governs(bound, parent.part, each.part)]
+        found += [Family(parent, (each,)) for each in children]
+        descendants = {each.name: each for each in children}
+        for other in others * len(others):
+            if any(governs(bound, each, other.part) for each in descendants.values()):
+                descendants[other.part.name] = other.part
+        if len(descendants) > 1:
+            found.append(Family(parent, tuple(descendants.values())))
     return found
 
 
-def _is_child(bound: Bound, parent: Update, child: Update) -> bool:
-    from minippl.lowering.proposals import has_generator
+def governs(bound: Bound, parent: Part, child: Part) -> bool:
+    """Whether the child's prior or bounds depend on the parent."""
+    is_bound = not child.is_missing and parent.name in names_read([child.leaf.declared])
+    return is_bound or bool(_statements_of(bound, child.name) & terms_of(bound, parent.name))
 
-    name = child.part.name
-    if child.part.leaf.transform or not child.shape[0]:
+
+def _statements_of(bound: Bound, name: str) -> set[Factor]:
+    return {each for each in priors_of(bound, name) if each.term.variable == name}
+
+
+def _can_follow(bound: Bound, parent: Update, child: Update) -> bool:
+    size, leaf = math.prod(child.shape), child.part.leaf
+    if not size or (size % parent.shape[0] and size > _FEW_CHILDREN):
         return False
-    own = {each for each in priors_of(bound, name) if each.term.variable == name}
-    is_drawn = all(has_generator(each.term) and not each.term.distribution.variate.rank for each in own)
-    return is_drawn and bool(own & terms_of(bound, parent.part.name))
+    is_plain = not leaf.transform or leaf.declared.kind == "simplex"
+    return is_plain and all(has_generator(each.term) for each in _statements_of(bound, child.part.name))
 
 
 def regeneration(
     bound: Bound, family: Family, x: np.ndarray, z: np.ndarray, most_numbers: int = _MOST_NUMBERS
 ) -> Step:
-    from minippl.lowering import entries, priors
-
-    parent, child = family.parent, family.child.part
-    moves = min(parent.shape[0], 1 + most_numbers // data_size(bound))
-    wanted = np.zeros(len(x) + len(z), np.int64)
-    flags = wanted[len(x) * child.is_discrete :][child.values]
+    parent, count, shares = family.parent, family.parent.shape[0], []
+    for child in family.children:
+        own = np.arange(child.values.start, child.values.stop) + len(x) * child.is_discrete
+        shares.append(np.tile(own, (count, 1)) if len(own) % count else own.reshape(count, -1))
+    propose = bound.closure(priors.regeneration, frozenset(each.name for each in family.children))
     move = _Move(
-        bound.closure(priors.regeneration, child.name).address, bound.closure(entries.joint).address,
-        x, z, wanted, flags, family.share, family.stride,
-    )  # fmt: skip
-    values = z[parent.part.values], (z if child.is_discrete else x)[child.values]
-    return Step(_regenerate, (0.0,), move, *values, parent.lower, parent.upper, moves)
+        propose.address, bound.closure(entries.joint).address, x, z, np.zeros(len(x) + len(z), np.int64)
+    )
+    moves, values = min(count, 1 + most_numbers // data_size(bound)), z[parent.part.values]
+    return Step(_regenerate, (0.0,), move, values, parent.lower, parent.upper, np.hstack(shares), moves)
 
 
 class _Move(NamedTuple):
@@ -78,32 +90,47 @@ class _Move(NamedTuple):
     joint: Any
     x: Any
     z: Any
-    wanted: Any
-    flags: Any  # the child's part of `wanted`
-    share: Any
-    stride: Any
+    wanted: Any  # flags for x and then z, in which `places` count too
+
+
+@kernel
+def _set_aside(move: _Move, places: Stored, kept: Stored) -> None:
+    for i in range(len(places)):
+        at = places[i]
+        kept[i], move.wanted[at] = move.x[at] if at < len(move.x) else float(move.z[at - len(move.x)]), 1
+
+
+@kernel
+def _finish(move: _Move, places: Stored, kept: Stored, restores: Any) -> None:
+    for i in range(len(places)):
+        at = places[i]
+        move.wanted[at] = 0
+        if restores and at < len(move.x):
+            move.x[at] = kept[i]
+        elif restores:
+            move.z[at - len(move.x)] = int(kept[i])
 
 
 @kernel
 def _regenerate(
-    _: float, move: _Move, parent: Stored, child: Stored, lower: Stored, upper: Stored, moves: int
+    _: float, move: _Move, parent: Stored, lower: Stored, upper: Stored, places: Stored, moves: int
 ) -> None:
-    kept, present = empty(move.share, type=child.type), call_closure(move.joint, move.x, move.z)
+    kept, present = empty(places.shape[1]), call_closure(move.joint, move.x, move.z)
     first = int(random.uniform() * len(parent))
     for turn in range(moves):
         unit = (first + turn) % len(parent)
-        before, others, start = parent[unit], upper[unit] - lower[unit], unit * move.stride
+        before, others = parent[unit], upper[unit] - lower[unit]
         if others > 0:
-            children, flags = child[start : start + move.share], move.flags[start : start + move.share]
-            kept[:], flags[:] = children, 1
+            _set_aside(move, places[unit], kept)
             back = call_closure(move.propose, move.x, move.z, move.wanted, 1)
             step = 1 + int(random.uniform() * others)
             parent[unit] = lower[unit] + (before - lower[unit] + step) % (others + 1)
             forth, proposed = call_closure(move.propose, move.x, move.z, move.wanted, 0), -math.inf
             if back > -math.inf and forth > -math.inf:
                 proposed = call_closure(move.joint, move.x, move.z)
-            if proposed < math.inf and log(random.uniform()) < proposed - forth - present + back:
-                present = proposed
-            else:
-                parent[unit], children[:] = before, kept
-            flags[:] = 0
+            is_taken = (proposed < math.inf) & (log(random.uniform()) < proposed - forth - present + back)
+            present, parent[unit] = (
+                select(is_taken, proposed, present),
+                select(is_taken, parent[unit], before),
+            )
+            _finish(move, places[unit], kept, not is_taken)

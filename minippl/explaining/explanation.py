@@ -78,7 +78,8 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
     update = plan_for(sampled)[name]
     if method != "gibbs" and not update.part.is_discrete:
         return "NUTS", False
-    children = [each.child.part.name for each in families(sampled) if each.parent is update]
+    own = (each for each in families(sampled) if each.parent is update)
+    children = dict.fromkeys(child.name for each in own for child in each.children)
     how = _swept(update) + (
         f"; also a Metropolis move that redraws {', '.join(children)}" if children else ""
     )

@@ -10,10 +10,12 @@ import numpy as np
 from minippl.binding import points
 from minippl.codegen.native import native
 from minippl.conditionals.plan import ownership_for, plan_for, priors_of, terms_of
-from minippl.conditionals.regeneration import families, regeneration
+from minippl.conditionals.regeneration import families, governs, regeneration
 from minippl.errors import DataError
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
+from minippl.inference.nuts import Nuts, NutsChain
+from minippl.inference.warmup import SHORTEST
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
 from minippl.results.names import element_names, listed
@@ -29,12 +31,14 @@ _PROBED_DRAWS, _SEARCHED_DRAWS, _TESTED_MOVES = 24, 2, 8
 _MOST_MOVES, _MOST_NUMBERS = 4000, 10**6
 _PARTNERS = (1, 1, 1, 2, 2, 3, 5)
 _LEAST_ACCEPTANCE = 0.1
+_WEIGHED_MOVES, _MOST_WEIGHED_REALS, _LEAST_LOG_ODDS = 8, 2000, -4.5
 
 
 def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
     """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
     model, total = posterior.native, record.shape[0] * record.shape[1]
-    if total < _FEWEST_DRAWS or not _are_linked(model):
+    switches = _switches(model)
+    if total < _FEWEST_DRAWS or not (switches.any() or _are_linked(model)):
         return []
     if not all(each.name in record.variables for each in model.unknowns):
         record = rerun(_FEWEST_DRAWS)
@@ -49,15 +53,30 @@ def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[i
         return []
     quiet = run._replace(progress=False, jobs=1)
     moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
+    if not moved.size and (still := leads[(switches & (least == most))[leads]]).size:
+        moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
     if not moved.size:
         return []
     names = [each for name in ints for each in element_names(record, name, True)]
     return [
         f"The chains are stuck: a joint change that involves {listed([names[each] for each in moved])} leads "
         "to likely values that no chain ever took, so the summary reflects where they started. The method's "
-        "moves do not connect the possible states. Try --method gibbs, smc or grid, or compute an unknown "
+        "moves do not connect the possible states. Try --method smc or grid, or compute an unknown "
         "that the others determine in place of declaring it as a parameter."
     ]
+
+
+def _switches(model: Bound) -> np.ndarray:
+    """Which ints stand alone or govern a real, so that the reals may have to move far with them."""
+    found, reals = (
+        np.zeros(model.discrete_dim, bool),
+        [each for each in model.unknowns if not each.is_discrete],
+    )
+    for part in (
+        each for each in model.unknowns if each.is_discrete and 0 < model.dim <= _MOST_WEIGHED_REALS
+    ):
+        found[part.values] = not part.shape or any(governs(model, part, each) for each in reals)
+    return found
 
 
 def _are_linked(model: Bound) -> bool:
@@ -104,6 +123,30 @@ class _Probe:
                 if np.exp(np.minimum(again, 0)).mean() > _LEAST_ACCEPTANCE and (again > -np.inf).sum() > 2:
                     return np.flatnonzero(changes[move])
         return self._regenerated(leads)
+
+    def weigh(self, leads: np.ndarray) -> np.ndarray:
+        """The first int, if any, that has about as much mass at a neighbouring value."""
+        model, u, z = self.model, self.draws.u[0], self.draws.z[0]
+        present, moves = self._log_mass(u, z), [(lead, step) for lead in leads for step in (-1, 1)]
+        moves = [
+            (i, step)
+            for i, step in moves
+            if model.discrete_lower[i] <= z[i] + step <= model.discrete_upper[i]
+        ]
+        least = present + _LEAST_LOG_ODDS - 0.25 * model.dim**0.5  # the error grows with the dimensions
+        for lead, step in self.rng.permutation(moves)[:_WEIGHED_MOVES] if present > -np.inf else ():
+            if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > least:
+                return np.array([lead])
+        return leads[:0]
+
+    def _log_mass(self, u: np.ndarray, z: np.ndarray) -> float:
+        """Roughly, from a warm-up of NUTS with the ints held still."""
+        workspace, options = self.worker.workspace, {each.name: each.default for each in Nuts.options}
+        is_possible = self.model.gradient(workspace, u, z, np.empty(len(u))) > -np.inf
+        chain = NutsChain(self.model.gradient, u.copy(), z, workspace, SHORTEST, options)
+        chain.warm_up(SHORTEST * is_possible)
+        failure = workspace.take_failure()
+        return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
 
     def _regenerated(self, leads: np.ndarray) -> np.ndarray:
         """The ints that often take a new value when their children are redrawn with them."""

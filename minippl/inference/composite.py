@@ -60,7 +60,7 @@ class _CompositeChain(NutsChain):
         x = np.zeros(model.constrained_dim)
         moves = families(model)
         self._sweep = Sweep(model, discrete_updates(model), x, z, tuning, run.options["scan"], families=moves)
-        redrawn = {each.child.part.name for each in moves if not each.child.part.is_discrete}
+        redrawn = {child.name for each in moves for child in each.children if not child.is_discrete}
         moving = np.array([_has_moving_scale(model, each, redrawn) for each in model.unknowns], np.int64)
         overlay = model.closure(entries.overlay).address if moving.any() else 0
         constrain = model.closure(entries.constrain).address

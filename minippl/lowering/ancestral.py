@@ -61,7 +61,7 @@ class Ancestor(Tracer):
     `states` has a place for nothing, then one for each of the reals, then one for each of the ints.
     """
 
-    insists = True  # that the elements can be drawn; or else it rejects
+    insists = True  # on drawing the elements, if only vaguely; or else it rejects
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class Ancestor(Tracer):
         self.states[tag] = state
         builder.store(self.progress, 0, 1)
 
-    def chosen(self, tag: Any, drawn: Any) -> Any:
+    def chosen(self, tag: Any, kind: str, drawn: Any) -> Any:
         """The value that a scalar gets."""
         return drawn
 
@@ -232,9 +232,16 @@ class Ancestor(Tracer):
                 ]
             with builder.when(is_ready):
                 value, log_density = proposals.from_statement(
-                    node.term, arguments, lower, upper, lambda drawn: self.chosen(tag, drawn)
+                    node.term,
+                    arguments,
+                    lower,
+                    upper,
+                    lambda drawn: self.chosen(tag, target.view.type, drawn),
                 )
                 self._count(log_density)
+                if target.view.type == INT:  # with no cdf it may lie outside, and it may be an index
+                    for holds in (lower is None or value >= lower, upper is None or value <= upper):
+                        builder.require(holds, f"`{target.name}` was drawn outside its bounds")
                 is_sorted = bool(target.leaf) and target.leaf.declared.kind in _SORTED_KINDS
                 self._set(tag, target.view.type, value, HELD if is_sorted else DRAWN)
                 if is_sorted:
@@ -246,13 +253,17 @@ class Ancestor(Tracer):
     def _multivariate(self, node: Factor, target: Target, tags: Stored) -> None:
         is_whole = ops.eq(arrays.total(arrays.elementwise(self._is_open, tags, type=INT)), tags.size)
         self._claim(tags, ops.select(is_whole, WAITING, VAGUE))
+        kind = target.view.type
+
+        def chosen(drawn: Array) -> Array:
+            return Array(drawn.shape, lambda *i: self.chosen(tags.at(*i), kind, drawn.at(*i)), kind)
+
         with builder.when(is_whole & (tags.size > 0) & ops.eq(self.joined(node.arguments[1:]), 0)):
-            value, log_density = proposals.from_statement(
-                node.term, [self.argument(each) for each in node.arguments]
-            )
+            arguments = [self.argument(each) for each in node.arguments]
+            value, log_density = proposals.from_statement(node.term, arguments, instead=chosen)
             self._count(log_density)
             with arrays.loops(tags.shape) as indices:
-                self._set(tags.at(*indices), target.view.type, value.at(*indices))
+                self._set(tags.at(*indices), kind, value.at(*indices))
 
     def _declaration(self, target: Target) -> None:
         """Draw what no statement will, and finish the vectors whose elements hang together."""
@@ -270,7 +281,8 @@ class Ancestor(Tracer):
                 elif kind == "sum_to_zero_vector":
                     self._balance(item, states)
         if kind in proposals.ELEMENTWISE_KINDS:
-            may_be_vague = any(each not in drawing or each.distribution.variate.rank for each in terms)
+            is_hard = any(each not in drawing or each.distribution.variate.rank for each in terms)
+            may_be_vague = is_hard and self.insists
             with (
                 builder.when(self._allows(LENIENT) | (not terms)),
                 builder.loop(0, target.view.size) as position,
@@ -293,7 +305,7 @@ class Ancestor(Tracer):
             with builder.when(condition):
                 value, log_density = draw()
                 self._count(log_density)
-                self._set(tag, kind, self.chosen(tag, value))
+                self._set(tag, kind, self.chosen(tag, kind, value))
 
     def _release(self, states: Stored) -> None:
         states[:] = DRAWN

@@ -129,21 +129,21 @@ def _partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]
     return x, z, states, [x.buffer, z.buffer, wanted]
 
 
-def regeneration(lowered: Lowered, name: str) -> Function:
-    """`(x, z, wanted, keeps)` draws elements of one unknown, as `completion` does, and gives their density.
+def regeneration(lowered: Lowered, names: frozenset[str]) -> Function:
+    """`(x, z, wanted, keeps)` draws elements of these unknowns, like `completion`, and gives their density.
 
     If `keeps`, each draw is the value that is there already.
     """
-    keeps, kind = Value("param", INT), lowered.unknowns[name].leaf.kind
+    keeps = Value("param", INT)
 
     class Retracing(Ancestor):
         insists = False
 
-        def chosen(self, tag: Any, drawn: Any) -> Any:
-            return ops.select(ops.truth(keeps), present[tag - self.firsts[kind]], drawn)
+        def chosen(self, tag: Any, kind: str, drawn: Any) -> Any:
+            return ops.select(ops.truth(keeps), present[kind][tag - self.firsts[kind]], drawn)
 
     with builder.function_body() as body:
         x, z, states, parameters = _partly_wanted(lowered)
-        present = arrays.copy(x if kind == REAL else z)
-        log_density = _draw(lowered, x, z, states, lowered.unknowns.keys() - {name}, Retracing)
+        present = {REAL: arrays.copy(x), INT: arrays.copy(z)}
+        log_density = _draw(lowered, x, z, states, lowered.unknowns.keys() - names, Retracing)
     return optimise(Function("regeneration", [*parameters, keeps], body, log_density))

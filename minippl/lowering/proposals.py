@@ -56,7 +56,7 @@ def from_statement(
 ) -> Draw:
     """A draw of one instance of a term, within its own truncation and, if it has tails, these bounds.
 
-    `instead` may put another value in the place of a scalar draw, to have its density.
+    `instead` may put another value in the place of the draw, to have its density.
     """
     distribution = term.distribution
     (variate, *rest), cut_lower, cut_upper = truncation_bounds(term, arguments)
@@ -69,7 +69,7 @@ def from_statement(
             builder.require(ops.eq(drawn, wanted), message, wanted, drawn, fatal=True)
         if distribution.name == "dirichlet":
             value = arrays.elementwise(ops.maximum, value, _TINY)
-        value = arrays.stored(value)
+        value = arrays.stored(instead(value))
         return value, distribution.log_density(value, *rest)
     least, greatest = distribution.limits(*rest)
     if distribution.log_cdf is None:

@@ -165,7 +165,7 @@ def sampler_figures(record: Record) -> dict[str, Any]:
         figures["divergences"] = int(np.count_nonzero(stats["diverging"]))
     if "tree_depth" in stats:
         figures["max_depth_hits"] = int((stats["tree_depth"] >= _max_depth(record)).sum())
-    if "energy" in stats and stats["energy"].shape[1] > 1:
+    if "energy" in stats and stats["energy"].shape[1] > 1 and np.ptp(stats["energy"]) > 0:
         energy = stats["energy"]
         figures["e_bfmi"] = (np.square(np.diff(energy)).mean(axis=1) / energy.var(axis=1, ddof=1)).tolist()
     if "acceptance_rate" in stats:

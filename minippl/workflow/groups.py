@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minippl.codegen.workspace import Workspace
+from minippl.conditionals.plan import plan_for
 from minippl.ir.nodes import INT
 from minippl.lowering import points
 from minippl.results.record import Record
@@ -65,27 +66,25 @@ def _flags(replay: Replay, name: str) -> np.ndarray:
 def _ranges(replay: Replay, record: Record, reach: int, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """By side and tag: the ends of the values to sum over, and whether they are cuts.
 
-    That is all of a narrow range, or else the values drawn and `reach` times as many on each side. A missing
-    element takes every value that its variable has anywhere.
+    That is all of a narrow range, or else the values drawn and `reach` times as many on each side.
     """
-    ends, is_cut, bound = (
-        np.zeros((2, replay.tag_count), int),
-        np.zeros((2, replay.tag_count), bool),
-        replay.bound,
-    )
+    ends, is_cut = np.zeros((2, replay.tag_count), int), np.zeros((2, replay.tag_count), bool)
     for name in names:
-        draws, tags = record.variables[name].draws, replay.places[name].tags
-        if name not in replay.parameters:
-            seen = np.append(draws, record.data[name].values[~replay.dataset.missing[name]])
-            ends[:, tags] = [[seen.min()], [seen.max()]]
-            continue
-        at = next(each.values for each in bound.unknowns if each.name == name)
-        lower, upper = bound.discrete_lower[at], bound.discrete_upper[at]
+        draws, tags = record.variables[name].draws, _flags(replay, name)
+        lower, upper = _support(replay, name)
         least, most = draws.min(axis=(0, 1)).ravel(), draws.max(axis=(0, 1)).ravel()
         margin = np.where(upper - _NARROW < lower, _NARROW, reach * (most - least + 5))
         ends[:, tags] = np.maximum(lower, least - margin), np.minimum(upper, most + margin)
         is_cut[:, tags] = ends[:, tags] != [lower, upper]
     return ends, is_cut
+
+
+def _support(replay: Replay, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if name not in replay.parameters:
+        update = plan_for(replay.model.condition(replay.dataset).native)[name]
+        return update.lower, update.upper
+    at = next(each.values for each in replay.bound.unknowns if each.name == name)
+    return replay.bound.discrete_lower[at], replay.bound.discrete_upper[at]
 
 
 def find_groups(

@@ -61,6 +61,12 @@ def spike_and_slab(rng):
     return {"g": g, "b": abs(rng.normal(0, np.where(g, 2, 0.001)))}
 
 
+def layers(rng):
+    g = rng.binomial(1, 0.5)
+    w = rng.dirichlet([1, 4] if g else [900, 100])
+    return {"g": g, "w": w, "k": 1 + rng.binomial(1, w[1])}
+
+
 def bounded_by_another(rng):
     b = rng.gamma(3)
     return {"b": b, "a": rng.uniform(0, b)}
@@ -146,6 +152,11 @@ CASES = {
         "vector[2] y", "array[2] int<lower=0, upper=1> g; vector<lower=0>[2] b",
         "g ~ bernoulli(0.4); for (k in 1:2) b[k] ~ normal(0, g[k] ? 2 : 0.001); y ~ student_t(5, b, 2);",
         "enumeration slice", spike_and_slab, lambda rng, g, b: b + 2 * rng.standard_t(5, 2),
+    ),
+    "a switch with a simplex and a grandchild": Case(
+        "real y", "int<lower=0, upper=1> g; simplex[2] w; int<lower=1, upper=2> k",
+        "w ~ dirichlet(g ? [1, 4]' : [900, 100]'); k ~ categorical(w); y ~ normal(k + w[1], 1.5);",
+        "enumeration slice enumeration", layers, lambda rng, g, w, k: rng.normal(k + w[0], 1.5),
     ),
     "a collapsed hierarchy": Case(
         "vector[14] y", "real mu; real<lower=0> tau; vector[14] a",

@@ -134,3 +134,39 @@ def test_an_int_that_is_bounded_by_another_is_enumerated():
     assert (found.family, found.lower, found.upper) == ("categorical", 2, 8)
     assert found.parameters[0] == pytest.approx(np.array([0, 0, 1, 1, 1, 0, 0]) / 3)
     assert_mean(posterior.sample(seed=1, progress=False)["a"] == 1, 7 / 16)
+
+
+def test_an_int_that_picks_the_bounds_of_a_real():
+    source = """parameters { int<lower=0, upper=1> g; real<lower=(g ? 0 : -3), upper=(g ? 3 : 0)> b; }
+    model { 1 ~ student_t(3, b, 1); }"""
+    below, above = np.diff(stats.t.cdf([-3, 0, 3], 3, 1))
+    assert_mean(sample(source)["g"], above / (above + below))
+
+
+def test_grandchildren_are_redrawn_too():
+    source = """parameters { int<lower=0, upper=1> a; array[3] int<lower=0, upper=1> b, c; }
+    model { b ~ bernoulli(0.9999 * a); c ~ bernoulli(0.9999 * to_vector(b)); 0 ~ bernoulli(0.5 * c[1]); }"""
+    assert_mean(sample(source)["a"], 1 / 3)
+
+
+def test_a_child_is_never_used_outside_its_bounds():
+    source = """parameters { int<lower=0, upper=1> g; array[2] int<lower=1, upper=2> k; }
+    model { k[1] ~ poisson_log(g); k[2] ~ poisson({1.0, 2.0}[k[1]]); }"""
+    masses = stats.poisson.pmf([1, 2], np.exp([[0], [1]])) @ stats.poisson.pmf([1, 2], [[1], [2]]).sum(axis=1)
+    assert_mean(sample(source)["g"], masses[1] / masses.sum())
+
+
+@pytest.mark.parametrize(("y", "is_stuck"), [(1.2, True), (9, False)])
+def test_a_switch_that_never_moves_is_stuck_if_its_other_side_has_mass(y, is_stuck):
+    """The switch governs so many effects that no redraw of them is accepted."""
+    source = """data { vector[60] y; } parameters { int<lower=0, upper=1> g; vector[60] u; }
+    model { u ~ normal(0, g ? 1 : 1e-4); y ~ student_t(1e6, u, 1); }"""
+    data = {"y": np.resize([-y, y], 60)}
+    fit = sample(source, data, init={"g": int(not is_stuck), "u": data["y"] * 0.5 * (not is_stuck)})
+    assert np.ptp(fit["g"]) == 0 and any("stuck" in each for each in fit.warnings) == is_stuck
+
+
+def test_a_model_whose_only_unknowns_are_left_out():
+    fit = sample("data { array[2] int y; } model { y ~ poisson(3); }", {"y": [None, 2]})
+    assert_follows(fit["y"][..., 0], stats.poisson(3))
+    assert fit.warnings == []

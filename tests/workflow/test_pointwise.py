@@ -247,9 +247,9 @@ def test_an_own_log_lik_that_reads_labels_gets_a_warning(read, warns):
 def test_a_missing_discrete_predictor_is_summed_out():
     source = """data { array[4] int x; vector[4] y; } parameters { real<lower=0, upper=1> q; }
     model { x ~ bernoulli(q); y ~ normal(3 * to_vector(x), 1); }"""
-    posterior = minippl.Model(source).condition(x=[0, 1, None, None], y=[0.1, 3.2, 2.5, None])
+    posterior = minippl.Model(source).condition(x=[1, 1, None, None], y=[2.9, 3.2, 8.5, None])
     fit = posterior.sample(seed=1, draws=50, progress=False)
-    wanted = np.log(fit["q"] * stats.norm.pdf(2.5, 3) + (1 - fit["q"]) * stats.norm.pdf(2.5))
+    wanted = np.log(fit["q"] * stats.norm.pdf(8.5, 3) + (1 - fit["q"]) * stats.norm.pdf(8.5))
     np.testing.assert_allclose(log_likelihood(fit)["y"][..., 2], wanted)
 
 
