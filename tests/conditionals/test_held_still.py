@@ -156,12 +156,12 @@ def test_a_child_is_never_used_outside_its_bounds():
     assert_mean(sample(source)["g"], masses[1] / masses.sum())
 
 
-@pytest.mark.parametrize(("y", "is_stuck"), [(1.2, True), (9, False)])
+@pytest.mark.parametrize(("y", "is_stuck"), [(1.18, True), (9, False)])
 def test_a_switch_that_never_moves_is_stuck_if_its_other_side_has_mass(y, is_stuck):
     """The switch governs so many effects that no redraw of them is accepted."""
-    source = """data { vector[60] y; } parameters { int<lower=0, upper=1> g; vector[60] u; }
+    source = """data { vector[200] y; } parameters { int<lower=0, upper=1> g; vector[200] u; }
     model { u ~ normal(0, g ? 1 : 1e-4); y ~ student_t(1e6, u, 1); }"""
-    data = {"y": np.resize([-y, y], 60)}
+    data = {"y": np.resize([-y, y], 200)}
     fit = sample(source, data, init={"g": int(not is_stuck), "u": data["y"] * 0.5 * (not is_stuck)})
     assert np.ptp(fit["g"]) == 0 and any("stuck" in each for each in fit.warnings) == is_stuck
 
