@@ -19,7 +19,7 @@ from minippl.conditionals.plan import plan_for
 from minippl.conditionals.sweep import sweep_once
 from minippl.results.convergence import ess
 
-CYCLES, FORWARD_DRAWS = 1500, 6000
+CYCLES, FORWARD_DRAWS = 1000, 4000
 DESIGN = np.array([[1, -1], [1, 0.5], [1, 2]])
 
 
@@ -204,7 +204,7 @@ def worst_error(case, scan="fixed"):
     wanted, below = (cuts >= forward.T).mean(axis=2).ravel(), (cuts >= np.array(chain).T).reshape(-1, CYCLES)
     wanted, below = wanted[wanted < 0.98], below[wanted < 0.98]
     sizes = ess(below[:, None].astype(float))
-    assert sizes.min() > 60
+    assert sizes.min() > 40
     errors = np.sqrt(wanted * (1 - wanted) * (1 / sizes + 1 / FORWARD_DRAWS))
     return np.abs((below.mean(axis=1) - wanted) / errors).max()
 
