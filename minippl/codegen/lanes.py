@@ -103,8 +103,7 @@ def _ragged_size(loop: For, shapes: Shapes) -> tuple[Value | None, set[Value]]:
     return size, traced
 
 
-def can_vectorise(loop: For) -> bool:
-    shapes = Shapes(loop)
+def can_vectorise(loop: For, shapes: Shapes) -> bool:
     accesses: dict[Buffer, list[tuple[str, Value]]] = defaultdict(list)
     for node in shapes.statements:
         if not shapes.allows(node, loop):

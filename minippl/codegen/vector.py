@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 
 
 class VectorLoop:
-    def __init__(self, writer: FunctionWriter, loop: For) -> None:
+    def __init__(self, writer: FunctionWriter, loop: For, shapes: Shapes) -> None:
         self.writer, self.loop, self.lanes = writer, loop, writer.module.lanes
-        self.shapes = Shapes(loop)
+        self.shapes = shapes
         self.vectors: dict[Any, str] = {}
         self.sums: dict[tuple[Buffer, Value], str] = {}
         self.flags = type_name(BOOL, self.lanes)

@@ -250,15 +250,18 @@ class FunctionWriter:
         self.label(after)
 
     def write_For(self, node: For) -> None:
-        condition = self._suits_vectors(node)
+        if self.function.is_cold or self.module.lanes == 1:
+            return self._scalar_loop(node)
+        shapes = Shapes(node)
+        condition = self._suits_vectors(node, shapes)
         if condition == "false":
             return self._scalar_loop(node)
-        vectors, resume = VectorLoop(self, node), self.variable("i64")
+        resume = self.variable("i64")
         self.line(f"store i64 {self.name(node.start)}, ptr {resume}")
         with self.when(condition):
             self.line(f"store i64 {self.name(node.stop)}, ptr {resume}")
-            vectors.write(resume)
-        if condition != "true" or vectors.shapes.ragged:
+            VectorLoop(self, node, shapes).write(resume)
+        if condition != "true" or shapes.ragged:
             self._scalar_loop(node, self.put(f"load i64, ptr {resume}"))
 
     def _scalar_loop(self, node: For, start: str = "") -> None:
@@ -267,10 +270,10 @@ class FunctionWriter:
                 self._poll()
             self._iteration(node)
 
-    def _suits_vectors(self, loop: For) -> str:
-        if self.function.is_cold or self.module.lanes == 1 or not can_vectorise(loop):
+    def _suits_vectors(self, loop: For, shapes: Shapes) -> str:
+        if not can_vectorise(loop, shapes):
             return "false"
-        nested = (shapes := Shapes(loop)).nested
+        nested = shapes.nested
         tests = [self._repeats(each, 0, LONGEST_NESTED_LOOP) for each in nested if each not in shapes.ragged]
         # An inner loop is often very short, and then vectors cost more than they save.
         is_counted = loop.start.op == loop.stop.op == "const"

@@ -1,4 +1,4 @@
-"""Faults of Markov chains that no comparison between them can show, as all may share them."""
+"""Likely values that no chain reached. Comparing the chains cannot show these, as all may miss them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from minippl.binding import points
 from minippl.codegen.native import native
-from minippl.conditionals.plan import ownership_for, plan_for, priors_of, terms_of
+from minippl.conditionals.plan import ownership_for
 from minippl.conditionals.regeneration import families, governs, regeneration
 from minippl.errors import DataError
 from minippl.inference.backend import Run
@@ -68,13 +68,11 @@ def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[i
 
 def _switches(model: Bound) -> np.ndarray:
     """Which ints stand alone or govern a real, so that the reals may have to move far with them."""
-    found, reals = (
-        np.zeros(model.discrete_dim, bool),
-        [each for each in model.unknowns if not each.is_discrete],
-    )
-    for part in (
-        each for each in model.unknowns if each.is_discrete and 0 < model.dim <= _MOST_WEIGHED_REALS
-    ):
+    found = np.zeros(model.discrete_dim, bool)
+    if not 0 < model.dim <= _MOST_WEIGHED_REALS:
+        return found
+    reals = [each for each in model.unknowns if not each.is_discrete]
+    for part in (each for each in model.unknowns if each.is_discrete):
         found[part.values] = not part.shape or any(governs(model, part, each) for each in reals)
     return found
 
@@ -195,23 +193,3 @@ class _Probe:
 @kernel
 def _take(step: int) -> None:
     call_closure(step, 0.0)
-
-
-def underflows(model: Bound, record: Record) -> list[str]:
-    """A warning if exact draws were often too near a bound for a double, and another unknown needed them."""
-    plan, found = plan_for(model), []
-    for name, update in plan.items():
-        if update.family not in ("beta", "gamma", "inv_gamma", "dirichlet") or name not in record.variables:
-            continue
-        draws, priors = record.variables[name].draws, priors_of(model, name)
-        shapes = [each for each in plan if plan[each].kind == "slice" and priors & terms_of(model, each)]
-        if shapes and draws.size:
-            near_one = (draws > 1 - 3e-16) & (update.family == "beta")
-            is_extreme = (draws < 1e-299) | (draws > 1e299) | near_one
-            if (share := is_extreme.mean()) > 0.002:
-                found.append(
-                    f"{share:.1%} of the draws of {name} were nearer to a bound than a double can hold, "
-                    f"which biases {listed(shapes)}. Use a prior that stays further from 0, or "
-                    f"integrate {name} out (as neg_binomial, beta_binomial and dirichlet_multinomial do)."
-                )
-    return found

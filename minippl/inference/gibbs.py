@@ -16,6 +16,7 @@ from minippl.conditionals.sweep import SCANS, Steps, sweep_once
 from minippl.errors import InferenceError
 from minippl.inference.backend import Option, Run, one_of
 from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.underflow import underflows
 from minippl.ir.arrays import Stored
 from minippl.ir.calls import call_closure
 from minippl.ir.kernel import kernel
@@ -48,8 +49,6 @@ class Gibbs(ChainBackend):
         return GibbsChain(posterior.native, workspace, u, z, warmup, run.options["scan"])
 
     def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
-        from minippl.inference.barriers import underflows
-
         return [*super().doubts(posterior, run, record), *underflows(posterior.native, record)]
 
 

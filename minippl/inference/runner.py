@@ -50,16 +50,16 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             runner.start()
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
-            warnings += backend.doubts(posterior, run, runner.record())
+            record = runner.record()
+            warnings += backend.doubts(posterior, run, record)
             if posterior.native.discrete_dim:
                 from minippl.inference.barriers import unreached
 
-                warnings += unreached(posterior, run, runner.record(), partial(_short_run, job))
+                warnings += unreached(posterior, run, record, partial(_short_run, job))
         except KeyboardInterrupt:
             if runner.position.length == runner.earlier:
                 raise
             return runner.record()._replace(partial=True)
-    record = runner.record()
     record = record._replace(warnings=[*record.warnings, *warnings])
     return runner.with_evidence(record) if extras.evidence else record
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.codegen.native import Closure
-from minippl.conditionals.plan import terms_of
+from minippl.conditionals.regeneration import governs
 from minippl.errors import DataError
-from minippl.ir.nodes import Factor
-from minippl.lowering.origins import names_read
 from minippl.summing import marginal
 from minippl.summing.structure import Structure, structure_of
 
@@ -31,12 +29,7 @@ def summable(bound: Bound) -> Structure | None:
     if not (bound.discrete_dim and bound.dim):
         return None
     structure: Structure | None = bound.compiler.once(structure_of, lambda: structure_of(bound.lowered))
-    declarations = bound.lowered.program.declarations("parameters")
-    if structure is None or structure.owned.variable.name in names_read(
-        each.declared for each in declarations
-    ):
-        return None
-    if _governs_a_prior(bound, structure.owned.variable.name):
+    if structure is None or _governs_a_parameter(bound, structure.owned.variable.name):
         return None
     count = int(bound.discrete_upper.max()) - int(bound.discrete_lower.min()) + 1
     passes = count**2 if structure.paired else count
@@ -44,10 +37,11 @@ def summable(bound: Bound) -> Structure | None:
     return structure if count > 0 and is_cheap and passes * bound.discrete_dim <= _MOST_ENTRIES else None
 
 
-def _governs_a_prior(bound: Bound, name: str) -> bool:
+def _governs_a_parameter(bound: Bound, name: str) -> bool:
     """The sum would be a mixture of priors, such as a spike and a slab, between which NUTS cannot cross."""
-    others = {each.name for each in bound.unknowns if not each.is_missing} - {name}
-    return any(isinstance(each, Factor) and each.term.variable in others for each in terms_of(bound, name))
+    parameters = {each.name: each for each in bound.unknowns if not each.is_missing}
+    parent = parameters.pop(name)
+    return any(governs(bound, parent, each) for each in parameters.values())
 
 
 def summed(bound: Bound) -> Summed | None:
