@@ -81,9 +81,8 @@ def object_code(assembly: str) -> bytes:
 
 
 def _compile(assembly: str) -> bytes:
-    with _LOCK:
-        machine = _machine()
-        module = _parse(assembly, machine, llvm.create_context())
+    # Left to the garbage collector, as after Ctrl-C, the context could be freed before its module.
+    with _LOCK, llvm.create_context() as context, _parse(assembly, machine := _machine(), context) as module:
         module.verify()
         # The IR's own passes have done the rest, in far less time than LLVM's standard pipeline takes.
         passes = llvm.create_new_module_pass_manager()
