@@ -16,7 +16,7 @@ import startup
 from cases import RACES
 from tables import figure
 
-from minippl.codegen import jit
+from minippl.compiler.codegen import jit
 
 ROOT = Path(__file__).resolve().parents[1]
 COLOURS = {"stanli": "#2a6fb0", "JAGS": "#c4671a"}

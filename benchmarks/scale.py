@@ -16,11 +16,11 @@ import numpy as np
 from tables import figure, table
 
 import minippl
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir.arrays import Stored
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
 
 SIZES = [
     *((cases.groups, rows) for rows in (1000, 10_000, 100_000)),

@@ -12,7 +12,7 @@ import peers
 from tables import figure, table
 
 import minippl
-from minippl.results.convergence import diagnose
+from minippl.diagnostics.convergence import diagnose
 
 DRAWS = {"stanli": 1000, "JAGS": 2500}
 MOST_DISAGREEMENT = 6  # standard errors between the two samplers' means

@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from minippl.frontend.typecheck import unsupported
 from minippl.library import registry
 from minippl.library.define import Elementwise
 from minippl.library.registry import Definition
-from minippl.typecheck import unsupported
 
 PAGE = Path(__file__).with_name("functions.md")
 

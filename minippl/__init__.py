@@ -7,9 +7,9 @@ from minippl.errors import DataError, InferenceError, MinipplError, ModelError, 
 from minippl.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from minippl.api.model import Model, fit
+    from minippl.api.posterior import Posterior
     from minippl.inference.backend import Backend
-    from minippl.model import Model, fit
-    from minippl.posterior import Posterior
     from minippl.results.fit import Fit
     from minippl.results.netcdf import load
     from minippl.workflow.comparison import compare
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "Backend": "minippl.inference.backend",
     "Fit": "minippl.results.fit",
-    "Model": "minippl.model",
-    "Posterior": "minippl.posterior",
+    "Model": "minippl.api.model",
+    "Posterior": "minippl.api.posterior",
     "compare": "minippl.workflow.comparison",
-    "fit": "minippl.model",
+    "fit": "minippl.api.model",
     "load": "minippl.results.netcdf",
 }
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from minippl.errors import OptionError
 
 if TYPE_CHECKING:
-    from minippl.model import Model
-    from minippl.posterior import Posterior
+    from minippl.api.model import Model
+    from minippl.api.posterior import Posterior
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +97,7 @@ def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(arguments: argparse.Namespace) -> Model:
-    from minippl.model import Model
+    from minippl.api.model import Model
 
     if arguments.model.suffix.lower() in (".json", ".csv", ".tsv", ".nc"):
         raise OptionError(

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals import statistics
 from minippl.conditionals.groups import Group, funnel_scales, groups_for
 from minippl.conditionals.plan import plan_for
@@ -14,11 +16,9 @@ from minippl.conditionals.regeneration import families
 from minippl.conditionals.scores import scores
 from minippl.conditionals.sweep import Sweep
 from minippl.conditionals.updates.steps import Step
-from minippl.ir.arrays import Stored
-from minippl.ir.kernel import kernel
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound, Part
+    from minippl.runtime.bound import Bound, Part
 
 _FEWEST_WATCHED, _MOST_WATCHED = 40, 1000  # sweeps
 _WATCHED_REALS, _WATCHED_INTS = 8, 64  # of each unknown

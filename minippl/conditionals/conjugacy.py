@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.conditionals.forms import AFFINE, IDENTITY, NOUGHT, Analysis, Power, fits
-from minippl.conditionals.joint import Joint, literal_bounds
-from minippl.conditionals.owners import EVERY, Ownership, ownership
+from minippl.compiler.ir.nodes import Check, Factor, Statement, Value
 from minippl.conditionals.table import PAIRS, SCALAR_FAMILIES, WHOLE_FAMILIES, Pair
-from minippl.ir.nodes import Check, Factor, Statement, Value
-from minippl.syntax import tree
+from minippl.frontend import tree
+from minippl.graph.dependence import EVERY, Ownership, ownership
+from minippl.graph.joint import Joint, literal_bounds
+from minippl.graph.linearity import AFFINE, IDENTITY, NOUGHT, Analysis, Power, fits
 
 _ORDINALS = ("variate", "first argument", "second argument", "third argument", "fourth argument")
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minippl.conditionals.owners import EVERY, UNIT, union
+from minippl.compiler.ir.nodes import Factor
 from minippl.conditionals.plan import (
     Update,
     can_join,
@@ -21,10 +21,10 @@ from minippl.conditionals.plan import (
     terms_of,
 )
 from minippl.conditionals.statistics import owners_of
-from minippl.ir.nodes import Factor
+from minippl.graph.dependence import EVERY, UNIT, union
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
+    from minippl.runtime.bound import Bound
 
 _WIDEST_BAND, _MOST_FULL_ROWS = 16, 64
 _MOST_SCORES = 128  # in the collapsed update of one unknown; each is a factorisation

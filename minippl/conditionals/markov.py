@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays
-from minippl.ir.arrays import Array, Stored
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, select
+from minippl.compiler.ir import arrays
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, select
 from minippl.library.random import uniform
 
 LOWEST = -1e300  # stands for the largest of terms that are all minus infinity

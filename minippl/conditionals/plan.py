@@ -8,17 +8,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
-from minippl.conditionals import colouring
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.nodes import Factor
 from minippl.conditionals.conjugacy import Proof, are_jointly_normal, factors_of, prove
-from minippl.conditionals.joint import Joint, joint_of, real_ranges
-from minippl.conditionals.layout import supports
-from minippl.conditionals.owners import EVERY, Ownership, usable_ownership
 from minippl.conditionals.statistics import owners_of
-from minippl.ir.nodes import Factor
+from minippl.graph import colouring
+from minippl.graph.dependence import EVERY, Ownership, usable_ownership
+from minippl.graph.joint import Joint, joint_of, real_ranges
+from minippl.graph.layout import supports
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound, Part
+    from minippl.runtime.bound import Bound, Part
 
 MOST_VALUES = 1024  # an int with a wider range is not enumerated
 _MOST_NUMBERS = 2**25  # in the table of an enumeration or a block

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.binding import points
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals import statistics, table
 from minippl.conditionals.plan import MOST_VALUES, Update, is_unbounded_normal, plan_for
 from minippl.conditionals.scores import ONE_CHANGED, scores
@@ -22,9 +21,10 @@ from minippl.errors import DataError, InferenceError, OptionError
 from minippl.library.registry import lookup
 from minippl.lowering import entries
 from minippl.lowering.terms import Term, log_density
+from minippl.runtime import points
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
+    from minippl.runtime.bound import Bound
 
 _ELEMENT = re.compile(r"\s*([\w.]+)\s*((?:\[\s*\d{1,18}\s*(?:,\s*\d{1,18}\s*)*\])*)\s*")
 _MOST_JOINT = 2000  # elements of a multi_normal conditional

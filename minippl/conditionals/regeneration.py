@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minippl.compiler.ir.arrays import Stored, empty
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import Factor
+from minippl.compiler.ir.ops import log, select
 from minippl.conditionals.plan import Update, data_size, plan_for, priors_of, terms_of
 from minippl.conditionals.updates.steps import Step
-from minippl.ir.arrays import Stored, empty
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
-from minippl.ir.nodes import Factor
-from minippl.ir.ops import log, select
+from minippl.graph.ancestral import priors
+from minippl.graph.ancestral.proposals import has_generator
 from minippl.library import random
-from minippl.lowering import entries, priors
+from minippl.lowering import entries
 from minippl.lowering.origins import names_read
-from minippl.lowering.proposals import has_generator
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound, Part
+    from minippl.runtime.bound import Bound, Part
 
 _FEW_CHILDREN = 16
 _MOST_NUMBERS = 2**15  # that one family's moves read in a sweep

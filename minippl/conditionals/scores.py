@@ -6,16 +6,16 @@ import math
 from functools import reduce
 from typing import Any
 
-from minippl.conditionals.joint import joint_of
-from minippl.conditionals.owners import EVERY, Ownership, usable_ownership
-from minippl.conditionals.replay import OwnedReplay
-from minippl.ir import builder, ops
-from minippl.ir.builder import TRUE
-from minippl.ir.nodes import INT, REAL, Buffer, Call, Check, Factor, For, Loop, Store, Value, walk
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.builder import TRUE
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Check, Factor, For, Loop, Store, Value, walk
+from minippl.compiler.passes.hoist import sum_of, terms
+from minippl.compiler.passes.staging import Stages
+from minippl.graph.dependence import EVERY, Ownership, usable_ownership
+from minippl.graph.joint import joint_of
+from minippl.graph.replay import OwnedReplay
 from minippl.lowering.entries import staged
 from minippl.lowering.program import Lowered
-from minippl.passes.hoist import sum_of, terms
-from minippl.passes.staging import Stages
 
 # How a score function is asked. With one unit changed it can fail just as the joint would. With many, a
 # failed check becomes minus infinity for its owners; or, if that is unsafe, the whole call rejects.

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Check, Factor, For, Statement, Value
+from minippl.compiler.passes.staging import Stages
 from minippl.conditionals.conjugacy import Proof, analysis, prove
-from minippl.conditionals.joint import Joint, joint_of
-from minippl.conditionals.owners import EVERY, Owners, Ownership, union, usable_ownership
-from minippl.conditionals.replay import OwnedReplay, Replay
-from minippl.conditionals.slopes import Slopes
 from minippl.conditionals.table import OneAt, Pair
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array, Stored
-from minippl.ir.nodes import INT, REAL, Buffer, Check, Factor, For, Statement, Value
+from minippl.graph.coefficients import Slopes
+from minippl.graph.dependence import EVERY, Owners, Ownership, union, usable_ownership
+from minippl.graph.joint import Joint, joint_of
+from minippl.graph.replay import OwnedReplay, Replay
 from minippl.lowering.entries import staged
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
-from minippl.passes.staging import Stages
 
 FIRST, SECOND, LOWER, UPPER = range(4)  # the rows of an elementwise unknown's statistics
 _PROBES = {"beta": 0.5, "gamma": 1.0, "inv_gamma": 1.0}  # where the arguments are evaluated

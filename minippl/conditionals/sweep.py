@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import select
 from minippl.conditionals import statistics
 from minippl.conditionals.plan import Update, has_one_range, joint_for, ownership_for
 from minippl.conditionals.regeneration import Family, regeneration
 from minippl.conditionals.scores import scores
 from minippl.conditionals.updates.steps import Site, Step
 from minippl.errors import InferenceError
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import select
 from minippl.library import random
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
+    from minippl.runtime.bound import Bound
 
 SCANS = ("fixed", "random")
 _DONE, _WARMUP, _FAULT = range(3)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from minippl.conditionals.forms import AFFINE, COMPLEMENT, IDENTITY, ODDS, Form, Power
+from minippl.graph.linearity import AFFINE, COMPLEMENT, IDENTITY, ODDS, Form, Power
 
 
 class Pair(NamedTuple):
@@ -46,7 +46,7 @@ def _function(name: str, module: str, staged: str = "") -> Callable[..., Any]:
     return apply
 
 
-_log = _function("log", "ir.ops")
+_log = _function("log", "compiler.ir.ops")
 _inverse = _function("inverse", "library.linalg.cholesky", "inverse_spd")
 _root = _function("cholesky_decompose", "library.linalg.cholesky", "unchecked_cholesky")
 _solve = _function("mdivide_left_tri_low", "library.linalg.triangular", "solve_lower")

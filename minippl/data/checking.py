@@ -10,7 +10,7 @@ from minippl.data.arrays import Array, to_array
 from minippl.data.given import Given, quote
 from minippl.data.variables import Variable, evaluate, names_in
 from minippl.errors import DataError
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 _INT_RANGE = (-(2**31), 2**31 - 1)
 

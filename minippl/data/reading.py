@@ -18,7 +18,7 @@ from minippl.data.labels import encode, is_label_list
 from minippl.data.sources import find, find_in_mapping
 from minippl.data.variables import Variable, names_in, variables_of
 from minippl.errors import DataError
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 
 def read_data(

@@ -15,7 +15,7 @@ from minippl.data.files import read_json
 from minippl.data.given import Found, Given
 from minippl.data.variables import Variable
 from minippl.errors import DataError
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 _TABLES = (".csv", ".tsv", ".tab", ".txt")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".r", ".rds", ".rdata", ".parquet", ".dta", ".sav", ".zip", ".gz")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 
 class Variable(NamedTuple):

@@ -9,8 +9,8 @@ from minippl.inference.backend import Backend
 from minippl.inference.registry import find_backend
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 
 class Choice(NamedTuple):
@@ -34,7 +34,7 @@ def choice_for(model: Bound) -> Choice:
         return Choice("nuts", "every unknown is continuous")
     if not model.dim:
         return Choice("gibbs", "every unknown is discrete")
-    from minippl.summing.plan import summed
+    from minippl.rewrites.eliminate.plan import summed
 
     if found := summed(model):
         reason = f"`{found.name}` can be summed out {found.description}, and drawn back after each NUTS step"

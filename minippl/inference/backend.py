@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from minippl.errors import OptionError
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 Need = Literal["gradients", "conditionals", "proper prior", "bounded support"]
 

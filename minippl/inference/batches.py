@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minippl.codegen.native import Closure, native
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import Closure, native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
 from minippl.inference.backend import Run
 from minippl.inference.outputs import Outputs, record_points
 from minippl.inference.progress import Progress
 from minippl.inference.threads import check, on_threads
-from minippl.ir.arrays import Stored
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Part
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Part
 
 Result = TypeVar("Result")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.backend import Backend, Run
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 
 class Batch(NamedTuple):

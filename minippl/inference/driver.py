@@ -22,8 +22,8 @@ from minippl.results.fit import Fit
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound, Part
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound, Part
 
 MOST_CHAINS = 1024
 
@@ -74,7 +74,7 @@ def sample(
     if common["seed"] is None:
         common["seed"] = int.from_bytes(os.urandom(4)) >> 1
     if posterior.native.gaps and not _expects_every_unknown(method, given):
-        from minippl.inference.idle_gaps import observed_part
+        from minippl.rewrites.prune import observed_part
 
         posterior = observed_part(posterior)
     backend = _choose(posterior, method, given, _note if progress else lambda line: None)
@@ -173,7 +173,7 @@ def _require_needs(backend: Backend, posterior: Posterior, evidence: bool) -> No
 
 
 def is_bounded(model: Bound, part: Part) -> bool:
-    from minippl.lowering.proposals import BOUNDED_KINDS
+    from minippl.graph.ancestral.proposals import BOUNDED_KINDS
 
     if part.is_discrete:
         return bool((np.abs([model.discrete_lower, model.discrete_upper])[:, part.values] < UNBOUNDED).all())

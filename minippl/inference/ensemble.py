@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import DataError, InferenceError, MinipplError
 from minippl.inference.backend import Run
 from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
@@ -17,7 +17,7 @@ from minippl.inference.starts import find_start
 from minippl.inference.threads import TICK, Result, check, on_threads
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 # Draws by name, of shape (chain, draw, ...). No variable's name begins with an underscore, as these do.
 Table = dict[str, np.ndarray]

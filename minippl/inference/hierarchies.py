@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minippl.frontend import tree
+from minippl.frontend.typecheck.dataflow import Dataflow
 from minippl.lowering.densities import is_density
 from minippl.results.causes import divergence_suspects
 from minippl.results.record import Record
-from minippl.syntax import tree
-from minippl.typecheck.dataflow import Dataflow
 
 # The distribution of the raw values, given the arguments that come before the location and the scale.
 _STANDARD = {

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import OptionError
 from minippl.inference.backend import Run
 from minippl.inference.threads import check, on_threads
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 MOST_DRAW_BYTES = 32 * 2**30
 _BATCH_NUMBERS = 2**20

@@ -10,17 +10,16 @@ from minippl.inference.backend import Backend
 
 GROUP = "minippl.backends"
 
-# Each lives in the module of its name.
 BUILT_IN = {
-    "nuts": "Nuts",
-    "gibbs": "Gibbs",
-    "composite": "Composite",
-    "mh": "MetropolisHastings",
-    "slice": "Slice",
-    "importance": "Importance",
-    "rejection": "Rejection",
-    "smc": "SequentialMonteCarlo",
-    "grid": "Grid",
+    "nuts": "hmc.nuts:Nuts",
+    "gibbs": "gibbs.sampler:Gibbs",
+    "composite": "gibbs.composite:Composite",
+    "mh": "metropolis.mh:MetropolisHastings",
+    "slice": "metropolis.slice:Slice",
+    "importance": "particles.importance:Importance",
+    "rejection": "particles.rejection:Rejection",
+    "smc": "particles.smc:SequentialMonteCarlo",
+    "grid": "particles.grid:Grid",
 }
 
 
@@ -28,7 +27,8 @@ def find_backend(method: Any) -> Backend:
     """The back-end that a name, a class or an instance stands for."""
     if isinstance(method, str):
         if method in BUILT_IN:
-            return getattr(import_module(f"minippl.inference.{method}"), BUILT_IN[method])()
+            module, _, name = BUILT_IN[method].partition(":")
+            return getattr(import_module(f"minippl.inference.{module}"), name)()
         return _load_plug_in(method)
     backend = method() if isinstance(method, type) else method
     if not isinstance(backend, Backend):

@@ -8,23 +8,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir import builder, ops
-from minippl.ir.arrays import Stored
-from minippl.ir.calls import call_closure, routine
-from minippl.ir.kernel import kernel
-from minippl.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function, Print, Statement, Store
-from minippl.ir.ops import exp, select
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure, routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import (
+    INT,
+    REAL,
+    Block,
+    Buffer,
+    Check,
+    Factor,
+    Function,
+    Print,
+    Statement,
+    Store,
+)
+from minippl.compiler.ir.ops import exp, select
+from minippl.compiler.passes.optimise import tidy
+from minippl.compiler.passes.rewrite import Rewriter
 from minippl.library import random
 from minippl.lowering.entries import log_density_body
 from minippl.lowering.program import Lowered
 from minippl.lowering.unknowns import Unconstrained
-from minippl.passes.optimise import tidy
-from minippl.passes.rewrite import Rewriter
 
 if TYPE_CHECKING:
-    from minippl.binding.bound import Bound
+    from minippl.runtime.bound import Bound
 
 _FAILED, _PASSED = range(2)  # the terms that are not finite, and the checks outside any term that held
 _REJECTED = 1e15  # more than any number of failed terms

@@ -12,7 +12,7 @@ from minippl.results.fit import Fit
 from minippl.results.record import Datum, Record
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 _MAY_CHANGE = ("draws", "target_ess", "evidence")
 

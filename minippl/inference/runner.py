@@ -18,7 +18,7 @@ from minippl.inference.progress import Progress
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 CHECKPOINT_SECONDS = 45.0
 MOST_EXTENSION = 100  # `target_ess` stops at this many times the draws asked for
@@ -53,7 +53,7 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             record = runner.record()
             warnings += backend.doubts(posterior, run, record)
             if posterior.native.discrete_dim:
-                from minippl.inference.barriers import unreached
+                from minippl.inference.gibbs.barriers import unreached
 
                 warnings += unreached(posterior, run, record, partial(_short_run, job))
         except KeyboardInterrupt:
@@ -201,7 +201,7 @@ class _Runner:
         )
 
     def with_evidence(self, record: Record) -> Record:
-        from minippl.inference.weighted.evidence import with_bridge
+        from minippl.inference.particles.evidence import with_bridge
 
         u, z = (np.ascontiguousarray(self._table[name][:, self.earlier :]) for name in (U, Z))
         try:
@@ -212,7 +212,7 @@ class _Runner:
 
 def _least_ess(record: Record) -> tuple[float, str]:
     """Over the bulk and the tails of the parameters, or of whatever was kept in their place."""
-    from minippl.results.convergence import FEWEST_DRAWS, diagnose
+    from minippl.diagnostics.convergence import FEWEST_DRAWS, diagnose
 
     chains, length = record.shape
     names = [name for name, each in record.variables.items() if each.role == "parameter"]

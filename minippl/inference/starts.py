@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.threads import check
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 Point = tuple[np.ndarray, np.ndarray]
 

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from minippl.codegen.blas_threads import ONE_BLAS_THREAD
-from minippl.codegen.native import start_thread
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.blas_threads import ONE_BLAS_THREAD
+from minippl.compiler.codegen.native import start_thread
+from minippl.compiler.codegen.workspace import Workspace
 
 if TYPE_CHECKING:
-    from minippl.posterior import Posterior
+    from minippl.api.posterior import Posterior
 
 Result = TypeVar("Result")
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise
-from minippl.ir.builder import require
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise
+from minippl.compiler.ir.builder import require
 from minippl.library.registry import Definition, Signature, define
-from minippl.syntax.types import Type
+from minippl.library.types import Type
 
 Build = TypeVar("Build", bound=Callable[..., Any])
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import require_same_size
 from minippl.library.registry import Definition, Signature, define
 

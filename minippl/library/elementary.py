@@ -11,12 +11,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from minippl.codegen.vector_math import polynomial
-from minippl.ir import ops
-from minippl.ir.builder import const, convert, require
-from minippl.ir.kernel import kernel
-from minippl.ir.nodes import INT
-from minippl.ir.ops import absolute, eq, libm, select, with_partials
+from minippl.compiler.codegen.vector_math import polynomial
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.builder import const, convert, require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import INT
+from minippl.compiler.ir.ops import absolute, eq, libm, select, with_partials
 from minippl.library.define import function, vectorised
 
 BINARY = "(real, real) -> real"

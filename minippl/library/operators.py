@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise
-from minippl.ir.builder import const, require
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise
+from minippl.compiler.ir.builder import const, require
 from minippl.library.define import function, require_same_shape, vectorised
 
 _SCALARS = ("(int, int) -> int", "(real, real) -> real")

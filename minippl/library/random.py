@@ -6,12 +6,12 @@ import math
 from functools import cache
 from typing import Any
 
-from minippl.codegen.workspace import RANDOM
-from minippl.ir import builder
-from minippl.ir.arrays import table
-from minippl.ir.calls import routine
-from minippl.ir.nodes import CONTEXT
-from minippl.ir.ops import exp, log, select, sqrt
+from minippl.compiler.codegen.workspace import RANDOM
+from minippl.compiler.ir import builder
+from minippl.compiler.ir.arrays import table
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.nodes import CONTEXT
+from minippl.compiler.ir.ops import exp, log, select, sqrt
 
 # The ziggurat covers half the normal curve with 256 layers of equal area. The lowest ends at _TAIL.
 _LAYERS, _TAIL = 256, 3.6541528853610088

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from minippl.cache import cached, fingerprint
-from minippl.syntax.types import Type
+from minippl.library.types import Type
 
 # A signature is a string such as "(vector, reals) -> real" (see `typecheck/signatures.py`), or a rule:
 # a function from argument types to (parameter types, result type), or None where it does not apply.

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import floor, from_bits, real, select, to_bits
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import floor, from_bits, real, select, to_bits
 from minippl.library import random
 from minippl.library.distribution import Distribution
 from minippl.library.elementary import LOG_2, log_diff_exp, log_mix

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import arrays
-from minippl.ir.arrays import Array, Stored
-from minippl.ir.calls import leaves
+from minippl.compiler.ir import arrays
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.calls import leaves
+from minippl.frontend import tree
 from minippl.lowering.declarations import build, fresh, shape_of
 from minippl.lowering.expressions import evaluate, indexed
 from minippl.lowering.frame import Frame, literal_text
 from minippl.lowering.origins import assigned_names, names_read
 from minippl.lowering.values import each_leaf, require_shape, settle, snapshot
-from minippl.syntax import tree
 
 _SAME_ELEMENT = {"add", "subtract", "elt_multiply", "elt_divide"}
 

@@ -6,19 +6,19 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import leaves
+from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Function, Value
+from minippl.compiler.passes.prune import prune
+from minippl.compiler.passes.tape import inserted
 from minippl.errors import DataError
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Stored
-from minippl.ir.calls import leaves
-from minippl.ir.nodes import INT, REAL, Block, Buffer, Function, Value
+from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, build, check_constraints, leaves_of, shape_of, value_of
 from minippl.lowering.frame import Frame, Places
 from minippl.lowering.origins import names_read
 from minippl.lowering.statements import run_all
 from minippl.lowering.values import settle, unset
-from minippl.passes.prune import prune
-from minippl.passes.tape import inserted
-from minippl.syntax import tree
 
 _READ_TOO_EARLY = (
     "is missing, but a size, a bound or transformed data read it. "

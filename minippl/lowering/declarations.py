@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array
+from minippl.frontend import tree
 from minippl.library.transforms.kinds import Transform, transform
+from minippl.library.types import KINDS, Type
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame
 from minippl.lowering.values import kind_of, unset
-from minippl.syntax import tree
-from minippl.syntax.types import KINDS, Type
 
 _UNCONSTRAINED = {"int", "real", "vector", "row_vector", "matrix"}
 

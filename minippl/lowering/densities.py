@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from minippl.compiler.ir import arrays
+from minippl.compiler.ir.arrays import Array
 from minippl.errors import ModelError
-from minippl.ir import arrays
-from minippl.ir.arrays import Array
+from minippl.frontend import tree
+from minippl.library.types import REAL
 from minippl.lowering.expressions import arguments_of, call, evaluate
 from minippl.lowering.frame import Frame
 from minippl.lowering.functions import enter
 from minippl.lowering.origins import is_pure, origin_of
 from minippl.lowering.terms import Role, Term, truncation
-from minippl.syntax import tree
-from minippl.syntax.types import REAL
 
 
 def is_density(node: tree.Node) -> bool:

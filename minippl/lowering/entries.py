@@ -6,24 +6,24 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from minippl.collapse.regression import collapse_regressions
-from minippl.ir import builder, ops
-from minippl.ir.arrays import Stored
-from minippl.ir.builder import ZERO
-from minippl.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.builder import ZERO
+from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
+from minippl.compiler.passes.flatten import flatten_branches
+from minippl.compiler.passes.gradient import differentiate
+from minippl.compiler.passes.hoist import hoist
+from minippl.compiler.passes.localise import localise
+from minippl.compiler.passes.optimise import optimise, tidy
+from minippl.compiler.passes.prune import prune
+from minippl.compiler.passes.staging import Stages, split
+from minippl.frontend import tree
 from minippl.lowering.declarations import value_of
 from minippl.lowering.frame import Frame
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector, Term, log_density
 from minippl.lowering.unknowns import Constrained, Unconstrained, Unconstraining, Unknown
-from minippl.passes.flatten import flatten_branches
-from minippl.passes.gradient import differentiate
-from minippl.passes.hoist import hoist
-from minippl.passes.localise import localise
-from minippl.passes.optimise import optimise, tidy
-from minippl.passes.prune import prune
-from minippl.passes.staging import Stages, split
-from minippl.syntax import tree
+from minippl.rewrites.sufficient.regression import collapse_regressions
 
 DENSITY_BLOCKS = ("transformed parameters", "model")
 

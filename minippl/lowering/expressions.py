@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.builder import const
 from minippl.errors import ModelError
-from minippl.ir import arrays, builder, ops
-from minippl.ir.builder import const
+from minippl.frontend import tree
+from minippl.library.types import Type
 from minippl.lowering.frame import Frame, literal_text
 from minippl.lowering.indexing import Pick, index
 from minippl.lowering.terms import Term
 from minippl.lowering.values import each_leaf, promote, stack
-from minippl.syntax import tree
-from minippl.syntax.types import Type
 
 
 def evaluate(frame: Frame, node: tree.Expression, wanted: Type | None = None) -> Any:

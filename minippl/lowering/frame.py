@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minippl.compiler.ir import builder
+from minippl.compiler.ir.flow import Flow
+from minippl.compiler.ir.nodes import Buffer
 from minippl.errors import Span
-from minippl.ir import builder
-from minippl.ir.flow import Flow
-from minippl.ir.nodes import Buffer
+from minippl.frontend import tree
 from minippl.lowering.inlining import Inlining
 from minippl.lowering.origins import Origin, assigned_names, with_locals
 from minippl.lowering.terms import Collector, Term
-from minippl.syntax import tree
 
 
 class Places:

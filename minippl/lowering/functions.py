@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.ir import arrays
-from minippl.ir.flow import Flow
+from minippl.compiler.ir import arrays
+from minippl.compiler.ir.flow import Flow
+from minippl.frontend import tree
 from minippl.lowering.frame import Frame
 from minippl.lowering.origins import Origin, origin_of
-from minippl.syntax import tree
 
 
 def enter(

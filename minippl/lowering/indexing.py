@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array, Stored
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array, Stored
 
 
 class Pick(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from minippl.errors import ModelError
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 MOST_NODES = 100_000  # of the syntax tree, with the functions written out
 # A function whose calls come to more is compiled once, or functions that each call the next twice

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from minippl.syntax import tree
+from minippl.frontend import tree
 
 SHAPE_FUNCTIONS = {"size", "rows", "cols", "num_elements", "dims"}
 _REARRANGEMENTS = {

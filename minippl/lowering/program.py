@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Stored
-from minippl.ir.builder import ZERO
-from minippl.ir.flow import Flow
-from minippl.ir.nodes import INT, REAL, Buffer, Function, Value
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.builder import ZERO
+from minippl.compiler.ir.flow import Flow
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function, Value
+from minippl.compiler.passes.rewrite import Rewriter
+from minippl.frontend import tree
 from minippl.lowering.data import (
     forget_missing_scalars,
     nodes_of,
@@ -32,8 +34,6 @@ from minippl.lowering.unknowns import (
     with_gaps_skipped,
 )
 from minippl.lowering.values import each_leaf, settle
-from minippl.passes.rewrite import Rewriter
-from minippl.syntax import tree
 
 UNBOUNDED = 2**62  # stands for no bound on a discrete unknown
 MOST_REPORTED = 50_000_000  # numbers in one draw

@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array, Stored
-from minippl.ir.calls import Routine, describe, leaves, stage_function
-from minippl.ir.nodes import CONTEXT, INT, REAL, Buffer, Call, Function, Value
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.calls import Routine, describe, leaves, stage_function
+from minippl.compiler.ir.nodes import CONTEXT, INT, REAL, Buffer, Call, Function, Value
+from minippl.compiler.passes.gradient import differentiate
+from minippl.compiler.passes.prune import prune
+from minippl.compiler.passes.rewrite import Rewriter
+from minippl.frontend import tree
+from minippl.library.types import VOID
 from minippl.lowering.frame import Frame
 from minippl.lowering.functions import enter
 from minippl.lowering.statements import run_function_body
 from minippl.lowering.terms import Collector, Term
 from minippl.lowering.values import each_leaf, placeholder, settle
-from minippl.passes.gradient import differentiate
-from minippl.passes.prune import prune
-from minippl.passes.rewrite import Rewriter
-from minippl.syntax import tree
-from minippl.syntax.types import VOID
 
 DEEPEST = 2000  # well within a thread's stack
 

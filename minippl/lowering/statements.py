@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.ir import arrays, builder
-from minippl.ir.calls import send
-from minippl.ir.flow import BREAK, CONTINUE, RETURN
-from minippl.ir.nodes import INT, OPTIONAL_REASON, OUTPUT, REASON
+from minippl.compiler.ir import arrays, builder
+from minippl.compiler.ir.calls import send
+from minippl.compiler.ir.flow import BREAK, CONTINUE, RETURN
+from minippl.compiler.ir.nodes import INT, OPTIONAL_REASON, OUTPUT, REASON
+from minippl.frontend import tree
+from minippl.library.types import MATRIX, VOID
 from minippl.lowering import assignments, densities
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, escaped
 from minippl.lowering.origins import assigned_names, is_pure, names_read
 from minippl.lowering.values import each_leaf, first_leaf, placeholder, show, snapshot
-from minippl.syntax import tree
-from minippl.syntax.types import MATRIX, VOID
 
 _JUMPS = {"break": BREAK, "continue": CONTINUE, "return": RETURN}
 _CHANNELS = {"print": OUTPUT, "reject": OPTIONAL_REASON, "fatal_error": REASON}

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 
-from minippl.ir import builder, ops
-from minippl.ir.builder import const
-from minippl.ir.calls import leaves
-from minippl.ir.nodes import REAL, Buffer, Factor, Value
-from minippl.syntax import tree
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.builder import const
+from minippl.compiler.ir.calls import leaves
+from minippl.compiler.ir.nodes import REAL, Buffer, Factor, Value
+from minippl.frontend import tree
 
 Role = Literal["prior", "likelihood", "neither", "jacobian"]
 

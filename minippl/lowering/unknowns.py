@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Stored
-from minippl.ir.nodes import INT, Buffer
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.nodes import INT, Buffer
 from minippl.library.transforms import bounds
 from minippl.lowering.declarations import Leaf, check_constraints, limits, shape_of
 from minippl.lowering.frame import Frame

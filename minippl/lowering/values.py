@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minippl.ir import arrays, builder, ops
-from minippl.ir.arrays import Array, Stored
-from minippl.ir.builder import const, convert
-from minippl.ir.calls import send
-from minippl.ir.nodes import INT, REAL
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.builder import const, convert
+from minippl.compiler.ir.calls import send
+from minippl.compiler.ir.nodes import INT, REAL
 from minippl.library.define import require_same_shape
-from minippl.syntax.types import Type
+from minippl.library.types import Type
 
 
 def each_leaf(function: Callable[..., Any], *values: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.results.convergence import ess, unit
+from minippl.diagnostics.convergence import ess, unit
+from minippl.diagnostics.ranks import normal_scores
 from minippl.results.estimates import element_blocks
-from minippl.results.ranks import normal_scores
 from minippl.results.record import Record
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from minippl.diagnostics.convergence import diagnose, ess, unit
+from minippl.diagnostics.ranks import PROBABILITIES, quantiles, sort_rows
 from minippl.errors import OptionError
-from minippl.results.convergence import diagnose, ess, unit
 from minippl.results.names import UnknownVariableError, unknown_variable
-from minippl.results.ranks import PROBABILITIES, quantiles, sort_rows
 from minippl.results.record import Estimate, Record
 
 COLUMNS = ("mean", "sd", "mcse", "q5", "q50", "q95", "ess_bulk", "ess_tail", "r_hat")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minippl.diagnostics.convergence import FEWEST_DRAWS
 from minippl.results.causes import divergence_suspects, on_ridge, wandering
-from minippl.results.convergence import FEWEST_DRAWS
 from minippl.results.elements import Elements
 from minippl.results.names import element_names, listed
 from minippl.results.record import Record

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minippl.api.model import Model
 from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
+from minippl.diagnostics.convergence import ess
+from minippl.diagnostics.ranks import normal_scores
 from minippl.errors import DataError, InferenceError, MinipplError, OptionError
 from minippl.inference.backend import Option, whole_number
 from minippl.inference.progress import Progress
 from minippl.inference.threads import cores
-from minippl.model import Model
-from minippl.results.convergence import ess
 from minippl.results.fit import Fit
 from minippl.results.names import element_names
-from minippl.results.ranks import normal_scores
 from minippl.workflow.pointwise import find_points, score
 from minippl.workflow.replay import Replay, State, model_of
 from minippl.workflow.rows import seed_or_random

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minippl.compiler.ir.nodes import REAL
 from minippl.data.dataset import Dataset
 from minippl.errors import MinipplError
-from minippl.ir.nodes import REAL
-from minippl.lowering import outcomes
+from minippl.frontend import tree
+from minippl.graph import outcomes
 from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.origins import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
-from minippl.syntax import tree
 from minippl.workflow.gaps import computed_from, root
 from minippl.workflow.new_data import row_sizes
 from minippl.workflow.pointwise import find_points, score

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minippl.errors import MinipplError, OptionError
-from minippl.lowering.points import is_literal, variate_text
+from minippl.graph.points import is_literal, variate_text
 from minippl.results import arviz_lines
 from minippl.results.fit import Fit
 from minippl.results.groups import fit_groups, pointwise_group

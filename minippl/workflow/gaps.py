@@ -11,11 +11,11 @@ from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
 from minippl.data.variables import Variable, evaluate, names_in, variables_of
 from minippl.errors import DataError
+from minippl.frontend import tree
+from minippl.graph.ancestral.proposals import PLAIN_KINDS
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.origins import Origin, assigned_names, names_read, values_read, with_locals
-from minippl.lowering.proposals import PLAIN_KINDS
 from minippl.lowering.terms import Term
-from minippl.syntax import tree
 
 
 def root(name: str) -> str:

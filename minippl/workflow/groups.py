@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.nodes import INT
 from minippl.conditionals.plan import plan_for
-from minippl.ir.nodes import INT
-from minippl.lowering import points
+from minippl.graph import points
 from minippl.results.record import Record
 from minippl.workflow.replay import Replay, State
 

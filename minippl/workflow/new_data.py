@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from minippl.api.model import Model
 from minippl.data.arrays import to_array
 from minippl.data.dataset import Dataset
 from minippl.data.given import Given, listing
@@ -12,10 +13,9 @@ from minippl.data.labels import is_label_list
 from minippl.data.sources import find
 from minippl.data.variables import Variable, variables_of
 from minippl.errors import DataError
-from minippl.lowering import outcomes
+from minippl.graph import outcomes
 from minippl.lowering.declarations import leaves_of
 from minippl.lowering.origins import names_read
-from minippl.model import Model
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.workflow.gaps import observed_names, read_with_gaps, root

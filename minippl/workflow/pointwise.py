@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.nodes import INT
 from minippl.errors import MinipplError, ModelError
-from minippl.ir.nodes import INT
-from minippl.lowering import points
+from minippl.graph import points
 from minippl.lowering.origins import Origin, with_locals
 from minippl.results.fit import Fit
 from minippl.results.names import listed

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
+from minippl.api.model import Model
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import OptionError
-from minippl.lowering import outcomes
+from minippl.graph import outcomes
+from minippl.graph.points import variate_text
 from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.origins import names_read
-from minippl.lowering.points import variate_text
-from minippl.model import Model
 from minippl.results.fit import Fit
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Variable

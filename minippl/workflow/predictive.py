@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
-from minippl.ir.nodes import INT
-from minippl.lowering import points
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.nodes import INT
+from minippl.graph import points
 from minippl.results.fit import Fit
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, call_rows, require_room

@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from minippl.codegen.workspace import Workspace
-from minippl.lowering.priors import completion
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.graph.ancestral.priors import completion
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, call_rows, why_rejected
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.binding.bound import Bound
-from minippl.binding.outputs import dimension_names
-from minippl.codegen.native import Closure
-from minippl.codegen.workspace import Workspace
+from minippl.api.model import Model
+from minippl.compiler.codegen.native import Closure
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.nodes import INT, REAL
 from minippl.data.dataset import Dataset
 from minippl.errors import DataError, OptionError
-from minippl.ir.nodes import INT, REAL
-from minippl.lowering import outcomes, points
+from minippl.graph import outcomes, points
 from minippl.lowering.declarations import Leaf
-from minippl.model import Model
 from minippl.results.names import unknown_variable
 from minippl.results.record import Record, Role, Variable
+from minippl.runtime.bound import Bound
+from minippl.runtime.outputs import dimension_names
 from minippl.workflow.gaps import with_stand_ins
 from minippl.workflow.rows import call_every_row, call_rows, why_rejected
 

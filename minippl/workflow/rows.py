@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from minippl.binding.bound import Bound
-from minippl.codegen.native import Closure, native, run_interruptibly
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import Closure, native, run_interruptibly
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir import builder
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
 from minippl.errors import InferenceError, MinipplError, OptionError
 from minippl.inference.backend import Option, whole_number
 from minippl.inference.outputs import MOST_DRAW_BYTES
-from minippl.ir import builder
-from minippl.ir.arrays import Stored
-from minippl.ir.calls import call_closure
+from minippl.runtime.bound import Bound
 
 _BATCH_NUMBERS = 2**19
 _TRIES = 100  # to meet a random rejection again, and learn its reason

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from minippl.binding import points
-from minippl.binding.prior import terms_of
-from minippl.codegen.workspace import Workspace
+from minippl.api.model import Model
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.data.reading import read_data, read_values
 from minippl.errors import DataError, ModelError, OptionError
+from minippl.frontend import tree
+from minippl.graph import outcomes
+from minippl.graph.ancestral.sampler import FREE, OPTIONAL
+from minippl.graph.points import is_literal
 from minippl.inference.backend import Option, whole_number
-from minippl.lowering import outcomes
-from minippl.lowering.ancestral import FREE, OPTIONAL
 from minippl.lowering.entries import DENSITY_BLOCKS
-from minippl.lowering.points import is_literal
-from minippl.model import Model
 from minippl.results.fit import Fit
 from minippl.results.names import listed
-from minippl.syntax import tree
+from minippl.runtime import points
+from minippl.runtime.prior import terms_of
 from minippl.workflow.gaps import (
     computed_from,
     observed_names,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from minippl.reporting.plots import format_of
 from minippl.results.files import StrPath, replacing
 from minippl.results.names import listed
 from minippl.results.table import text_table
-from minippl.workflow.plots import format_of
 
 LIKELIHOOD = "log likelihood"
 LEVEL = 0.01  # the chance that a right method fails anywhere

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir import ops
-from minippl.ir.arrays import Array, empty, total, zeros
-from minippl.ir.builder import require
-from minippl.ir.calls import call_foreign, routine
-from minippl.ir.kernel import kernel
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, empty, total, zeros
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import call_foreign, routine
+from minippl.compiler.ir.kernel import kernel
 
 
 def run(function, *arguments):

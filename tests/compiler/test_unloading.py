@@ -2,7 +2,7 @@ import gc
 import subprocess
 import sys
 
-from minippl.codegen import jit
+from minippl.compiler.codegen import jit
 
 
 def test_code_in_a_reference_cycle_is_freed_safely():

@@ -11,13 +11,13 @@ from scipy import stats
 from support.moments import SIGMAS
 
 import minippl
-from minippl.binding import points
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.collapsing import CollapsingSweep
 from minippl.conditionals.plan import plan_for
 from minippl.conditionals.sweep import sweep_once
-from minippl.results.convergence import ess
+from minippl.diagnostics.convergence import ess
+from minippl.runtime import points
 
 CYCLES, FORWARD_DRAWS = 1000, 4000
 DESIGN = np.array([[1, -1], [1, 0.5], [1, 2]])

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from support.moments import assert_follows, assert_mean
 
 import minippl
-from minippl.inference.idle_gaps import observed_part
+from minippl.rewrites.prune import observed_part
 
 
 def sample(source, data=None, method="auto", **options):

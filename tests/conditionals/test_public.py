@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import minippl
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.plan import plan_for
 from minippl.conditionals.sweep import Sweep, sweep_once
 from minippl.conditionals.updates import steps

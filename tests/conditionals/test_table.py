@@ -8,8 +8,8 @@ from support.conditionals import compare_with_joint
 
 import minippl
 from minippl.conditionals.conjugacy import prove
-from minippl.conditionals.joint import joint_of
 from minippl.conditionals.table import PAIRS
+from minippl.graph.joint import joint_of
 
 y, n, A = np.array([0.5, 1.5, 2.0]), np.array([1, 3, 2]), np.eye(3) + 0.2
 X, squares, inv = np.array([[1.0, 2, 0], [0, 1, 1], [3, -1, 1]]), np.sum((y - 1) ** 2), np.linalg.inv

@@ -2,8 +2,8 @@ import pytest
 
 from minippl.data.reading import read_data
 from minippl.errors import DataError
-from minippl.syntax.parser import parse
-from minippl.typecheck.checker import check
+from minippl.frontend.stan.parser import parse
+from minippl.frontend.typecheck.checker import check
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from scipy import stats
 from support.moments import assert_follows, assert_mean
 
 import minippl
-from minippl.inference.metric import log_volume, new_metric
+from minippl.inference.hmc.metric import log_volume, new_metric
 
 GAUSSIAN = minippl.Model("""
 data { int D; vector[D] centre; matrix[D, D] whitener; }

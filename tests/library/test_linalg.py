@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from support.expressions import Table
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from minippl.codegen.blas_threads import ONE_BLAS_THREAD
+from minippl.compiler.codegen.blas_threads import ONE_BLAS_THREAD
 
 
 def conditioned(a):

@@ -7,9 +7,9 @@ import pytest
 from scipy import special, stats
 
 import minippl
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir.kernel import kernel
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.multivariate.kalman import gaussian_dlm_obs
 from minippl.library.multivariate.normal import multi_gp
 

@@ -8,9 +8,9 @@ from scipy import linalg, special
 from support.expressions import Table
 
 import minippl
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir.kernel import kernel
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.transforms import bounds
 from minippl.library.transforms.kinds import transform
 

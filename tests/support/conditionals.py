@@ -3,20 +3,20 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from minippl.binding import points
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.calls import call_closure
 from minippl.conditionals import statistics
 from minippl.conditionals.collapsing import CollapsingSweep
 from minippl.conditionals.groups import groups_for
-from minippl.conditionals.owners import ownership
 from minippl.conditionals.plan import has_one_range, joint_for, plan_for
 from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED, scores
 from minippl.conditionals.sweep import Sweep, sweep_once
 from minippl.conditionals.updates.block import gather_block
 from minippl.errors import DataError
-from minippl.ir.calls import call_closure
+from minippl.graph.dependence import ownership
 from minippl.lowering import entries
+from minippl.runtime import points
 
 call_step = native(lambda *arguments: call_closure(*arguments))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minippl.results.convergence import ess
+from minippl.diagnostics.convergence import ess
 
 SIGMAS = 4.5
 

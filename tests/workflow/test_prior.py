@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import minippl
-from minippl.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Workspace
 
 
 def weighted_draws(source, data=None, count=6000):

@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from minippl.reporting.plots import format_of
     from minippl.results.files import check_writable
     from minippl.workflow.calibration import calibrate
-    from minippl.workflow.plots import format_of
 
     model, output = load_model(arguments), arguments.output or f"{arguments.model.stem}-calibration.png"
     format_of(output)

@@ -9,7 +9,7 @@ from minippl.cli.output import note, print_json, warn
 from minippl.data.dataset import Dataset
 from minippl.data.labels import describe_labels
 from minippl.data.reading import read_data
-from minippl.typecheck.lints import lint
+from minippl.frontend.typecheck.lints import lint
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

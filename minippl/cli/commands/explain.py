@@ -7,10 +7,10 @@ import sys
 
 from minippl.cli.arguments import add_json, add_model_and_data, load_model, load_posterior
 from minippl.cli.output import print_json
-from minippl.explaining.explanation import METHODS, explain
-from minippl.explaining.latex import as_latex
-from minippl.explaining.text import PROPORTIONAL, as_text
-from minippl.workflow.drawing import FORMATS
+from minippl.reporting.drawing import FORMATS
+from minippl.reporting.explain.explanation import METHODS, explain
+from minippl.reporting.explain.latex import as_latex
+from minippl.reporting.explain.text import PROPORTIONAL, as_text
 
 _FIELDS = ("family", "depends_on", "update")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from minippl.cli.arguments import add_fit, add_variables
 from minippl.errors import OptionError
+from minippl.reporting.plots import KINDS, save_plot, unsuited
+from minippl.reporting.report import write_report
 from minippl.results.files import check_writable
 from minippl.results.netcdf import load
-from minippl.workflow.plots import KINDS, save_plot, unsuited
-from minippl.workflow.report import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise OptionError("Name the report's file only once, after --report or after --output.")
     fit, stem = load(arguments.fit), Path(arguments.fit).stem
     if arguments.report is not None:
-        from minippl.workflow.description import describe_model
+        from minippl.reporting.description import describe_model
 
         output = arguments.report or arguments.output or f"{stem}.html"
         check_writable(output, [arguments.fit])

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from minippl.compiler.ir.arrays import Stored, empty, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import call_closure, routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import log, select, sqrt
 from minippl.conditionals.updates.block import LEAST_PIVOT, factorise
-from minippl.ir.arrays import Stored, empty, total
-from minippl.ir.builder import require
-from minippl.ir.calls import call_closure, routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import log, select, sqrt
 from minippl.library import random
 
 

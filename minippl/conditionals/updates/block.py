@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from minippl.ir.arrays import Stored, empty, total
-from minippl.ir.builder import require
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import sqrt
+from minippl.compiler.ir.arrays import Stored, empty, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import sqrt
 from minippl.library import random
 
 LEAST_PIVOT = 1e-11  # of its diagonal element; below this, rounding has taken most of its digits

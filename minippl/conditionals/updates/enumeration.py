@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.compiler.ir.arrays import Array, Stored, empty
+from minippl.compiler.ir.calls import call_closure, routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, select
 from minippl.conditionals import markov
 from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED
 from minippl.conditionals.updates.steps import Site
-from minippl.ir.arrays import Array, Stored, empty
-from minippl.ir.calls import call_closure, routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, select
 from minippl.library import random
 
 

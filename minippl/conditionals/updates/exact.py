@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.statistics import FIRST, LOWER, SECOND, UPPER
 from minippl.conditionals.updates import truncated
 from minippl.conditionals.updates.steps import Site
-from minippl.ir.arrays import Stored
-from minippl.ir.builder import require
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
 
 
 @kernel

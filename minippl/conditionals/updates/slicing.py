@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from minippl.compiler.ir.arrays import Stored, empty
+from minippl.compiler.ir.calls import call_closure, routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import floor, select, sqrt
 from minippl.conditionals.scores import MANY_CHANGED, ONE_CHANGED
 from minippl.conditionals.updates.steps import Site
 from minippl.conditionals.updates.truncated import strictly_between
-from minippl.ir.arrays import Stored, empty
-from minippl.ir.calls import call_closure, routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import floor, select, sqrt
 from minippl.library import random
 from minippl.library.transforms import bounds
 from minippl.library.transforms.kinds import transform

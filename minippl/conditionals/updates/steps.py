@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.cache import cached, fingerprint
-from minippl.codegen import jit
-from minippl.codegen.native import assemble, describe_arguments, word
-from minippl.ir import ops
-from minippl.ir.calls import stage_function
-from minippl.ir.nodes import INT, REAL
-from minippl.passes.optimise import optimise
+from minippl.compiler.codegen import jit
+from minippl.compiler.codegen.native import assemble, describe_arguments, word
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.calls import stage_function
+from minippl.compiler.ir.nodes import INT, REAL
+from minippl.compiler.passes.optimise import optimise
 
 _ARRAY_WORDS = 3  # a vector is passed as its address, its size and its stride
 
@@ -65,7 +65,7 @@ def _compiled(kernel: Callable[..., Any], passed_count: int, layout: Any) -> tup
         captured = [every.index(each) for each in function.captures()]
         return json.dumps(captured).encode() + b"\0" + jit.object_code(assemble([function]))
 
-    sources = fingerprint("ir", "passes", "codegen", "library", "conditionals")
+    sources = fingerprint("compiler", "library", "conditionals")
     key = f"{jit.host()} {sources} {kernel.__module__} {kernel.__name__} {layout}"
     captured, code = cached("kernels", key, make).split(b"\0", 1)
     return jit.Library(code), json.loads(captured)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, is_finite, libm, log, log1p, select, sqrt
 from minippl.conditionals.table import parameters
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, is_finite, libm, log, log1p, select, sqrt
 from minippl.library import random
 from minippl.library.elementary import log1p_exp
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.compiler.ir.arrays import Stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp
 from minippl.conditionals.table import parameters
 from minippl.conditionals.updates.steps import Site
-from minippl.ir.arrays import Stored, total
-from minippl.ir.builder import require
-from minippl.ir.calls import call_closure
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp
 from minippl.library import random
 
 _TINY = 1e-300

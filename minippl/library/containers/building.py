@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, checked_size, copy, element_of, stored, zeros
-from minippl.ir.builder import const, loop, require
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, checked_size, copy, element_of, stored, zeros
+from minippl.compiler.ir.builder import const, loop, require
 from minippl.library.define import function, require_same_size
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, as_real, checked_size, dense, flat
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, as_real, checked_size, dense, flat
 from minippl.library.define import function, require_same_size
-from minippl.syntax.types import Type
+from minippl.library.types import Type
 
 _SEQUENCES = "matrix|vector|row_vector|array[] real"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise, empty, flat, loops, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise, empty, flat, loops, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library import elementary
 from minippl.library.containers.reductions import OF_REALS
 from minippl.library.define import function, require_same_size

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise, empty, flat, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise, empty, flat, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function, require_same_shape
 
 OF_REALS = "(array[] real|vector|row_vector|matrix) -> real"

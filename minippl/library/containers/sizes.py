@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minippl.ir.arrays import Array, empty
-from minippl.ir.builder import ONE
+from minippl.compiler.ir.arrays import Array, empty
+from minippl.compiler.ir.builder import ONE
 from minippl.library.define import function
-from minippl.syntax.types import INT, Type
+from minippl.library.types import INT, Type
 
 
 class _ArrayOfTuples:

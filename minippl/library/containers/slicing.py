@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, empty
-from minippl.ir.builder import require, when
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, empty
+from minippl.compiler.ir.builder import require, when
 from minippl.library.define import function, require_same_size
 
 

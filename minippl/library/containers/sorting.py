@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, elementwise, empty, stored, total
-from minippl.ir.builder import loop, require
-from minippl.ir.calls import routine
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, elementwise, empty, stored, total
+from minippl.compiler.ir.builder import loop, require
+from minippl.compiler.ir.calls import routine
 from minippl.library.containers.reductions import require_elements
 from minippl.library.containers.slicing import position
 from minippl.library.define import function

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, elementwise, empty, stored, total, zeros
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir.arrays import Array, elementwise, empty, stored, total, zeros
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function, require_same_size
 
 _SPARSE = "int, int, vector, array[] int, array[] int"

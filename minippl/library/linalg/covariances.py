@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, empty, loops, stored
-from minippl.ir.builder import loop, require, when
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, empty, loops, stored
+from minippl.compiler.ir.builder import loop, require, when
 from minippl.library.containers.reductions import distance, dot_product, squared_distance
 from minippl.library.define import function, require_same_size
 from minippl.library.linalg.operands import settled

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, empty, stored, total, zeros
-from minippl.ir.builder import loop
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, empty, stored, total, zeros
+from minippl.compiler.ir.builder import loop
 from minippl.library.containers.conversions import one_column, one_row
 from minippl.library.containers.slicing import diagonal
 from minippl.library.define import function, require_same_shape, require_same_size

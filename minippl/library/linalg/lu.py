@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, elementwise, empty, total
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, elementwise, empty, total
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.containers.building import identity_matrix
 from minippl.library.containers.reductions import prod
 from minippl.library.containers.slicing import diagonal

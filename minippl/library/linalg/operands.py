@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty, loops
-from minippl.ir.builder import ONE, loop, require
-from minippl.ir.calls import call_foreign
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, empty, loops
+from minippl.compiler.ir.builder import ONE, loop, require
+from minippl.compiler.ir.calls import call_foreign
 
 _SYMMETRY_TOLERANCE = 1e-8  # Stan's
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty, table, total, zeros
-from minippl.ir.builder import require
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, empty, table, total, zeros
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.containers.building import identity_matrix
 from minippl.library.define import function
 from minippl.library.linalg.lu import factorise, solve_in_place

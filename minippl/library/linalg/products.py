@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import builder, ops
-from minippl.ir.arrays import Array, Stored, stored, total
-from minippl.ir.builder import ONE, ZERO
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.arrays import Array, Stored, stored, total
+from minippl.compiler.ir.builder import ONE, ZERO
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function
 from minippl.library.linalg.operands import (
     blas,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, total, zeros
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, total, zeros
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.containers.reductions import norm2
 from minippl.library.define import function
 

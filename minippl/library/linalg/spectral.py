@@ -9,10 +9,10 @@ import math
 import sys
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, empty
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function
 from minippl.library.linalg.operands import (
     by_rows,

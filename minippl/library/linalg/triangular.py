@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, total
-from minippl.ir.calls import routine
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, total
+from minippl.compiler.ir.calls import routine
 from minippl.library.define import function
 from minippl.library.linalg.operands import (
     blas,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
 from minippl.library.containers.log_sums import log_sum_exp, softmax
 from minippl.library.distribution import Domain, distribution

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, elementwise, empty, total
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir.arrays import Array, elementwise, empty, total
+from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
 from minippl.library.containers.log_sums import softmax
 from minippl.library.define import require_same_size

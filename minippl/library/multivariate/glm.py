@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, stored
+from minippl.compiler.ir.arrays import Array, stored
 from minippl.library.define import function, require_same_shape, require_same_size
 from minippl.library.distribution import composed
 from minippl.library.linalg.products import matmul

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, copy, empty
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir.arrays import Array, copy, empty
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.containers.building import add_diag, diag_matrix
 from minippl.library.containers.slicing import diagonal
 from minippl.library.define import require_same_size

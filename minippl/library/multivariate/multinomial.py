@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise, empty, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise, empty, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.containers.log_sums import log_softmax, softmax
 from minippl.library.define import function, require_same_size
 from minippl.library.distribution import Distribution, distribution

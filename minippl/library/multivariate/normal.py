@@ -6,8 +6,8 @@ import math
 from functools import partial, update_wrapper
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, elementwise, empty, loops, total
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, elementwise, empty, loops, total
 from minippl.library import random
 from minippl.library.containers.reductions import dot_self
 from minippl.library.containers.slicing import diagonal

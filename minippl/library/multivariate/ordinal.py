@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, elementwise, total
-from minippl.ir.ops import is_finite, lt, maximum, minimum, select
+from minippl.compiler.ir.arrays import Array, elementwise, total
+from minippl.compiler.ir.ops import is_finite, lt, maximum, minimum, select
 from minippl.library import random
 from minippl.library.distribution import FINITE, Domain, distribution
 from minippl.library.elementary import log1m_exp, log_inv_logit, logit

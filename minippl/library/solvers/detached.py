@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, elementwise, stored, total
-from minippl.ir.builder import const, require
-from minippl.ir.kernel import kernel
-from minippl.ir.nodes import REAL
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, elementwise, stored, total
+from minippl.compiler.ir.builder import const, require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import REAL
 
 Staged = Callable[..., Any]
 

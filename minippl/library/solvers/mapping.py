@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, copy, stored, zeros
-from minippl.ir.builder import require
-from minippl.ir.flow import Slot
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir.arrays import Array, copy, stored, zeros
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.flow import Slot
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function, require_same_size
-from minippl.syntax.types import INT, REAL, VECTOR
+from minippl.library.types import INT, REAL, VECTOR
 
 
 @function(

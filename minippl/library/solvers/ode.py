@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, empty, stored
-from minippl.ir.builder import known, require
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, empty, stored
+from minippl.compiler.ir.builder import known, require
+from minippl.compiler.passes.unroll import unrolled
 from minippl.library.define import function, require_same_size
 from minippl.library.solvers.detached import Staged, bound, detached, require_positive, sized
 from minippl.library.solvers.runge_kutta import EXPLICIT, IMPLICIT, Method
 from minippl.library.solvers.stepping import Controls, solve
 from minippl.library.transforms.vectors import every
-from minippl.passes.unroll import unrolled
-from minippl.syntax.types import REAL
+from minippl.library.types import REAL
 
 _LOOSE, _TIGHT = Controls(1e-6, 1e-6, 10**6), Controls(1e-10, 1e-10, 10**8)
 _START = "function, vector, real, array[] real"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, is_finite, select
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, is_finite, select
 from minippl.library.define import function
 from minippl.library.solvers.detached import Staged, bound, detached, require_positive
-from minippl.syntax.types import REAL
+from minippl.library.types import REAL
 
 _REACH = 6  # beyond this, a node's distance from a limit underflows
 _EDGE = 2.5  # beyond this, a node may round to a limit or overflow the integrand, and is then left out

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, empty, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.define import function
 from minippl.library.linalg import lu
 from minippl.library.linalg.operands import settled
@@ -23,7 +23,7 @@ from minippl.library.solvers.detached import (
     sized,
 )
 from minippl.library.transforms.vectors import every
-from minippl.syntax.types import VECTOR
+from minippl.library.types import VECTOR
 
 _DEFAULTS = (1e-6, 200)  # the tolerance of the residual, and the most steps
 _CONVERGED = 1e-10  # Newton's step, relative to the solution

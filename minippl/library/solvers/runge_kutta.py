@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, empty, flat, table, zeros
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, empty, flat, table, zeros
+from minippl.compiler.ir.kernel import kernel
 from minippl.library.linalg import lu
 from minippl.library.linalg.operands import settled
 from minippl.library.linalg.products import matmul

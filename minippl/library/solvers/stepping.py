@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, copy, empty
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import select
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, copy, empty
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import select
 from minippl.library.solvers.detached import Staged, detached, length
 from minippl.library.solvers.runge_kutta import Method
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import absolute, eq, exp, floor, libm, log, log1p, select, sqrt, with_partials
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import absolute, eq, exp, floor, libm, log, log1p, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, LOG_SQRT_2PI, expm1, lmultiply, require_argument
 from minippl.library.special.gamma import log_factorial

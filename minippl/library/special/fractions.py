@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.builder import known
-from minippl.ir.kernel import kernel
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.builder import known
+from minippl.compiler.ir.kernel import kernel
 
 MOST_TERMS = 10**6
 _TOLERANCE = 2.0**-54

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.codegen.vector_math import polynomial
-from minippl.ir import ops
-from minippl.ir.builder import const, known, require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import absolute, eq, exp, libm, log, log1p, select, with_partials
+from minippl.compiler.codegen.vector_math import polynomial
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.builder import const, known, require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import absolute, eq, exp, libm, log, log1p, select, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, LOG_PI, LOG_SQRT_2PI, floor, require_argument
 

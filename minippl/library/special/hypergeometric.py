@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.arrays import Array, empty, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import absolute, eq, exp, select
+from minippl.compiler.ir.arrays import Array, empty, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import absolute, eq, exp, select
 from minippl.library.define import function
 from minippl.library.elementary import log1m
 from minippl.library.special.fractions import MOST_TERMS

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.arrays import Stored, empty
-from minippl.ir.builder import require
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, log1p, real, select, with_partials
+from minippl.compiler.ir.arrays import Stored, empty
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, log1p, real, select, with_partials
 from minippl.library.define import function, vectorised
 from minippl.library.elementary import BINARY, LOG_SQRT_2PI, inv_logit, log1m_exp, require_argument
 from minippl.library.special.fractions import MOST_TERMS, Dual, continued_fraction

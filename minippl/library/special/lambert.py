@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.codegen.vector_math import polynomial
-from minippl.ir.calls import routine
-from minippl.ir.ops import exp, log, log1p, select, sqrt, with_partials
+from minippl.compiler.codegen.vector_math import polynomial
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.ops import exp, log, log1p, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import require_argument
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.codegen.vector_math import polynomial
-from minippl.ir.builder import known
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import absolute, eq, exp, libm, log, real, select, sqrt, with_partials
+from minippl.compiler.codegen.vector_math import polynomial
+from minippl.compiler.ir.builder import known
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import absolute, eq, exp, libm, log, real, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import LOG_2, LOG_SQRT_2PI, inv_logit, log1m_exp, require_argument
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.calls import routine
-from minippl.ir.ops import absolute, exp, log, select, with_partials
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.ops import absolute, exp, log, select, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, LOG_SQRT_2PI, sign
 from minippl.library.special.normal import erf

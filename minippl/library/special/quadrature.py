@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, with_partials
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, with_partials
 
 _STEP, _FIRST, _LAST = 0.125, -30, 310
 

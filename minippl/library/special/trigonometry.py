@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.ops import absolute, eq, exp, libm, select, sqrt, with_partials
+from minippl.compiler.ir.ops import absolute, eq, exp, libm, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, expm1, require_argument, sign
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.builder import require
-from minippl.ir.ops import select
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.ops import select
 
 
 def _bounds(lower: Any, upper: Any) -> tuple[Any, Any, Any, Any]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minippl.ir import builder, ops
-from minippl.ir.arrays import Array, elementwise, empty, flat, loops, reshape, stored, total
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.arrays import Array, elementwise, empty, flat, loops, reshape, stored, total
 from minippl.library.define import Elementwise, function, require_same_shape, require_same_size
 from minippl.library.registry import Signature
 from minippl.library.transforms import bounds
 from minippl.library.transforms.kinds import transform
-from minippl.syntax.types import INT, MATRIX, VECTOR, Type
+from minippl.library.types import INT, MATRIX, VECTOR, Type
 
 Staged = Callable[..., Any]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, empty, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, log1p, sqrt, with_partials
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, empty, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, log1p, sqrt, with_partials
 from minippl.library.containers.slicing import diagonal
 from minippl.library.linalg.cholesky import is_factored, unchecked_cholesky
 from minippl.library.transforms.kinds import Transform

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir import ops
-from minippl.ir.arrays import Array, Stored, elementwise, empty, stored, total
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, sqrt, with_partials
+from minippl.compiler.ir import ops
+from minippl.compiler.ir.arrays import Array, Stored, elementwise, empty, stored, total
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, sqrt, with_partials
 from minippl.library.transforms.kinds import TOLERANCE, Transform
 
 

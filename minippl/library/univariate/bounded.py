@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.ops import log
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.ops import log
 from minippl.library import random
 from minippl.library.distribution import (
     ANY,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.calls import routine
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, floor, log, log1p, real, select, sqrt
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, floor, log, log1p, real, select, sqrt
 from minippl.library.random import uniform
 from minippl.library.special.gamma import log_factorial
 

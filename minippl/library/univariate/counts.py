@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from minippl.ir.builder import require
-from minippl.ir.ops import exp, log, log1p, select
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.ops import exp, log, log1p, select
 from minippl.library import random
 from minippl.library.distribution import ANY, COUNT, FINITE, NON_NEGATIVE, POSITIVE, Domain, distribution
 from minippl.library.elementary import lmultiply, log1m_exp, log1p_exp

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.ir.ops import log, select
+from minippl.compiler.ir.ops import log, select
 from minippl.library import random
 from minippl.library.distribution import (
     ABOVE_ZERO,

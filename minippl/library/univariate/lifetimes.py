@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.ops import exp, log, log1p, select, sqrt
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.ops import exp, log, log1p, select, sqrt
 from minippl.library import random
 from minippl.library.distribution import ABOVE_ZERO, ANY, FINITE, POSITIVE, distribution
 from minippl.library.elementary import expm1, lmultiply, log1p_exp, log_inv_logit, logit, square

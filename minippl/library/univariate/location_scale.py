@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from minippl.ir.ops import exp, log, log1p, select
+from minippl.compiler.ir.ops import exp, log, log1p, select
 from minippl.library import random
 from minippl.library.distribution import ANY, FINITE, POSITIVE, PROPORTION, distribution
 from minippl.library.elementary import LOG_2, LOG_PI, log1m, log_inv_logit, logit, square

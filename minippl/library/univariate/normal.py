@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from minippl.ir.ops import exp, log
+from minippl.compiler.ir.ops import exp, log
 from minippl.library import random
 from minippl.library.distribution import ANY, FINITE, NON_NEGATIVE, POSITIVE, distribution
 from minippl.library.elementary import LOG_SQRT_2PI, square

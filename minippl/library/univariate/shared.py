@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from minippl.ir.builder import known
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, real, select
+from minippl.compiler.ir.builder import known
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, real, select
 from minippl.library.elementary import LOG_2, log1m_exp
 
 

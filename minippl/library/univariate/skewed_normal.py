@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, select, sqrt, with_partials
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, select, sqrt, with_partials
 from minippl.library import random
 from minippl.library.distribution import ANY, FINITE, POSITIVE, distribution
 from minippl.library.elementary import LOG_2, log1m_exp, log_diff_exp, log_sum_exp

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.ir.builder import require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, select, sqrt, with_partials
+from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, select, sqrt, with_partials
 from minippl.library import random
 from minippl.library.distribution import FINITE, FINITE_NON_NEGATIVE, distribution
 from minippl.library.elementary import LOG_SQRT_2PI, floor, log_sum_exp, square

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minippl.ir.arrays import empty, table
-from minippl.ir.builder import loop, require
-from minippl.ir.kernel import kernel
-from minippl.ir.ops import exp, log, log1p, minimum, select
+from minippl.compiler.ir.arrays import empty, table
+from minippl.compiler.ir.builder import loop, require
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, log1p, minimum, select
 from minippl.library.containers.log_sums import log_sum_exp
 from minippl.library.distribution import (
     FINITE,

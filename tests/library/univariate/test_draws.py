@@ -8,9 +8,9 @@ from scipy import special, stats
 from support.distributions import FAMILIES
 
 import minippl
-from minippl.codegen.native import native
-from minippl.codegen.workspace import Workspace
-from minippl.ir.kernel import kernel
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
 from minippl.library.registry import lookup
 from minippl.library.truncation import log_mass, truncated_draw

@@ -1,0 +1,1 @@
+"""The public classes. They are thin, and stand on top of all else."""

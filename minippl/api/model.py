@@ -1,0 +1,89 @@
+"""A model, before it has data."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from minippl.frontend.stan.parser import parse, parse_file
+from minippl.frontend.tree import Program
+from minippl.frontend.typecheck.checker import check
+
+if TYPE_CHECKING:
+    from minippl.api.posterior import Posterior
+    from minippl.results.fit import Fit
+    from minippl.runtime.compiler import Compiler
+    from minippl.workflow.calibration import Calibration
+    from minippl.workflow.simulation import Simulation
+
+
+class Model:
+    """A parsed and type-checked program in Stan's language."""
+
+    def __init__(self, source_text: str, name: str = "model") -> None:
+        self._adopt(parse(source_text, f"<{name}>"), name)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Model:
+        model = cls.__new__(cls)
+        model._adopt(parse_file(Path(path)), Path(path).stem)
+        return model
+
+    def _adopt(self, program: Program, name: str) -> None:
+        check(program)
+        self._program, self._name = program, name
+        self._compilers: dict[frozenset[str], Compiler] = {}  # by the variables that have missing elements
+
+    def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
+        """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
+        from minippl.api.posterior import Posterior
+        from minippl.data.reading import read_data
+        from minippl.runtime.bound import Bound
+
+        dataset = read_data(self._program.declarations("data"), data, settings)
+        return Posterior(self, Bound(self._compiler(frozenset(dataset.missing)), dataset, self._name))
+
+    def _compiler(self, missing: frozenset[str]) -> Compiler:
+        from minippl.runtime.compiler import Compiler
+
+        if missing not in self._compilers:
+            self._compilers[missing] = Compiler(self._program, missing)
+        return self._compilers[missing]
+
+    def simulate(
+        self, data: Any = None, /, *, draws: int = 1000, fix: Any = None, seed: int | None = None
+    ) -> Simulation:
+        """Draw the parameters that `fix` does not give, and then the outcomes, which `data` may lack."""
+        from minippl.workflow.simulation import simulate
+
+        return simulate(self, data, draws, fix, seed, {})
+
+    def calibrate(self, data: Any = None, /, **options: Any) -> Calibration:
+        """Check a method by fitting simulated data. The options are `simulations` and those of `sample`."""
+        from minippl.workflow.calibration import calibrate
+
+        return calibrate(self, data, {}, **options)
+
+    def graph(self, format: str = "dot") -> str:
+        """The model's graph with plates, as text: "dot", "mermaid" or "svg"."""
+        from minippl.reporting.drawing import draw_graph
+
+        return draw_graph(self._program, format)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._program.text, self._name)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(each.name for each in self._program.declarations("parameters"))
+        return f"<minippl.Model {self._name} with parameters {parameters or '(none)'}>"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<p><b>{escape(self._name)}</b></p><pre>{escape(self._program.text)}</pre>"
+
+
+def fit(model: str | os.PathLike[str] | Model, data: Any = None, **options: Any) -> Fit:
+    """Fit a model, or the model in a file, to data. The options are those of `Posterior.sample`."""
+    return (model if isinstance(model, Model) else Model.from_file(model)).condition(data).sample(**options)

@@ -1,0 +1,1 @@
+"""From the IR to native code. It knows nothing of statistics."""

@@ -1,0 +1,1 @@
+"""Figures that say whether draws can be trusted. They know nothing of models."""

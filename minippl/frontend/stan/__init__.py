@@ -1,0 +1,1 @@
+"""Parsing Stan's language."""

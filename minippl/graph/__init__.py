@@ -1,0 +1,1 @@
+"""The factor graph: what a model's terms are, and what each depends on."""

@@ -1,0 +1,1 @@
+"""Drawing unknowns and outcomes from their own statements, parents first."""

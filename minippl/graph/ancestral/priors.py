@@ -1,0 +1,149 @@
+"""The functions that draw from the prior.
+
+Each gives a log weight: that of the prior, as written, over the density that the draw came from.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Array, Stored
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function, Value
+from minippl.compiler.passes.optimise import optimise
+from minippl.graph.ancestral.sampler import DRAWN, FREE, Ancestor, Target
+from minippl.graph.roles import Splitting
+from minippl.graph.tracing import Marks
+from minippl.library import random
+from minippl.lowering.declarations import limits
+from minippl.lowering.entries import DENSITY_BLOCKS
+from minippl.lowering.frame import Frame
+from minippl.lowering.program import Lowered
+from minippl.lowering.terms import Term
+from minippl.lowering.unknowns import Constrained, Unconstraining, Unknown, free_view
+
+
+class Declaring(Constrained):
+    """Takes the unknowns as they stand, and leaves a mark with the bounds of each that is to be drawn."""
+
+    def __init__(self, x: Buffer, z: Buffer, targets: Sequence[Target]) -> None:
+        self.reals, self.ints, self.targets = x, z, {each.name: each for each in targets}
+
+    def value(self, frame: Frame, unknown: Unknown) -> Any:
+        view = unknown.view(frame, self.ints if unknown.is_discrete else self.reals)
+        if target := self.targets.get(unknown.leaf.name):
+            builder.emit(Factor(target, [view, *_bounds(frame, unknown, view.shape)], []))
+        return view if view.ndim else view.at()
+
+
+def _bounds(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
+    """Each is a scalar, or a fresh array with the unknown's shape."""
+    if unknown.gaps:
+        return [unknown.gaps.lower, unknown.gaps.upper]
+    declared, found = unknown.leaf.declared, []
+    for name, absent in (
+        ("lower", 0.0 if declared.kind == "positive_ordered" else -math.inf),
+        ("upper", math.inf),
+    ):
+        node, limit = getattr(declared, name), limits(frame, unknown.leaf, shape, [name])
+        if node is None or node.type.is_scalar:
+            found.append(builder.const(absent) if node is None else limit()[0])
+        else:
+            found.append(arrays.copy(Array(shape, lambda *i, limit=limit: limit(*i)[0], unknown.leaf.kind)))
+    return found
+
+
+class _PriorOnly(Splitting):
+    """Passes over what was observed or is fixed, and over its checks."""
+
+    def __init__(self, lowered: Lowered, fixed: Collection[str]) -> None:
+        super().__init__(lowered)
+        self.fixed = fixed
+
+    def take(self, term: Term, emit: Callable[[], None]) -> None:
+        if term.within or term.variable not in self.fixed:
+            with builder.when(term.role != "likelihood" or self.is_gap):
+                emit()
+
+
+def _draw(
+    lowered: Lowered, x: Stored, z: Stored, states: Stored, fixed: Collection[str], make: Any = Ancestor
+) -> Any:
+    """Gives the log density of the draw."""
+    values, targets = {REAL: x, INT: z}, []
+    for name, unknown in lowered.unknowns.items():
+        view = Stored(values[unknown.leaf.kind].buffer, lowered.shapes[name], unknown.offset)
+        if name not in fixed:
+            targets.append(Target(name, view, unknown.leaf.declared, None if unknown.gaps else unknown.leaf))
+    with builder.loop(0, x.size) as i:
+        x[i] = ops.select(ops.eq(states[1 + i], DRAWN), x[i], 0.5)
+    with builder.loop(0, z.size) as i:
+        stand_in = ops.minimum(ops.maximum(1, lowered.discrete_range[0, i]), lowered.discrete_range[1, i])
+        z[i] = ops.select(ops.eq(states[1 + x.size + i], DRAWN), z[i], stand_in)
+    with builder.block(repeats=True) as program:
+        marks = Marks(lambda term: any(term.variable == each.name for each in targets))
+        lowered.start(Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
+    return make(program, values, states, targets, lowered.places).run()
+
+
+def _weight(lowered: Lowered, log_density: Any, fixed: Collection[str], source: Constrained) -> Any:
+    prior, jacobian, _ = _PriorOnly(lowered, fixed).run(source)
+    weight = prior + jacobian - log_density
+    return ops.select(weight < math.inf, weight, -math.inf)
+
+
+def prior_draw(lowered: Lowered) -> Function:
+    """`(u, z)` fills both."""
+    u, z = Buffer(REAL, "u"), Stored(Buffer(INT, "z"), [lowered.discrete_range.shape[1]])
+    with builder.function_body() as body:
+        x = arrays.zeros(lowered.constrained_dim)
+        states = arrays.full(FREE, 1 + x.size + z.size)
+        states[0] = DRAWN
+        weight = _weight(lowered, _draw(lowered, x, z, states, ()), (), Unconstraining(x.buffer, z.buffer, u))
+        for name, unknown in lowered.unknowns.items():
+            if unknown.leaf.declared.kind == "unit_vector" and not unknown.gaps:  # u has a length as well
+                free = free_view(unknown, lowered.shapes[name], u)
+                with arrays.loops(free.shape[:-1]) as indices:
+                    free[indices] = free[indices] * ops.sqrt(2 * random.gamma(0.5 * free.shape[-1]))
+    return optimise(Function("prior_draw", [u, z.buffer], body, weight))
+
+
+def completion(lowered: Lowered, fixed: frozenset[str]) -> Function:
+    """`(x, z, wanted)` draws the elements of x and then z whose flag is 1, given the others.
+
+    The statements of the `fixed` variables are left out.
+    """
+    with builder.function_body() as body:
+        x, z, states, parameters = _partly_wanted(lowered)
+        weight = _weight(lowered, _draw(lowered, x, z, states, fixed), fixed, Constrained(x.buffer, z.buffer))
+    return optimise(Function("completion", parameters, body, weight))
+
+
+def _partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:
+    x = Stored(Buffer(REAL, "x"), [lowered.constrained_dim])
+    z, wanted = Stored(Buffer(INT, "z"), [lowered.discrete_range.shape[1]]), Buffer(INT, "wanted")
+    states = arrays.full(DRAWN, 1 + x.size + z.size)
+    states[1:] = Stored(wanted, [x.size + z.size])
+    return x, z, states, [x.buffer, z.buffer, wanted]
+
+
+def regeneration(lowered: Lowered, names: frozenset[str]) -> Function:
+    """`(x, z, wanted, keeps)` draws elements of these unknowns, like `completion`, and gives their density.
+
+    If `keeps`, each draw is the value that is there already.
+    """
+    keeps = Value("param", INT)
+
+    class Retracing(Ancestor):
+        insists = False
+
+        def chosen(self, tag: Any, kind: str, drawn: Any) -> Any:
+            return ops.select(ops.truth(keeps), present[kind][tag - self.firsts[kind]], drawn)
+
+    with builder.function_body() as body:
+        x, z, states, parameters = _partly_wanted(lowered)
+        present = {REAL: arrays.copy(x), INT: arrays.copy(z)}
+        log_density = _draw(lowered, x, z, states, lowered.unknowns.keys() - names, Retracing)
+    return optimise(Function("regeneration", [*parameters, keeps], body, log_density))

@@ -1,0 +1,139 @@
+"""Functions that run once, when data are bound: which units share a term, and what range each int has."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import Any
+
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.nodes import INT, Buffer, Call, Check, Factor, For, Function, If, Loop, Value, walk
+from minippl.compiler.passes.optimise import tidy
+from minippl.compiler.passes.staging import dependents
+from minippl.graph.dependence import Ownership, ownership, usable_ownership
+from minippl.graph.joint import Joint, joint_of
+from minippl.graph.replay import OwnedReplay
+from minippl.lowering.program import Lowered
+from minippl.lowering.terms import truncation_bounds
+
+
+class _Static(OwnedReplay):
+    """Runs without values for the unknowns, if what it needs turns out to depend on data alone."""
+
+    def __init__(self, owned: Ownership, wanted: Any) -> None:
+        self.dynamic = _varying(owned)
+        guards = [each for each in owned.joint.position if isinstance(each, Check) and each.fatal]
+        super().__init__(owned, wanted, [each for each in guards if self._is_fixed(owned.joint, each)])
+
+    def _is_fixed(self, joint: Joint, check: Check) -> bool:
+        loops = (each for each in joint.around[check] if isinstance(each, For | Loop))
+        return check not in self.dynamic and self.dynamic.isdisjoint(loops)
+
+    def copy(self, node: Any) -> None:
+        if isinstance(node, If) and node in self.dynamic and not self._escapes(node):
+            self.block([*node.then, *node.otherwise])  # a branch that is not taken now may be later
+        elif isinstance(node, Check):
+            self.require(node, self.value(node.condition), fatal=False)
+        elif not (isinstance(node, Call) and node in self.dynamic):
+            super().copy(node)
+        else:  # stands for the call, whose checks must not run
+            for buffer in node.writes:
+                builder.store(buffer, 0, builder.load(self.flat[INT]))
+
+    def _escapes(self, branch: If) -> bool:
+        """Whether it writes a buffer from outside that has a shadow or holds ints, and so may name owners."""
+        written = (buffer for each in walk([branch]) if each in self.needed for buffer in each.writes)
+        outer = (each for each in written if branch not in self.joint.around.get(each, ()))
+        return any(each in self.shadows or each.type == INT for each in outer)
+
+    def function_of(self, name: str, parameters: list[Any], body: Any, result: Any = None) -> Function | None:
+        function = tidy(self.finish(name, parameters, body, result))
+        function.is_cold = True
+        return None if any(each in self.flat.values() for each in _buffers_read(function)) else function
+
+
+def _buffers_read(function: Function) -> set[Buffer]:
+    return {buffer for each in walk(function.body) for buffer in each.reads}
+
+
+def _varying(owned: Ownership) -> set[Any]:
+    """What depends on any unknown, a check counting by its own operands alone."""
+    joint = owned.joint
+    if "varying" not in joint.analyses:
+        found: set[Any] = set(joint.by_buffer)
+        count = -1
+        while count != len(found):
+            count = len(found)
+            for node in walk(joint.body):
+                since = [each for buffer in node.writes for each in joint.between(buffer, node)]
+                touched = (*node.operands, *node.reads, *since)
+                if not isinstance(node, Factor) and not found.isdisjoint(touched):
+                    found.update((node, *node.writes, *([node.index] if isinstance(node, For) else ())))
+        joint.analyses["varying"] = found
+    varying: set[Any] = joint.analyses["varying"]
+    return varying
+
+
+def links(lowered: Lowered, name: str) -> Function | None:
+    """`(x, z, pairs, room)` lists the pairs of units, or rows, that share a term, and returns their number.
+
+    None if that cannot be told from the data.
+    """
+    owned = usable_ownership(joint_of(lowered), name)
+    replay = _Links(owned, [node for node, owners in owned.sinks.items() if len(owners) > 1])
+    with builder.function_body() as body:
+        replay.count = builder.cell(INT, 0)
+        replay.block(replay.joint.body)
+        count = ops.real(builder.load(replay.count))
+    return replay.function_of("links", [replay.pairs, replay.room], body, count)
+
+
+class _Links(_Static):
+    pairs, room = Buffer(INT, "pairs"), Value("param", INT)
+    count: Buffer
+
+    def take(self, node: Any) -> None:
+        if isinstance(node, Call):
+            self.copy(node)
+        for (a, has_a), (b, has_b) in combinations(self.units(node, self.owned.sinks[node]), 2):
+            with builder.when(has_a & has_b):
+                count = builder.load(self.count)
+                with builder.when(count < self.room):
+                    builder.store(self.pairs, 2 * count, a)
+                    builder.store(self.pairs, 2 * count + 1, b)
+                builder.store(self.count, 0, count + 1)
+
+    def _was_loaded(self, owner: Any, node: Any) -> bool:
+        return False
+
+
+def supports(lowered: Lowered, name: str) -> Function | None:
+    """`(x, z, lower, upper)` narrows a discrete unknown's range to what its own distributions allow."""
+    owned = ownership(joint_of(lowered), name)
+    joint, varying = owned.joint, _varying(owned)
+    factors = [
+        each
+        for each in joint.position
+        if isinstance(each, Factor) and each.term.distribution and each.term.distribution.is_discrete
+        if isinstance(each.arguments[0], Value) and each.arguments[0].data is owned.variable.buffer
+        if varying.isdisjoint([*joint.around[each], *each.arguments[0].operands])
+    ]
+    replay = _Supports(owned, factors)
+    with builder.function_body() as body:
+        replay.block(joint.body)
+    return replay.function_of("supports", list(replay.ends), body) if factors else None
+
+
+class _Supports(_Static):
+    ends = Buffer(INT, "lower"), Buffer(INT, "upper")
+
+    def take(self, node: Any) -> None:
+        own, *cuts = truncation_bounds(node.term, [self.argument(each) for each in node.arguments])
+        unit = self.value(node.arguments[0].args[0])
+        with builder.block() as rehearsal:
+            limits = node.term.distribution.limits(*own[1:])
+        builder.state.block.extend(rehearsal)
+        moving = dependents(rehearsal, [self.value(each) for each in node.operands if each in self.dynamic])
+        for pair in (limits, cuts):
+            for buffer, narrow, limit in zip(self.ends, (ops.maximum, ops.minimum), pair, strict=True):
+                if limit is not None and builder.const(limit).type == INT and limit not in moving:
+                    builder.store(buffer, unit, narrow(builder.load(buffer, unit), limit))

@@ -1,0 +1,154 @@
+"""Emitting again the part of the joint that some of its statements need, with their owners at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.builder import TRUE
+from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Check, Function, Statement, Store, Value
+from minippl.compiler.passes.prune import needed_by
+from minippl.compiler.passes.rewrite import Rewriter
+from minippl.graph.dependence import EVERY, POSITION, UNIT, Owner, Owners, Ownership, Shadowed
+from minippl.graph.joint import Joint
+
+NO_OWNER = -1
+
+
+class Replay(Rewriter):
+    """The result reads the unknowns from `x` and `z`. A subclass says what becomes of each wanted statement.
+
+    The other terms and checks are left out: at a point of positive density those checks are known to hold.
+    """
+
+    def __init__(self, joint: Joint, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+        super().__init__(keeps_partials=False)
+        self.joint, self.wanted = joint, set(wanted)
+        self.flat = {REAL: Buffer(REAL, "x"), INT: Buffer(INT, "z")}
+        self.needed = needed_by(joint.body, [*self.wanted, *helpers])
+
+    def take(self, node: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self, name: str, parameters: Sequence[Any], body: Any, result: Any = None) -> Function:
+        return Function(name, [*self.flat.values(), *parameters], body, result)
+
+    def statement(self, node: Statement) -> None:
+        if node in self.wanted:
+            self.take(node)
+        elif node in self.needed:
+            self.copy(node)
+
+    def copy(self, node: Statement) -> None:
+        super().statement(node)
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        variable = self.joint.by_buffer.get(node.data) if node.reads else None
+        if variable is None:
+            return super().operation(node, args)
+        flat, offset = self.flat[variable.buffer.type], variable.unknown.offset
+        return builder.load(flat, offset + args[0]) if node.op == "load" else builder.address(flat) + offset
+
+    def argument(self, argument: Value | Stored) -> Any:
+        copied = super().argument(argument)
+        variable = None if isinstance(copied, Value) else self.joint.by_buffer.get(copied.buffer)
+        if variable is None:
+            return copied
+        offset = variable.unknown.offset + copied.offset
+        return Stored(self.flat[copied.type], copied.shape, offset, copied.strides)
+
+    def require(self, node: Check, condition: Any, fatal: bool) -> None:
+        with builder.at(node.place):
+            builder.require(condition, node.message, *map(self.value, node.values), fatal=fatal)
+
+
+class OwnedReplay(Replay):
+    """Also keeps the shadows from which the owners of intermediate arrays are read."""
+
+    def __init__(self, owned: Ownership, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+        view = owned.variable.view
+        super().__init__(owned.joint, wanted, [*view.shape, *view.strides, *helpers])
+        self.owned, self.variable = owned, owned.variable
+        self.shadows = {
+            buffer: [Buffer(INT, "owners", buffer.kind) for _ in range(summary.width)]
+            for buffer, summary in owned.buffers.items()
+            if isinstance(summary, Shadowed)
+        }
+        self._read: dict[Owner, Value] = {}
+
+    @property
+    def unit_count(self) -> Any:
+        return Stored(self.variable.buffer, self.shape[: self.variable.unit_axes]).size
+
+    @property
+    def shape(self) -> list[Value]:
+        return [self.value(each) for each in self.variable.view.shape]
+
+    def copy(self, node: Statement) -> None:
+        super().copy(node)
+        if isinstance(node, Alloc):
+            for shadow in self.shadows.get(node.buffer, ()):
+                builder.emit(Alloc(shadow, self.value(node.size), node.again, node.place))
+                if shadow.kind == "cell":
+                    builder.store(shadow, 0, NO_OWNER)
+                else:
+                    Stored(shadow, [self.value(node.size)])[:] = NO_OWNER
+        elif isinstance(node, Value) and node.op == "load":
+            for slot, shadow in enumerate(self.shadows.get(node.data, ())):
+                self._read[Owner(node, slot)] = builder.load(shadow, self.value(node.args[0]))
+        elif isinstance(node, Store) and node.buffer in self.shadows:
+            first, owners = self.owned.buffers[node.buffer].writes.get(node, (0, ()))
+            for shadow, owner in zip(self.shadows[node.buffer][first:], owners, strict=False):
+                builder.store(shadow, self.value(node.index), self.unit(owner))
+
+    def unit(self, owner: Owner) -> Any:
+        if owner.slot == POSITION:
+            return ops.quotient(self.value(owner.value), self.value(self.variable.unit_size))
+        return self.value(owner.value) if owner.slot == UNIT else self._read[owner]
+
+    def units(self, node: Statement, owners: Owners) -> list[tuple[Any, Any]]:
+        """The number of each owner, and whether it is a real one that has not come earlier in the list."""
+        assert owners != EVERY
+        found: list[tuple[Any, Any]] = []
+        for owner in owners:
+            unit = self.unit(owner)
+            counts = TRUE if self._was_loaded(owner, node) else (unit >= 0) & (unit < self.unit_count)
+            for earlier, _ in found:
+                counts &= _differ(unit, earlier)
+            found.append((unit, counts))
+        return found
+
+    def start(self, member: Value) -> None:
+        """Emit the joint. `member` is one of the elements that move: all are in the same column."""
+        self._member, gaps = member, self.variable.unknown.gaps
+        if self.owned.is_by_rows and gaps:
+            self._gap_at = arrays.full(NO_OWNER, Stored(self.variable.buffer, self.shape).size)
+            with builder.loop(0, gaps.positions.shape[0]) as i:
+                self._gap_at[gaps.positions[i]] = i
+            self._member = gaps.positions[member]
+        self.block(self.joint.body)
+
+    def moving_in(self, unit: Any, counts: Any, emit: Callable[[Any], None]) -> None:
+        """Emit something for a unit, or else for the element that moves in a row."""
+        with builder.when(counts):
+            if self.owned.is_by_rows:
+                size = Stored(self.variable.buffer, self.shape[1:]).size
+                unit = unit * size + self._member % size
+            if self.owned.is_by_rows and self.variable.unknown.gaps:
+                with builder.when(self._gap_at[unit] >= 0):
+                    emit(self._gap_at[unit])
+            else:
+                emit(unit)
+
+    def _was_loaded(self, owner: Owner, node: Statement) -> bool:
+        """Whether the unit has surely been read on the way to a statement, and so exists."""
+        return self.variable.is_single or any(
+            each == owner and self.joint.spans_over(load, node) and self.joint.is_before(load, node)
+            for load, each in self.owned.loads
+        )
+
+
+def _differ(a: Value, b: Value) -> Any:
+    return ops.ne(a - b, 0)  # a difference folds where both have the same base

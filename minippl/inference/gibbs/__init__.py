@@ -1,0 +1,1 @@
+"""Gibbs sampling, alone or in turn with NUTS."""

@@ -1,0 +1,195 @@
+"""Likely values that no chain reached. Comparing the chains cannot show these, as all may miss them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.compiler.codegen.native import native
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.conditionals.plan import ownership_for
+from minippl.conditionals.regeneration import families, governs, regeneration
+from minippl.errors import DataError
+from minippl.inference.backend import Run
+from minippl.inference.batches import Points, Worker, work_on
+from minippl.inference.hmc.nuts import Nuts, NutsChain
+from minippl.inference.hmc.warmup import SHORTEST
+from minippl.results.names import element_names, listed
+from minippl.results.record import Record
+from minippl.runtime import points
+
+if TYPE_CHECKING:
+    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
+
+_FEWEST_DRAWS = 200
+_FEW_VALUES = 16
+_PROBED_DRAWS, _SEARCHED_DRAWS, _TESTED_MOVES = 24, 2, 8
+_MOST_MOVES, _MOST_NUMBERS = 4000, 10**6
+_PARTNERS = (1, 1, 1, 2, 2, 3, 5)
+_LEAST_ACCEPTANCE = 0.1
+_WEIGHED_MOVES, _MOST_WEIGHED_REALS, _LEAST_LOG_ODDS = 8, 2000, -4.5
+
+
+def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
+    """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
+    model, total = posterior.native, record.shape[0] * record.shape[1]
+    switches = _switches(model)
+    if total < _FEWEST_DRAWS or not (switches.any() or _are_linked(model)):
+        return []
+    if not all(each.name in record.variables for each in model.unknowns):
+        record = rerun(_FEWEST_DRAWS)
+    ints = [each.name for each in model.unknowns if each.is_discrete]
+    least, most = (
+        np.concatenate([end(record.variables[name].draws, axis=(0, 1)).ravel() for name in ints])
+        for end in (np.min, np.max)
+    )
+    has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
+    leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
+    if not leads.size:
+        return []
+    quiet = run._replace(progress=False, jobs=1)
+    moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
+    if not moved.size and (still := leads[(switches & (least == most))[leads]]).size:
+        moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
+    if not moved.size:
+        return []
+    names = [each for name in ints for each in element_names(record, name, True)]
+    return [
+        f"The chains are stuck: a joint change that involves {listed([names[each] for each in moved])} leads "
+        "to likely values that no chain ever took, so the summary reflects where they started. The method's "
+        "moves do not connect the possible states. Try --method smc or grid, or compute an unknown "
+        "that the others determine in place of declaring it as a parameter."
+    ]
+
+
+def _switches(model: Bound) -> np.ndarray:
+    """Which ints stand alone or govern a real, so that the reals may have to move far with them."""
+    found = np.zeros(model.discrete_dim, bool)
+    if not 0 < model.dim <= _MOST_WEIGHED_REALS:
+        return found
+    reals = [each for each in model.unknowns if not each.is_discrete]
+    for part in (each for each in model.unknowns if each.is_discrete):
+        found[part.values] = not part.shape or any(governs(model, part, each) for each in reals)
+    return found
+
+
+def _are_linked(model: Bound) -> bool:
+    ints = [each for each in model.unknowns if each.is_discrete]
+    owned = ownership_for(model, ints[0].name)
+    is_coupled = model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
+    return is_coupled or bool(families(model))
+
+
+class _Probe:
+    """Tries moves from a few of the draws."""
+
+    def __init__(self, worker: Worker, record: Record, least: np.ndarray, most: np.ndarray) -> None:
+        self.worker, self.model, self.rng, self.seen = worker, worker.model, worker.rng, (least, most)
+        self.draws = Points(*map(np.array, zip(*self._some_draws(record), strict=True)))
+        self.densities = worker.log_density(self.draws)
+
+    def _some_draws(self, record: Record) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        model = self.model
+        for at in zip(*(self.rng.integers(size, size=_PROBED_DRAWS) for size in record.shape), strict=True):
+            x, z = np.zeros(model.constrained_dim), np.zeros(model.discrete_dim, np.int64)
+            for part in model.unknowns:
+                (z if part.is_discrete else x)[part.values] = record.variables[part.name].draws[at].ravel()
+            try:
+                yield points.unconstrain(model, x, z), z
+            except DataError:  # it has rounded to the edge of its support
+                yield np.full(model.dim, np.nan), z
+
+    def search(self, leads: np.ndarray) -> np.ndarray:
+        """The ints that some move changes, if most draws would accept it. Else none."""
+        model = self.model
+        size = model.dim + model.discrete_dim + sum(map(np.size, model.dataset.values.values()))
+        count = min(_MOST_MOVES, max(_TESTED_MOVES, _MOST_NUMBERS // size))
+        for draw in range(_SEARCHED_DRAWS):
+            present = self.draws.z[draw]
+            moves = self._moves(present, leads, count)
+            gains = self._gains(np.full(count, draw), moves)
+            changes = moves != present
+            likely = np.flatnonzero(gains > np.log(_LEAST_ACCEPTANCE))
+            for move in likely[np.argsort(changes[likely].sum(axis=1), kind="stable")[:_TESTED_MOVES]]:
+                again = self._gains(
+                    np.arange(_PROBED_DRAWS), np.where(changes[move], moves[move], self.draws.z)
+                )
+                if np.exp(np.minimum(again, 0)).mean() > _LEAST_ACCEPTANCE and (again > -np.inf).sum() > 2:
+                    return np.flatnonzero(changes[move])
+        return self._regenerated(leads)
+
+    def weigh(self, leads: np.ndarray) -> np.ndarray:
+        """The first int, if any, that has about as much mass at a neighbouring value."""
+        model, u, z = self.model, self.draws.u[0], self.draws.z[0]
+        present, moves = self._log_mass(u, z), [(lead, step) for lead in leads for step in (-1, 1)]
+        moves = [
+            (i, step)
+            for i, step in moves
+            if model.discrete_lower[i] <= z[i] + step <= model.discrete_upper[i]
+        ]
+        least = present + _LEAST_LOG_ODDS - 0.25 * model.dim**0.5  # the error grows with the dimensions
+        for lead, step in self.rng.permutation(moves)[:_WEIGHED_MOVES] if present > -np.inf else ():
+            if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > least:
+                return np.array([lead])
+        return leads[:0]
+
+    def _log_mass(self, u: np.ndarray, z: np.ndarray) -> float:
+        """Roughly, from a warm-up of NUTS with the ints held still."""
+        workspace, options = self.worker.workspace, {each.name: each.default for each in Nuts.options}
+        is_possible = self.model.gradient(workspace, u, z, np.empty(len(u))) > -np.inf
+        chain = NutsChain(self.model.gradient, u.copy(), z, workspace, SHORTEST, options)
+        chain.warm_up(SHORTEST * is_possible)
+        failure = workspace.take_failure()
+        return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
+
+    def _regenerated(self, leads: np.ndarray) -> np.ndarray:
+        """The ints that often take a new value when their children are redrawn with them."""
+        model, (least, most) = self.model, self.seen
+        x, z, counts = np.zeros(model.constrained_dim), np.zeros_like(least), np.zeros_like(least)
+        steps = [regeneration(model, each, x, z, _MOST_NUMBERS) for each in families(model)]
+        for u, present in zip(*self.draws, strict=True) if steps else ():
+            if np.isfinite(u).all():
+                x[:], z[:] = points.constrain(model, u, present), present
+                for step in steps:
+                    native(_take)(self.worker.workspace, step.address)
+                counts += (z < least) | (z > most)
+        self.worker.workspace.take_failure()
+        return leads[counts[leads] > _LEAST_ACCEPTANCE * _PROBED_DRAWS]
+
+    def _gains(self, draws: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """In log density, over those draws. Minus infinity where no int takes a value that is new."""
+        gains = self.worker.log_density(Points(self.draws.u[draws], z)) - self.densities[draws]
+        is_new = ((z < self.seen[0]) | (z > self.seen[1])).any(axis=1)
+        return np.where(is_new & np.isfinite(gains), gains, -np.inf)
+
+    def _moves(self, present: np.ndarray, leads: np.ndarray, count: int) -> np.ndarray:
+        """One lead steps just outside what was seen, and a few others change with it."""
+        rng, rows, (least, most) = self.rng, np.arange(count), self.seen
+        lower, upper = self.model.discrete_lower, self.model.discrete_upper
+
+        def outside(at: np.ndarray) -> np.ndarray:
+            rises = (most[at] < upper[at]) & ((least[at] == lower[at]) | (rng.random(at.shape) < 0.5))
+            step = rng.geometric(0.6, at.shape)
+            return np.clip(np.where(rises, most[at] + step, least[at] - step), lower[at], upper[at])
+
+        moves, lead = np.tile(present, (count, 1)), rng.choice(leads, count)
+        partners = rng.choice(_PARTNERS, count)
+        for turn in range(max(_PARTNERS)):
+            near = np.clip(lead + rng.integers(-2, 3, count), 0, len(present) - 1)
+            other = np.where(rng.random(count) < 0.3, near, rng.integers(len(present), size=count))
+            step = rng.choice([-1, 1], count) * rng.geometric(0.6, count)
+            step = np.where(present[other] == lower[other], abs(step), step)
+            step = np.where(present[other] == upper[other], -abs(step), step) * (turn < partners)
+            moves[rows, other] = np.clip(moves[rows, other] + step, lower[other], upper[other])
+        moves[0, leads] = outside(leads)  # for ints that are all copies of one
+        moves[rows, lead] = outside(lead)
+        return moves
+
+
+@kernel
+def _take(step: int) -> None:
+    call_closure(step, 0.0)

@@ -1,0 +1,113 @@
+"""Gibbs sampling: each unknown in turn is drawn from its full conditional, or moved by a slice step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.sweep import SCANS, Steps, sweep_once
+from minippl.errors import InferenceError
+from minippl.inference.backend import Option, Run, one_of
+from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.gibbs.underflow import underflows
+from minippl.lowering import entries
+from minippl.results.record import Record
+from minippl.runtime.bound import Bound
+
+if TYPE_CHECKING:
+    from minippl.api.posterior import Posterior
+
+WARMUP = 500
+SCAN = Option("scan", one_of(*SCANS), "fixed", "the order of the updates in a sweep: fixed or random")
+_NO_BATCH = Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1)
+
+
+class Gibbs(ChainBackend):
+    name = "gibbs"
+    needs = ("conditionals",)
+    options = (SCAN,)
+
+    def prepare(self, posterior: Posterior, run: Run) -> None:
+        model = posterior.native
+        GibbsChain(
+            model, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64), 0
+        ).warm_up(0)
+
+    def chain(
+        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
+    ) -> Chain:
+        warmup = WARMUP if run.warmup is None else run.warmup
+        return GibbsChain(posterior.native, workspace, u, z, warmup, run.options["scan"])
+
+    def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
+        return [*super().doubts(posterior, run, record), *underflows(posterior.native, record)]
+
+
+class GibbsChain(Chain):
+    """Its state is on the constrained scale."""
+
+    def __init__(
+        self,
+        model: Bound,
+        workspace: Workspace,
+        u: np.ndarray,
+        z: np.ndarray,
+        warmup: int,
+        scan: str = "fixed",
+    ) -> None:
+        x = np.zeros(model.constrained_dim)
+        model.closure(entries.constrain)(Workspace(), u, z, x)
+        self._sweep = CollapsingSweep(model, x, z, warmup, scan)
+        self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
+
+    def warm_up(self, count: int) -> int:
+        sweep = self._sweep
+        count = min(count, sweep.warmup_left)
+        if (first := sweep.until_judged) <= count:
+            self._run(int(first), _NO_BATCH)
+            sweep.judge()
+            count -= int(first)
+        self._run(count, _NO_BATCH)
+        return sweep.warmup_left
+
+    def draw(self, batch: Batch) -> None:
+        self._sweep.add_steps()
+        self._run(0, batch)
+
+    def _run(self, count: int, batch: Batch) -> None:
+        sweep = self._sweep
+        lost = native(_iterate)(
+            self._workspace, sweep.steps, self._unconstrain.address, sweep.x, sweep.z, count, batch
+        )
+        sweep.raise_if_failed()
+        if lost > 0:
+            raise InferenceError(
+                "A draw lies so near the edge of its support that it has no unconstrained value.",
+                hint="The posterior may be improper. Try priors that are less vague.",
+            )
+
+    def state(self) -> Sequence[np.ndarray]:
+        return self._sweep.state()
+
+
+@kernel
+def _iterate(steps: Steps, unconstrain: int, x: Stored, z: Stored, count: int, batch: Batch) -> int:
+    """Make `count` sweeps, or else fill the batch. The result is 1 if a draw could not be unconstrained."""
+    for made in range(count + len(batch.u) * batch.thin):
+        if not sweep_once(steps):
+            return 0
+        if count == 0 and (made + 1) % batch.thin == 0:
+            row = made // batch.thin
+            if call_closure(unconstrain, x, z, batch.u[row]) == -math.inf:
+                return 1
+            batch.z[row] = z
+    return 0

@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo: the No-U-Turn Sampler and its warm-up."""

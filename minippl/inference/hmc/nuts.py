@@ -1,0 +1,168 @@
+"""`nuts`: the No-U-Turn Sampler. One native loop makes whole batches of iterations, warm-up included."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minippl.compiler.codegen.native import Closure, Described, native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import select, sqrt
+from minippl.inference.backend import Option, Run, between, one_of, whole_number
+from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
+from minippl.inference.hmc.metric import FORMS, Metric, form_of, log_volume, new_metric
+from minippl.inference.hmc.trajectory import Target, new_tree, transition
+from minippl.inference.hmc.vectors import aligned_zeros, padded
+from minippl.inference.hmc.warmup import (
+    DONE,
+    FIRST_STEP,
+    LENGTH,
+    SHORTEST,
+    Warmup,
+    adapt,
+    depth_limit,
+    new_warmup,
+    recent_log_density,
+)
+
+if TYPE_CHECKING:
+    from minippl.api.posterior import Posterior
+
+_STEP, _LOG_DENSITY = range(2)
+
+
+class Nuts(ChainBackend):
+    name = "nuts"
+    needs = ("gradients",)
+    options = (
+        Option("target_accept", between(0, 1), 0.8, "higher values take smaller steps, and diverge less"),
+        Option("max_depth", whole_number(1, 20), 10, "a trajectory doubles at most this many times"),
+        Option("metric", one_of(*FORMS), "auto", "auto, diagonal, dense or low-rank"),
+    )
+    stats: Mapping[str, type] = {
+        "lp": float, "energy": float, "tree_depth": int, "n_steps": int, "diverging": bool,
+        "acceptance_rate": float, "step_size": float,
+    }  # fmt: skip
+
+    def prepare(self, posterior: Posterior, run: Run) -> None:
+        compile_kernel(posterior.native.gradient)
+
+    def chain(
+        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
+    ) -> Chain:
+        return NutsChain(posterior.native.gradient, u, z, workspace, run.warmup, run.options)
+
+
+def compile_kernel(gradient: Closure) -> None:
+    """Compile the sampler, by way of a chain that never runs."""
+    if not native(_iterate).is_compiled:
+        options = {option.name: option.default for option in Nuts.options}
+        chain = NutsChain(gradient, np.empty(0), np.empty(0, np.int64), Workspace(), 0, options)
+        native(_iterate).bind(chain._workspace, chain._sampler, chain._warmup, 0, _NO_BATCH)
+
+
+class _Sampler(NamedTuple):
+    target: Target
+    between: Any
+    redraw: Any
+    max_depth: Any
+    point: Any  # the position, and the gradient there
+    numbers: Any  # the step size, which is 0 until the chain has begun, and the log density
+    metric: Metric
+
+
+class NutsChain(Chain):
+    """`between(u, z)`, which may change both, precedes each transition; `redraw(u, z)` each draw."""
+
+    def __init__(
+        self,
+        gradient: Closure,
+        u: np.ndarray,
+        z: np.ndarray,
+        workspace: Workspace,
+        warmup: int | None,
+        options: Mapping[str, Any],
+        between: Closure | None = None,
+        redraw: Closure | None = None,
+    ) -> None:
+        metric = new_metric(len(u), options["metric"])
+        point, numbers = aligned_zeros((2, len(metric.scale)), (2,))
+        point[0, : len(u)] = u
+        first, second = (0 if each is None else each.address for each in (between, redraw))
+        self._closures, self._workspace = (gradient, between, redraw), workspace
+        target = Target(gradient.address, len(u), z)
+        self._sampler = _Sampler(target, first, second, options["max_depth"], point, numbers, metric)
+        self._described = Described(self._sampler)
+        self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
+        self._counts = self._warmup.value.counts
+        self.trial_length = SHORTEST if self._counts[LENGTH] >= SHORTEST else 0
+
+    def warm_up(self, count: int) -> int:
+        native(_iterate)(self._workspace, self._described, self._warmup, count, _NO_BATCH)
+        return int(self._counts[LENGTH] - self._counts[DONE])
+
+    def standing(self) -> Standing:
+        target, density = self._sampler.target, recent_log_density(self._warmup.value)
+        # The volume leaves out discrete unknowns, which matters unless they are summed out.
+        margin = 12 + target.dim + (2 * len(target.z) if self._sampler.between else 0)
+        return Standing(density, density + log_volume(self._sampler.metric), margin)
+
+    def draw(self, batch: Batch) -> None:
+        self._warmup = _NO_WARM_UP  # frees the history
+        native(_iterate)(self._workspace, self._described, _NO_WARM_UP, 0, batch)
+
+    def state(self) -> Sequence[np.ndarray]:
+        sampler, metric = self._sampler, self._sampler.metric
+        position = sampler.point, sampler.target.z, sampler.numbers
+        return [*position, self._counts, metric.scale, metric.rank, metric.corrections]
+
+    def diagnostics(self) -> Mapping[str, Any]:
+        return {
+            "step_size": float(self._sampler.numbers[_STEP]),
+            "metric": form_of(self._sampler.metric),
+            "warmup": int(self._counts[DONE]),
+        }
+
+
+_NO_BATCH = Described(Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1))
+_NO_WARM_UP = Described(new_warmup(1, 0, 0.8))
+
+
+@kernel
+def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch) -> None:
+    """Make up to `warmup_count` iterations of warm-up, or else fill the batch."""
+    target, metric, width = sampler.target, sampler.metric, padded(len(sampler.metric.scale))
+    point, tree = sampler.point[:, :width], new_tree(width, sampler.max_depth)
+    step, log_density = sampler.numbers[_STEP], sampler.numbers[_LOG_DENSITY]
+    if step == 0:
+        step, log_density = FIRST_STEP, call_closure(target.gradient, point[0], target.z, point[1])
+        for i in range(target.dim):
+            metric.scale[i] = 1 / sqrt(1 + min(1e100, abs(point[1, i])))
+    row, made, diverged = 0, 0, 0
+    while row < len(batch.u) or (made < warmup_count and warmup.counts[DONE] < warmup.counts[LENGTH]):
+        if sampler.between != 0:
+            call_closure(sampler.between, point[0], target.z)
+            log_density = call_closure(target.gradient, point[0], target.z, point[1])
+        max_depth = select(warmup_count > 0, depth_limit(warmup, sampler.max_depth), sampler.max_depth)
+        outcome = transition(target, metric, tree, point, log_density, step, max_depth)
+        log_density, diverged = outcome.log_density, diverged | outcome.diverged
+        made += 1
+        if warmup_count > 0:
+            step = adapt(warmup, metric, point, outcome, step)
+            if metric.rank[0] == 0:
+                tree.correction[:] = 0.0
+        elif made == batch.thin:
+            if sampler.redraw != 0:
+                call_closure(sampler.redraw, point[0], target.z)
+            batch.u[row] = point[0]
+            batch.z[row] = target.z
+            # Thinning hides no divergence: a draw is marked if any transition that led to it diverged.
+            figures = (*outcome[:4], diverged, outcome.acceptance, step)
+            for column, figure in enumerate(figures):
+                batch.stats[row, column] = figure
+            row, made, diverged = row + 1, 0, 0
+    sampler.numbers[_STEP], sampler.numbers[_LOG_DENSITY] = step, log_density

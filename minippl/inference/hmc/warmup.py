@@ -1,0 +1,166 @@
+"""The warm-up of NUTS: when the metric is refitted, how the step size is tuned, and when to stop.
+
+The metric is refitted ever less often, each time to the draws since the density stopped climbing. The last
+stretch tunes only the step size. A default warm-up is short, and grows until the chain has settled.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import exp, log, select, sqrt
+from minippl.inference.hmc.metric import Metric, fit_metric
+from minippl.inference.hmc.trajectory import Outcome
+from minippl.inference.hmc.vectors import aligned_zeros, padded
+
+SHORTEST, LONGEST = 150, 1500
+FIRST_STEP = 0.25
+
+# Positions in `Warmup.counts` and `Warmup.sums`. The last three counts begin again at each fit.
+DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _STEPS, _DIVERGED = range(7)
+_LOG_STEPS, _AVERAGED, _ROUGHNESS = range(3)
+
+_FINAL_SHARE = 0.27
+_MARGIN = 0.8
+_HISTORY_NUMBERS = 2**20
+_SETTLED_DRAWS = 60
+_EASY_STEPS = 40  # beyond this many a transition, a longer warm-up usually pays for itself
+
+# Whitened trajectories turn after a time of about pi, so all steps from this size to nearly twice it take
+# seven leapfrogs, and from `_THREE_LEAPFROGS` on they take three.
+_SEVEN_LEAPFROGS, _THREE_LEAPFROGS, _LONGEST_STEP = 0.48, 0.85, 1.15
+
+
+class Warmup(NamedTuple):
+    counts: Any
+    sums: Any
+    history: Any  # a ring of recent draws, and one of their gradients
+    densities: Any  # of the same draws
+    longest: Any
+    target_accept: Any
+
+
+def new_warmup(width: int, length: int | None, target_accept: float) -> Warmup:
+    capacity = min(max(32, _HISTORY_NUMBERS // width), 384) if length != 0 else 0
+    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (3,))
+    counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0], np.int64)
+    return Warmup(counts, sums, history, densities, LONGEST if length is None else length, target_accept)
+
+
+def recent_log_density(warmup: Warmup) -> float:
+    """The mean over the latest draws that the metric may have been fitted to."""
+    recorded = warmup.counts[_RECORDED]
+    return float(warmup.densities.take(range(recorded - 20, recorded), mode="wrap").mean())
+
+
+@kernel
+def depth_limit(warmup: Warmup, max_depth: int) -> int:
+    """Long trajectories are wasted on a metric that is about to improve."""
+    return min(max_depth, 3 + warmup.counts[DONE] // 12)
+
+
+@kernel
+def adapt(warmup: Warmup, metric: Metric, point: Stored, outcome: Outcome, step: float) -> float:
+    """Learn from one transition. Returns the next step size."""
+    counts, capacity, width = warmup.counts, len(warmup.densities), padded(len(metric.scale))
+    counts[DONE] += 1
+    counts[_SINCE_FIT] += 1
+    counts[_STEPS] += outcome.steps
+    counts[_DIVERGED] += outcome.diverged
+    done, last_fit = counts[DONE], _last_fit(counts[LENGTH])
+    step = _tuned_step(warmup, outcome, step)
+    if done > last_fit:
+        return _averaged_step(warmup, step)
+    if done % (1 + done // (2 * capacity)) == 0:
+        row = counts[_RECORDED] % capacity
+        for kind in range(2):
+            warmup.history[kind, row, :width] = point[kind]
+        warmup.densities[row] = outcome.log_density
+        counts[_RECORDED] += 1
+    if done >= 3 and (done == counts[_NEXT_FIT] or done == last_fit):
+        count = _level_draws(warmup, width)
+        # Until the end, a correction is worth fitting only if trajectories would be long without it.
+        is_needed = (metric.rank[0] > 0) | (not _is_cheap(warmup))
+        corrects = (done == last_fit) | (is_needed & (count > min(width // 4, 40)))
+        change = fit_metric(metric, warmup.history, counts[_RECORDED] - 1, count, corrects)
+        if done == last_fit and not _has_settled(warmup, metric, count, change):
+            counts[LENGTH] = min(counts[LENGTH] * 3 // 2, warmup.longest)
+        following = done + max(3, done // 3)
+        counts[_NEXT_FIT] = select(following * 6 // 5 < _last_fit(counts[LENGTH]), following, 0)
+        counts[_SINCE_FIT], counts[_STEPS], counts[_DIVERGED] = 0, 0, 0
+    return step
+
+
+@kernel
+def _last_fit(length: int) -> int:
+    return int(length * (1 - _FINAL_SHARE))
+
+
+@kernel
+def _is_cheap(warmup: Warmup) -> Any:
+    return warmup.counts[_STEPS] < min(12, 4 + warmup.counts[DONE] // 8) * warmup.counts[_SINCE_FIT]
+
+
+@kernel
+def _level_draws(warmup: Warmup, width: int) -> int:
+    """How many of the latest draws come after the last one whose density was far below the present ones."""
+    recorded, capacity = warmup.counts[_RECORDED], len(warmup.densities)
+    most = min(capacity, max(3, recorded * 5 // 6))
+    count, newest = max(3, most // 5), warmup.densities[(recorded - 1) % capacity]
+    mean, square = 0.0, 0.0
+    for age in range(count):
+        density = warmup.densities[(recorded - 1 - age) % capacity] - newest
+        mean += density / count
+        square += density * density / count
+    floor = newest + mean - 4.5 * sqrt(max(0.5 * width, square - mean * mean))
+    while count < most and warmup.densities[(recorded - 1 - count) % capacity] > floor:
+        count += 1
+    return count
+
+
+@kernel
+def _has_settled(warmup: Warmup, metric: Metric, count: int, change: float) -> Any:
+    """Whether the density has been level for a while, the scales are steady, and the posterior looks easy."""
+    counts = warmup.counts
+    # A correction takes about as many draws as dimensions to learn, which short trajectories do not repay.
+    needed = select((metric.rank[0] > 0) & (not _is_cheap(warmup)), min(len(metric.scale), 200), 0)
+    is_level = count >= min(max(_SETTLED_DRAWS, needed), len(warmup.densities))
+    is_easy = (counts[_STEPS] < _EASY_STEPS * counts[_SINCE_FIT]) & (counts[_DIVERGED] < 2)
+    return is_level & is_easy & (change < 0.2)
+
+
+@kernel
+def _tuned_step(warmup: Warmup, outcome: Outcome, step: float) -> float:
+    """Stochastic approximation on the log scale, whose gain is renewed with each metric."""
+    counts, allowed = warmup.counts, 1 - warmup.target_accept
+    if counts[DONE] < 30:
+        # The rejection rate goes as the square of a small step, which tells how far off it is.
+        move = 0.25 * log(allowed / max(1 - outcome.acceptance, 0.01 * allowed))
+        move -= select(outcome.acceptance < 0.01, 0.7, 0.0)
+    else:
+        excess = (1 - outcome.symmetric_acceptance) / allowed - 1
+        move = max(-0.7, -0.3 * excess / sqrt(2.0 + counts[_SINCE_FIT]))
+    # Large errors in the energy are very rare unless the curvature varies. They foretell divergences.
+    roughness = min(max(0.0, (outcome.worst_error - 2.5) / 5), 1.0)
+    warmup.sums[_ROUGHNESS] += (roughness - warmup.sums[_ROUGHNESS]) * 3 / max(counts[LENGTH], 30)
+    return min(max(step * exp(move), 1e-100), 1e3)
+
+
+@kernel
+def _averaged_step(warmup: Warmup, step: float) -> float:
+    """At the very end, the mean of the last stretch, less a margin for places that it has not seen."""
+    counts, sums = warmup.counts, warmup.sums
+    if 5 * counts[_SINCE_FIT] > counts[LENGTH] - _last_fit(counts[LENGTH]):
+        sums[_LOG_STEPS] += log(step)
+        sums[_AVERAGED] += 1
+    if counts[DONE] < counts[LENGTH]:
+        return step
+    mean = min(exp(sums[_LOG_STEPS] / sums[_AVERAGED]), _LONGEST_STEP)
+    if_rough = mean * min(max(0.65, 1.04 - 5 * sums[_ROUGHNESS]), 1.0)
+    # The margin is waived where it would lengthen the trajectories of a posterior that is close to normal.
+    floor = select(mean > 0.9 * _SEVEN_LEAPFROGS, min(mean, _SEVEN_LEAPFROGS), 0.0)
+    return min(if_rough, select(mean > _THREE_LEAPFROGS, mean, max(_MARGIN * mean, floor)))

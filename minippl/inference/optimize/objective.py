@@ -1,0 +1,135 @@
+"""What `optimize` maximises, and the models that it has to refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function
+from minippl.compiler.passes.staging import Stages
+from minippl.errors import OptionError
+from minippl.graph.roles import Splitting
+from minippl.inference.batches import Points, Worker
+from minippl.inference.optimize.ascent import Objective, rounding
+from minippl.inference.optimize.gaps import uses_of_gaps
+from minippl.inference.optimize.modes import objective_of
+from minippl.lowering.entries import constrain, with_gradient
+from minippl.lowering.program import Lowered
+from minippl.lowering.terms import Term
+from minippl.lowering.unknowns import Unconstrained
+from minippl.results.names import listed
+
+
+class _Chosen(Splitting):
+    """Adds up the terms of some roles, but none that is the density of a missing element."""
+
+    def __init__(self, lowered: Lowered, roles: Sequence[str]) -> None:
+        super().__init__(lowered)
+        self.roles, self.chosen = roles, builder.cell(REAL, 0.0, "chosen")
+
+    def add(self, term: Term, value: Any) -> None:
+        builder.store(self.target, 0, value, adds=True)  # which the model may read as target()
+        if term.role in self.roles:
+            builder.store(self.chosen, 0, value, adds=True)
+
+    def take(self, term: Term, emit: Callable[[], None]) -> None:
+        if term.within or term.role in self.roles:
+            with builder.when(ops.not_(self.is_gap)):
+                emit()
+
+
+def _gradient(lowered: Lowered, mle: bool) -> Stages:
+    """`(u, z, gradient)` gives the log likelihood, or the log posterior with no Jacobian."""
+    u, z, result = Buffer(REAL, "u"), Buffer(INT, "z"), Buffer(REAL, "gradient")
+    with builder.function_body() as body:
+        Stored(result, [lowered.dim])[:] = 0.0
+        terms = _Chosen(lowered, ("likelihood",) if mle else ("likelihood", "prior", "neither"))
+        terms.run(Unconstrained(u, z))
+        total = builder.load(terms.chosen)
+    return with_gradient(Function("objective", [u, z, result], body, total), terms.chosen, u, result)
+
+
+class Problem:
+    """The objective as a function of the parameters' part of u. Missing elements stay where they started."""
+
+    def __init__(self, worker: Worker, mle: bool, start: Points) -> None:
+        self.worker, self._start, model = worker, start, worker.model
+        self._closure = model.closure(_gradient, mle)
+        self._whole = objective_of(worker, self._closure, start.z)
+        self.parameters = [each for each in model.unknowns if not each.is_missing and all(each.shape)]
+        self.dim = sum(start.u[each.free].size for each in self.parameters)
+        self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
+
+    def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self._whole(np.concatenate([u, self._start.u[self.dim :]]))
+        for part in self._spheres:  # the length of a unit vector's u means nothing, so it is held at 1
+            rows = u[part.free].reshape(-1, part.shape[-1])
+            excess = np.square(rows).sum(axis=1, keepdims=True) - 1
+            value -= np.square(excess).sum()
+            gradient[part.free] -= (4 * excess * rows).reshape(u[part.free].shape)
+        return value, gradient[: self.dim]
+
+    def values(self, u: np.ndarray) -> dict[str, np.ndarray]:
+        """The parameters and the transformed parameters, for each row of `u`."""
+        model = self.worker.model
+        transformed = model.lowered.reported["transformed parameters"]
+        points = Points(np.tile(self._start.u, (len(u), 1)), np.tile(self._start.z, (len(u), 1)))
+        points.u[:, : self.dim] = u
+        found = self.worker.variables(
+            points, [each.name for each in self.parameters] + [each.name for each in transformed]
+        )
+        if points.z.size or self.dim < model.dim:  # what is made from missing elements has no estimate
+            other = self.worker.variables(self._nudged(points, model.unknowns, 1), list(found))
+            found = {name: np.where(each == other[name], each, np.nan) for name, each in found.items()}
+        return found
+
+    def _nudged(self, points: Points, parts: Sequence[Any], step: int) -> Points:
+        """With other values for those of the parts that are missing."""
+        model, (u, z) = self.worker.model, (each.copy() for each in points)
+        for part in parts:
+            if part.is_missing and part.is_discrete:
+                moved = z[..., part.values] + step
+                lower, upper = model.discrete_lower[part.values], model.discrete_upper[part.values]
+                z[..., part.values] = np.where((lower <= moved) & (moved <= upper), moved, moved - 2 * step)
+            elif part.is_missing:
+                u[..., part.free] += step * np.linspace(1.3, 2.9, part.shape[0])
+        return Points(u, np.clip(z, model.discrete_lower, model.discrete_upper))
+
+    def require_unread_gaps(self, starts: np.ndarray) -> None:
+        missing = [each for each in self.worker.model.unknowns if each.is_missing]
+        read = [part for part in missing if any(self._reads(part, u) for u in starts)]
+        if read:
+            raise OptionError(
+                f"optimize cannot leave out the missing values of {listed([f'`{p.name}`' for p in read])}, "
+                "because more than their own statement depends on them",
+                read[0].leaf.declared.span,
+                "Fill them in, or use `minippl fit`, which averages over them.",
+            )
+
+    def _reads(self, part: Any, u: np.ndarray) -> bool:
+        """Tracing finds a use that changes nothing near this point; nudging finds a rejection."""
+        model, workspace = self.worker.model, self.worker.workspace
+        point = Points(np.concatenate([u, self._start.u[self.dim :]]), self._start.z)
+        x = np.empty(model.constrained_dim)
+        model.closure(constrain)(workspace, *point, x)
+        is_traced = np.zeros(len(x), np.int64), np.zeros(len(point.z), np.int64)
+        is_traced[part.is_discrete][part.values] = 1
+        if model.closure(uses_of_gaps)(workspace, x, point.z, *is_traced) > part.shape[0]:
+            return True
+        others = (self._nudged(point, [part], step) for step in (1, -1))
+        values = {objective_of(self.worker, self._closure, each.z)(each.u)[0] for each in (point, *others)}
+        return len(values) > 1
+
+
+def idle_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:
+    """Those in which the objective has no slope at any start, and no step either."""
+    values, gradients = zip(*map(objective, starts), strict=True)
+    is_idle = ~np.any(gradients, axis=0)
+    for i in np.flatnonzero(is_idle):
+        shifts = np.outer([-30, -3, -1, 1, 3, 30], np.arange(len(is_idle)) == i)
+        is_idle[i] = all(abs(objective(starts[0] + s)[0] - values[0]) < rounding(values[0]) for s in shifts)
+    return is_idle

@@ -1,0 +1,1 @@
+"""Methods that weigh points: importance, rejection, grid, smc and the evidence."""

@@ -1,1 +1,0 @@
-"""What importance, rejection, grid, smc and the evidence share: proposals, particles and weights."""

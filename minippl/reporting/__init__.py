@@ -1,0 +1,1 @@
+"""Formulas, the model's picture, plots and the report."""

@@ -1,0 +1,140 @@
+"""What `minippl explain` says of each unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from minippl.conditionals.conjugacy import Proof, line_of
+from minippl.conditionals.groups import groups_for
+from minippl.conditionals.plan import Update, joint_for, plan_for, proof_for
+from minippl.conditionals.regeneration import families
+from minippl.errors import OptionError
+from minippl.frontend.limits import deep_recursion
+from minippl.inference.auto import choice_for
+from minippl.reporting.explain.laws import Conjugacy, Law, laws
+from minippl.reporting.explain.reading import Reading
+from minippl.rewrites.prune import without_idle_gaps
+
+if TYPE_CHECKING:
+    from minippl.runtime.bound import Bound
+
+METHODS = ("auto", "nuts", "gibbs", "composite")
+_UPDATES = {
+    "exact": "exact draw",
+    "enumeration": "exact draw, by enumeration",
+    "chain": "exact draw of the whole chain, by forward filtering and backward sampling",
+}
+
+
+class Entry(NamedTuple):
+    name: str
+    family: str | None
+    depends_on: list[str]
+    update: str
+    laws: list[Law]
+    notes: list[str]  # the above in words
+
+
+class Explanation(NamedTuple):
+    method: str
+    choice: str  # in a sentence
+    entries: list[Entry]
+
+
+def explain(bound: Bound, method: str = "auto") -> Explanation:
+    if not bound.unknowns:
+        return Explanation(choice_for(bound).method, "The model has no unknowns.", [])
+    sampled = without_idle_gaps(bound)
+    choice = choice_for(sampled)
+    if method == "nuts" and sampled.discrete_dim:
+        raise OptionError(
+            "nuts cannot sample discrete unknowns.", hint="Use --method auto or --method gibbs."
+        )
+    if method == "composite" and not sampled.dim:
+        raise OptionError("composite needs a continuous unknown.", hint="Use --method gibbs.")
+    sentence = str(choice)
+    if method not in ("auto", choice.method):
+        sentence = (
+            f"These are the updates of {method}. By default, fit uses {choice.method}, as {choice.reason}."
+        )
+    method = choice.method if method == "auto" else method
+    summed = choice.summed if method == choice.method else {}
+    with deep_recursion():
+        reading = Reading(bound.lowered.program, bound.dataset.missing)
+        entries = [
+            _entry(bound, reading, each, *_how(sampled, name, method, summed))
+            for name, each in plan_for(bound).items()
+        ]
+    return Explanation(method, sentence, entries)
+
+
+def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> tuple[str, bool]:
+    """The update that an unknown gets, and whether it is part of a sweep."""
+    if name in sampled.lowered.skipped:
+        return "left out, as nothing else reads it, then drawn exactly", False
+    if name in summed:
+        return f"summed out {summed[name]}, then drawn back exactly", False
+    update = plan_for(sampled)[name]
+    if method != "gibbs" and not update.part.is_discrete:
+        return "NUTS", False
+    own = (each for each in families(sampled) if each.parent is update)
+    children = dict.fromkeys(child.name for each in own for child in each.children)
+    how = _swept(update) + (
+        f"; also a Metropolis move that redraws {', '.join(children)}" if children else ""
+    )
+    return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True
+
+
+def _entry(bound: Bound, reading: Reading, update: Update, how: str, is_swept: bool) -> Entry:
+    part, family = update.part, update.family
+    proof = proof_for(bound, part.name) if family and not part.is_discrete else None
+    proved = None
+    if isinstance(proof, Proof):
+        proved = Conjugacy(proof.family, {line_of(joint_for(bound), each) for each in proof.bounds})
+    found = laws(reading, part, proved)
+    is_derived = all(each.density for each in found)
+    notes = []
+    if part.is_missing:
+        notes.append(f"missing: {_missing(bound, part.name)}")
+    if family and not is_derived:
+        notes.append(f"family: {family}")
+    if update.reason and not is_swept and not is_derived:
+        notes.append(f"not conjugate: {update.reason}")
+    names = _depends_on(reading, part.name, found)
+    notes += [f"depends on: {', '.join(names) or 'nothing else'}", f"update: {how}"]
+    return Entry(part.name, family, names, how, found, notes)
+
+
+def _missing(bound: Bound, name: str) -> str:
+    gaps = bound.dataset.missing[name]
+    return f"{gaps.sum():,} of {gaps.size:,} values"
+
+
+def _swept(update: Update) -> str:
+    if update.kind == "block":
+        others = [each for each in update.block if each != update.part.name]
+        return "exact draw, in one normal block" + (f" with {', '.join(others)}" if others else "")
+    return _UPDATES.get(update.kind, update.kind) + (f", as {update.reason}" if update.reason else "")
+
+
+def _if_slow(bound: Bound, update: Update) -> str:
+    """What a Gibbs sweep adds where warm-up finds the plain updates slow."""
+    name, extras = update.part.name, []
+    for group in groups_for(bound):
+        others = ", ".join(each for each in group.names if each != name)
+        if name in group.governors:
+            extras.append(f"with {others} integrated out")
+        elif (
+            name in group.names
+            and not set(group.names) <= set(update.block)
+            and (others or update.is_coupled)
+        ):
+            extras.append(f"in one block with {others}" if others else "in one block")
+    return f"; if that is slow, also {' and '.join(extras)}" if extras else ""
+
+
+def _depends_on(reading: Reading, name: str, found: list[Law]) -> list[str]:
+    """The data and the other unknowns in its conditional. Sizes are left out."""
+    read = reading.reach(variable for law in found for each in law.formulas for variable in each.variables)
+    return [key for key, each in reading.given.items() if each in read - reading.sizes and key != name]

@@ -1,0 +1,1 @@
+"""Equivalent models that are cheaper to sample, each with a way to draw back what it removed."""

@@ -1,0 +1,112 @@
+"""From points in the sampler's space to named draws, and the record of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import INT, REAL
+from minippl.frontend import tree
+from minippl.lowering.declarations import Leaf, leaves_of
+from minippl.lowering.densities import is_density
+from minippl.lowering.origins import values_read
+from minippl.results.record import Datum, Dims, Record, Role, Variable
+
+if TYPE_CHECKING:
+    from minippl.runtime.bound import Bound
+
+
+@kernel
+def _generate_rows(generate: int, u: Stored, z: Stored, reals: Stored, ints: Stored) -> float:
+    """The result is the first row that rejected, or -1."""
+    rejected = -1
+    for i in range(len(reals)):
+        if call_closure(generate, u[i], z[i], reals[i], ints[i]) < 0 and rejected < 0:
+            rejected = i
+    return rejected
+
+
+def _reported(bound: Bound) -> list[tuple[Leaf, Role]]:
+    """In the order in which `generate` writes them."""
+    found: list[tuple[Leaf, Role]]
+    found = [(each.leaf, "missing data" if each.is_missing else "parameter") for each in bound.unknowns]
+    found += [(leaf, "transformed parameter") for leaf in bound.lowered.reported["transformed parameters"]]
+    return found + [(leaf, "generated quantity") for leaf in bound.lowered.reported["generated quantities"]]
+
+
+def generate_draws(
+    bound: Bound, generate: int, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None
+) -> dict[str, np.ndarray]:
+    ends, columns = {REAL: 0, INT: 0}, {}
+    for leaf, _ in _reported(bound):
+        start = ends[leaf.kind]
+        ends[leaf.kind] += math.prod(bound.shapes[leaf.name])
+        columns[leaf.name] = leaf.kind, slice(start, ends[leaf.kind])
+    count = len(u)
+    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), -(2**31), np.int64)}
+    if count:
+        u, z = np.ascontiguousarray(u, np.float64), np.ascontiguousarray(z, np.int64)
+        rejected = native(_generate_rows)(workspace, generate, u, z, rows[REAL], rows[INT])
+        bound.raise_if_fatal(workspace)
+        if rejected >= 0 and faults is not None:
+            at = slice(int(rejected), int(rejected) + 1)
+            faults.append(
+                _why_rejected(bound, generate, u[at], z[at], *(each[at].copy() for each in rows.values()))
+            )
+    return {
+        name: rows[kind][:, part].reshape(count, *bound.shapes[name])
+        for name, (kind, part) in columns.items()
+    }
+
+
+def _why_rejected(bound: Bound, generate: int, *row: np.ndarray) -> str:
+    workspace = Workspace(verbose=True)
+    native(_generate_rows)(workspace, generate, *row)
+    failure = workspace.take_failure()
+    cause = f" For example, {str(bound.error(failure)).splitlines()[0]}." if failure else ""
+    return (
+        "The generated quantities were rejected in some draws, where they are NaN (or -2147483648)." + cause
+    )
+
+
+def dimension_names(leaf: Leaf) -> Dims:
+    return tuple(each.name if isinstance(each, tree.Name) else None for each in leaf.sizes)
+
+
+def _outcomes(program: tree.Program) -> set[str]:
+    """The variables that the variate of some density reads, other than as an index."""
+    found = set()
+    for node in (each for statement in program.blocks["model"] for each in statement.walk()):
+        if isinstance(node, tree.Call) and is_density(node):
+            found |= values_read(node.arguments[0])
+    return found
+
+
+def record(bound: Bound, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
+    program, dataset = bound.lowered.program, bound.dataset
+    variables = {
+        leaf.name: Variable(draws[leaf.name], role, dimension_names(leaf))
+        for leaf, role in _reported(bound)
+        if leaf.name in draws
+    }
+    outcomes = bound.compiler.once(_outcomes, lambda: _outcomes(program))
+    data = {
+        leaf.name: Datum(
+            dataset.values[leaf.name],
+            dimension_names(leaf),
+            leaf.name.partition(".")[0] in outcomes or leaf.name in dataset.missing,
+            dataset.missing.get(leaf.name),
+        )
+        for leaf in leaves_of(program.declarations("data"))
+    }
+    return Record(
+        variables, model_name=bound.name, source=program.text, data=data, labels=dataset.labels, **fields
+    )

@@ -1,1 +1,0 @@
-from support.command import minippl  # noqa: F401

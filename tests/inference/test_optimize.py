@@ -1,0 +1,81 @@
+"""Modes and maximum likelihood estimates against closed forms."""
+
+import json
+
+import numpy as np
+import pytest
+from inference.known import model, warned
+from numpy.testing import assert_allclose
+from support.command import minippl  # noqa: F401
+
+from minippl import OptionError
+
+LINEAR = """
+    data { int N; matrix[N, 3] X; vector[N] y; }
+    parameters { vector[3] b; real<lower=0> sigma; }
+    model { b ~ normal(0, 0.1); y ~ normal(X * b, sigma); }"""
+
+
+@pytest.mark.parametrize("missing", [0, 4])
+def test_least_squares_with_its_standard_errors(missing):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 3)) * [1, 1000, 0.001], rng.normal(size=40)
+    y[:missing] = np.nan
+    found = model(LINEAR).condition({"X": x, "y": y}).optimize(mle=True)
+    x, y = x[missing:], y[missing:]
+    b, [squares] = np.linalg.lstsq(x, y)[:2]
+    sigma = np.sqrt(squares / len(y))
+    errors = sigma * np.sqrt([*np.diag(np.linalg.inv(x.T @ x)), 0.5 / len(y)])
+    assert found.converged and not found.warnings
+    assert_allclose(list(found.estimate.values()), [*b, sigma], rtol=1e-5)
+    assert_allclose(list(found.se.values()), errors, rtol=1e-3)
+
+
+def test_the_mode_has_no_jacobian(minippl):  # noqa: F811
+    with open("rate.ppl", "w") as file:
+        file.write("parameters { real<lower=0> r; } model { r ~ gamma(3, 2); 4 ~ poisson(r); }")
+    assert json.loads(minippl("optimize", "rate.ppl", "--json").out)["estimate"] == pytest.approx({"r": 2})
+    assert " 4 " in minippl("optimize", "rate.ppl", "--mle").out
+
+
+def optimum(source, data=None, mle=False):
+    return model(source).condition(data).optimize(mle)
+
+
+def test_a_boundary():
+    found = optimum("parameters { real<lower=0, upper=1> p; } model { 5 ~ binomial(5, p); }")
+    assert (found.estimate, found.se, found.boundary) == ({"p": 1}, {"p": None}, ["p"])
+
+
+def test_separation_puts_the_optimum_at_infinity():
+    found = optimum("parameters { real b; } model { {0, 1} ~ bernoulli_logit([-1, 2]' * b); }")
+    assert (found.estimate, found.infinite, found.converged) == ({"b": np.inf}, ["b"], False)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("parameters { real a, b; } model { 1 ~ normal(a + b, 1); }", "not identified"),
+        ("parameters { real a; } model { 4 ~ normal(a * a, 1); }", "another peak"),
+        ("parameters { real a; real<lower=0> s; } model { a ~ normal(0, s); 1 ~ normal(a, 1); }", "`s`"),
+    ],
+)
+def test_an_optimum_that_is_not_single_or_not_a_peak(source, words):
+    assert warned(optimum(source), words)
+
+
+@pytest.mark.parametrize(
+    ("source", "data", "mle"),
+    [
+        ("parameters { int<lower=0, upper=3> bad; real a; } model { 1 ~ normal(a + bad, 1); }", {}, False),
+        ("parameters { real a, bad; } model { a ~ normal(bad, 1); 1 ~ normal(a, 1); }", {}, True),
+        (
+            "data { real bad; } parameters { real a; } model { bad ~ normal(a, 1); 1 ~ normal(bad, 1); }",
+            {"bad": None},
+            False,
+        ),
+    ],
+)
+def test_refusals_name_the_variable(source, data, mle):
+    with pytest.raises(OptionError, match="`bad`"):
+        optimum(source, data, mle)

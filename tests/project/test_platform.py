@@ -1,0 +1,68 @@
+"""What differs between platforms, as far as one platform can provoke it."""
+
+import gc
+import re
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import minippl
+from minippl.compiler.codegen import jit, workspace
+
+DEEP = """
+functions { real f(real x, int n) { return n == 0 ? x : sin(f(x, n - 1)) + x / 2; } }
+parameters { real x; }
+model { x ~ normal(0, 1); f(x, 1900) ~ normal(0, 1); }
+"""
+
+
+def test_deep_recursion_runs_where_threads_have_small_stacks():
+    script = (
+        "import sys, threading, minippl; threading.stack_size(2**16)\n"
+        "minippl.Model(sys.argv[1]).condition().sample('nuts', chains=2, draws=5, warmup=5)\n"
+        "assert threading.stack_size() == 2**16"
+    )
+    done = subprocess.run([sys.executable, "-c", script, DEEP], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_library_that_fails_to_load_is_an_error_and_no_crash(monkeypatch, capsys):
+    def fail(name):
+        raise ImportError(name)
+
+    monkeypatch.setattr(workspace, "_foreign_address", fail)
+    model = minippl.Model("data { matrix[2, 2] m; } transformed data { vector[2] v = eigenvalues_sym(m); }")
+    with pytest.raises(minippl.MinipplError, match="could not be loaded"):
+        model.condition({"m": np.eye(2)})
+    assert "ImportError" in capsys.readouterr().err
+
+
+def test_code_outlives_the_models_around_it():
+    posteriors = [
+        minippl.Model(f"parameters {{ real x; }} model {{ target += {n} * sin(x); }}").condition()
+        for n in range(4)
+    ]
+    kept = posteriors[2]
+    del posteriors
+    gc.collect()
+    assert kept.log_density_gradient([0.5])[0] == pytest.approx(2 * np.sin(0.5))
+
+
+@pytest.mark.parametrize(
+    "triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin", "x86_64-pc-windows-msvc-elf"]
+)
+def test_models_compile_for_other_platforms(monkeypatch, triple):
+    assemblies, object_code = [], jit.object_code
+    monkeypatch.setattr(jit, "lanes", lambda: 1)
+    monkeypatch.setattr(jit, "object_code", lambda text: assemblies.append(text) or object_code(text))
+    minippl.Model(DEEP).condition()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(jit=True)
+    compiled = "".join(
+        machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies
+    )
+    assert re.search(r"\b_?sin\b", compiled)
