@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from minippl.compiler.ir.nodes import Check, Factor, Statement, Value
 from minippl.conditionals.table import PAIRS, SCALAR_FAMILIES, WHOLE_FAMILIES, Pair
 from minippl.frontend import tree
-from minippl.graph.dependence import EVERY, Ownership, ownership
-from minippl.graph.joint import Joint, literal_bounds
+from minippl.graph.dependence import EVERY, Dependence, dependence
 from minippl.graph.linearity import AFFINE, IDENTITY, NOUGHT, Analysis, Power, fits
+from minippl.graph.plated import FactorGraph, literal_bounds
 
 _ORDINALS = ("variate", "first argument", "second argument", "third argument", "fourth argument")
 
@@ -34,34 +34,34 @@ class _Obstacle(NamedTuple):
     reason: str
 
 
-def factors_of(owned: Ownership) -> list[Any]:
+def factors_of(owned: Dependence) -> list[Any]:
     """The factors that depend on the unknown, and the checks outside any factor that do."""
-    return list(dict.fromkeys(owned.joint.factor_of(each) or each for each in owned.sinks))
+    return list(dict.fromkeys(owned.graph.factor_of(each) or each for each in owned.sinks))
 
 
-def prove(joint: Joint, name: str) -> Proof | str:
+def prove(graph: FactorGraph, name: str) -> Proof | str:
     """A proof, or the reason why there is none."""
-    if ("proof", name) not in joint.analyses:
-        joint.analyses["proof", name] = _prove(ownership(joint, name))
-    found: Proof | str = joint.analyses["proof", name]
+    if ("proof", name) not in graph.analyses:
+        graph.analyses["proof", name] = _prove(dependence(graph, name))
+    found: Proof | str = graph.analyses["proof", name]
     return found
 
 
-def analysis(joint: Joint, names: Sequence[str], is_linear: bool) -> Analysis:
+def analysis(graph: FactorGraph, names: Sequence[str], is_linear: bool) -> Analysis:
     key = "forms", tuple(names), is_linear
-    if key not in joint.analyses:
-        joint.analyses[key] = Analysis([ownership(joint, each) for each in names], is_linear)
-    found: Analysis = joint.analyses[key]
+    if key not in graph.analyses:
+        graph.analyses[key] = Analysis([dependence(graph, each) for each in names], is_linear)
+    found: Analysis = graph.analyses[key]
     return found
 
 
-def are_jointly_normal(joint: Joint, names: Sequence[str], factors: Sequence[Factor]) -> bool:
+def are_jointly_normal(graph: FactorGraph, names: Sequence[str], factors: Sequence[Factor]) -> bool:
     """For unknowns that are each normal given the others: whether no term multiplies one by another."""
-    forms = analysis(joint, names, is_linear=True)
+    forms = analysis(graph, names, is_linear=True)
     return all(fits(forms.of(argument), [AFFINE]) for each in factors for argument in each.arguments)
 
 
-def _prove(owned: Ownership) -> Proof | str:
+def _prove(owned: Dependence) -> Proof | str:
     variable, obstacles = owned.variable, []
     if variable.is_whole and variable.kind not in WHOLE_FAMILIES:
         return f"a {variable.kind} has no conjugate family"
@@ -73,27 +73,27 @@ def _prove(owned: Ownership) -> Proof | str:
     return max(reversed(obstacles), key=lambda each: each.progress).reason
 
 
-def line_of(joint: Joint, node: Statement) -> int | None:
+def line_of(graph: FactorGraph, node: Statement) -> int | None:
     if isinstance(node, Factor):
         return int(node.term.node.span.line)
     place = getattr(node, "place", -1)
-    return int(joint.spans[place].line) if place >= 0 else None
+    return int(graph.spans[place].line) if place >= 0 else None
 
 
 class _Attempt:
-    def __init__(self, owned: Ownership, family: str) -> None:
+    def __init__(self, owned: Dependence, family: str) -> None:
         self.owned, self.family, self.variable = owned, family, owned.variable
         self.is_linear = family == "normal"
 
     @property
     def forms(self) -> Analysis:
-        return analysis(self.owned.joint, [self.variable.name], self.is_linear)
+        return analysis(self.owned.graph, [self.variable.name], self.is_linear)
 
     def run(self) -> Proof | _Obstacle:
         proof, reasons, name = Proof(self.family, {}, []), [], self.variable.name
         # A term makes a clearer reason than a check of its arguments does.
         for node in sorted(factors_of(self.owned), key=lambda each: not isinstance(each, Factor)):
-            line = line_of(self.owned.joint, node)
+            line = line_of(self.owned.graph, node)
             found = self._match(node) if isinstance(node, Factor) else self._bound(node)
             if isinstance(found, str):
                 reasons.append(found + (f" (line {line})" if line else ""))
@@ -182,7 +182,7 @@ class _Attempt:
 
     def _covers(self, factor: Factor) -> bool:
         """Whether a statement is always reached, and has the whole unknown as its variate."""
-        variate, around = factor.term.node.arguments[0], self.owned.joint.around[factor]
+        variate, around = factor.term.node.arguments[0], self.owned.graph.around[factor]
         if not isinstance(variate, tree.Name) or factor.term.within:
             return False
         loaded: Any = factor.arguments[0]

@@ -13,14 +13,14 @@ from minippl.conditionals.plan import (
     Update,
     can_join,
     data_size,
+    dependence_for,
     is_unbounded_normal,
     links_of,
-    ownership_for,
     plan_for,
     priors_of,
     terms_of,
 )
-from minippl.conditionals.statistics import owners_of
+from minippl.conditionals.statistics import scope_of
 from minippl.graph.dependence import EVERY, UNIT, union
 
 if TYPE_CHECKING:
@@ -108,11 +108,11 @@ def _around(bound: Bound, name: str, normal: list[str]) -> Group | None:
 def _owners(bound: Bound, *names: str) -> list[Any]:
     """Of each factor that these unknowns are in."""
     factors = (each for each in terms_of(bound, *names) if isinstance(each, Factor))
-    return [union(*(owners_of(ownership_for(bound, name), each) for name in names)) for each in factors]
+    return [union(*(scope_of(dependence_for(bound, name), each) for name in names)) for each in factors]
 
 
 def _as_band(bound: Bound, name: str) -> list[Group]:
-    part, owned = plan_for(bound)[name].part, ownership_for(bound, name)
+    part, owned = plan_for(bound)[name].part, dependence_for(bound, name)
     if owned.is_entangled or EVERY in _owners(bound, name) or (owned.is_by_rows and part.is_missing):
         return []
     if (pairs := links_of(bound, part)) is None:
@@ -124,7 +124,7 @@ def _as_band(bound: Bound, name: str) -> list[Group]:
 def _is_in_step(bound: Bound, group: Group, name: str) -> bool:
     """Whether each term reads the same element of all, as of each subject's level and slope."""
     plan, names = plan_for(bound), (*group.banded, name)
-    owned = [ownership_for(bound, each) for each in names]
+    owned = [dependence_for(bound, each) for each in names]
     if not group.banded or any(each.is_by_rows or each.is_entangled for each in owned):
         return False
     is_plain = all(

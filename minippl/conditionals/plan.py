@@ -11,11 +11,11 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import Factor
 from minippl.conditionals.conjugacy import Proof, are_jointly_normal, factors_of, prove
-from minippl.conditionals.statistics import owners_of
+from minippl.conditionals.statistics import scope_of
 from minippl.graph import colouring
-from minippl.graph.dependence import EVERY, Ownership, usable_ownership
-from minippl.graph.joint import Joint, joint_of, real_ranges
+from minippl.graph.dependence import EVERY, Dependence, usable_dependence
 from minippl.graph.layout import supports
+from minippl.graph.plated import FactorGraph, graph_of, real_ranges
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -49,9 +49,9 @@ Plan = dict[str, Update]
 _PLANS: WeakKeyDictionary[Bound, Plan] = WeakKeyDictionary()
 
 
-def joint_for(bound: Bound) -> Joint:
-    joint: Joint = bound.compiler.once(joint_of, lambda: joint_of(bound.lowered))
-    return joint
+def graph_for(bound: Bound) -> FactorGraph:
+    graph: FactorGraph = bound.compiler.once(graph_of, lambda: graph_of(bound.lowered))
+    return graph
 
 
 def data_size(bound: Bound) -> int:
@@ -63,7 +63,7 @@ def data_size(bound: Bound) -> int:
 
 
 def proof_for(bound: Bound, name: str) -> Proof | str:
-    found: Proof | str = bound.compiler.once((prove, name), lambda: prove(joint_for(bound), name))
+    found: Proof | str = bound.compiler.once((prove, name), lambda: prove(graph_for(bound), name))
     return found
 
 
@@ -85,23 +85,23 @@ def plan_for(bound: Bound) -> Plan:
     return _PLANS[bound]
 
 
-def ownership_for(bound: Bound, name: str) -> Ownership:
-    found: Ownership = bound.compiler.once(
-        (usable_ownership, name), lambda: usable_ownership(joint_for(bound), name)
+def dependence_for(bound: Bound, name: str) -> Dependence:
+    found: Dependence = bound.compiler.once(
+        (usable_dependence, name), lambda: usable_dependence(graph_for(bound), name)
     )
     return found
 
 
 def links_of(bound: Bound, part: Part) -> np.ndarray | None:
     """The pairs of units, or else of rows, that share a term. None if any two may."""
-    owned = ownership_for(bound, part.name)
+    owned = dependence_for(bound, part.name)
     if owned.is_independent or math.prod(part.shape) < 2:
         return np.empty((0, 2), np.int64)
     return None if owned.is_entangled else colouring.linked_pairs(bound, part.name)
 
 
 def _colours(bound: Bound, part: Part, pairs: np.ndarray | None, count: int) -> np.ndarray:
-    if pairs is None or not count or not ownership_for(bound, part.name).is_by_rows:
+    if pairs is None or not count or not dependence_for(bound, part.name).is_by_rows:
         return colouring.colour(pairs, count)
     shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
     size = math.prod(shape[1:])
@@ -126,7 +126,7 @@ def _discrete_update(bound: Bound, part: Part) -> Update:
         return update._replace(reason=f"{part.name} {extent}")
     is_binary = bool((lower >= 0).all() and (upper <= 1).all())
     update = update._replace(kind="enumeration", family="bernoulli" if is_binary else "categorical")
-    if pairs is None or not len(pairs) or ownership_for(bound, part.name).is_by_rows:
+    if pairs is None or not len(pairs) or dependence_for(bound, part.name).is_by_rows:
         return update
     is_small = most <= _MOST_STATES and most * most * count <= _MOST_NUMBERS
     is_chain = is_small and colouring.is_chain(pairs) and has_one_range(update)
@@ -138,14 +138,14 @@ def has_one_range(update: Update) -> bool:
 
 
 def _real_update(bound: Bound, part: Part, ends: tuple[np.ndarray, ...]) -> Update:
-    joint = joint_for(bound)
-    axes, proof = joint.variables[part.name].unit_axes, proof_for(bound, part.name)
+    graph = graph_for(bound)
+    axes, proof = graph.variables[part.name].unit_axes, proof_for(bound, part.name)
     shape = (math.prod(part.shape[:axes]), *part.shape[axes:])
     lower, upper = bound.gaps[part.name][1:] if part.is_missing else (each[part.values] for each in ends)
-    pairs, owned = links_of(bound, part), ownership_for(bound, part.name)
+    pairs, owned = links_of(bound, part), dependence_for(bound, part.name)
     if isinstance(proof, str):
         return Update(part, "slice", None, proof, shape, lower, upper, _colours(bound, part, pairs, shape[0]))
-    if len(shape) == 1 and any(owners_of(owned, each) == EVERY for each in proof.pairs):
+    if len(shape) == 1 and any(scope_of(owned, each) == EVERY for each in proof.pairs):
         pairs = None
     return Update(
         part, "exact", proof.family, "", shape, lower, upper, _colours(bound, part, pairs, shape[0])
@@ -160,20 +160,20 @@ def is_unbounded_normal(bound: Bound, update: Update) -> bool:
 
 
 def terms_of(bound: Bound, *names: str) -> set[Any]:
-    return {each for name in names for each in factors_of(ownership_for(bound, name))}
+    return {each for name in names for each in factors_of(dependence_for(bound, name))}
 
 
 def priors_of(bound: Bound, name: str) -> set[Factor]:
     """The factors in whose variate an unknown is."""
     factors = (each for each in terms_of(bound, name) if isinstance(each, Factor))
-    return {each for each in factors if ownership_for(bound, name).of(each.arguments[0])}
+    return {each for each in factors if dependence_for(bound, name).of(each.arguments[0])}
 
 
 def can_join(bound: Bound, some: tuple[str, ...], others: tuple[str, ...]) -> bool:
     """Whether two groups of jointly normal unknowns share a term, and are normal all together."""
     first, second = terms_of(bound, *some), terms_of(bound, *others)
     factors = [each for each in first | second if isinstance(each, Factor)]
-    return bool(first & second) and are_jointly_normal(joint_for(bound), (*some, *others), factors)
+    return bool(first & second) and are_jointly_normal(graph_for(bound), (*some, *others), factors)
 
 
 def _blocks(bound: Bound, plan: Plan) -> list[tuple[str, ...]]:

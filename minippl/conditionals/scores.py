@@ -11,9 +11,9 @@ from minippl.compiler.ir.builder import TRUE
 from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Check, Factor, For, Loop, Store, Value, walk
 from minippl.compiler.passes.hoist import sum_of, terms
 from minippl.compiler.passes.staging import Stages
-from minippl.graph.dependence import EVERY, Ownership, usable_ownership
-from minippl.graph.joint import joint_of
-from minippl.graph.replay import OwnedReplay
+from minippl.graph.dependence import EVERY, Dependence, usable_dependence
+from minippl.graph.plated import graph_of
+from minippl.graph.replay import ScopedReplay
 from minippl.lowering.entries import staged
 from minippl.lowering.program import Lowered
 
@@ -29,7 +29,7 @@ def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
     `candidate`; otherwise that is a unit which has changed. In the mode CHAINED a term goes to its last
     owner only.
     """
-    replay = _Scores(usable_ownership(joint_of(lowered), name), is_uniform)
+    replay = _Scores(usable_dependence(graph_of(lowered), name), is_uniform)
     with builder.function_body() as body:
         replay.shared = builder.cell(REAL, 0.0)
         replay.start(replay.candidate)
@@ -37,8 +37,8 @@ def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
     return staged(replay.finish("scores", [replay.out, replay.mode, replay.candidate], body, total))
 
 
-class _Scores(OwnedReplay):
-    def __init__(self, owned: Ownership, is_uniform: bool) -> None:
+class _Scores(ScopedReplay):
+    def __init__(self, owned: Dependence, is_uniform: bool) -> None:
         super().__init__(owned, owned.sinks)
         self.out, self.mode, self.candidate = Buffer(REAL, "out"), Value("param", INT), Value("param", INT)
         self.is_uniform, self.is_lockstep = is_uniform, not owned.is_entangled
@@ -46,7 +46,7 @@ class _Scores(OwnedReplay):
         self.passed: Any = TRUE  # whether the present factor's checks have held so far
         # A loop may rely on an earlier `reject` to end.
         self.has_loops = any(
-            isinstance(each, Loop) and each.again in owned.buffers and not self.joint.factor_of(each)
+            isinstance(each, Loop) and each.again in owned.buffers and not self.graph.factor_of(each)
             for each in self.needed
         )
 
@@ -99,7 +99,7 @@ class _Scores(OwnedReplay):
         elif node.fatal:  # it may only follow from another unit's rejection
             self.require(node, self.value(node.condition) | ops.eq(self.mode, ONE_CHANGED), fatal=False)
             self.copy(node)
-        elif self.has_loops or self.joint.factor_of(node):
+        elif self.has_loops or self.graph.factor_of(node):
             self.copy(node)
         else:
             self._soften(node)
@@ -107,7 +107,7 @@ class _Scores(OwnedReplay):
                 self._add(node, -math.inf, self.owned.sinks[node])
 
     def _take_term(self, node: Store, checked: Any) -> None:
-        if self.joint.target in self.needed:  # `target()` reads it
+        if self.graph.target in self.needed:  # `target()` reads it
             self.copy(node)
         owners = self.owned.sinks[node]
         if self.passed is not TRUE and not set(checked) <= set(owners):

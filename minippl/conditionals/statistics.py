@@ -11,10 +11,10 @@ from minippl.compiler.ir.nodes import INT, REAL, Buffer, Check, Factor, For, Sta
 from minippl.compiler.passes.staging import Stages
 from minippl.conditionals.conjugacy import Proof, analysis, prove
 from minippl.conditionals.table import OneAt, Pair
-from minippl.graph.coefficients import Slopes
-from minippl.graph.dependence import EVERY, Owners, Ownership, union, usable_ownership
-from minippl.graph.joint import Joint, joint_of
-from minippl.graph.replay import OwnedReplay, Replay
+from minippl.graph.coefficients import Coefficients
+from minippl.graph.dependence import EVERY, Dependence, Scope, union, usable_dependence
+from minippl.graph.plated import FactorGraph, graph_of
+from minippl.graph.replay import Replay, ScopedReplay
 from minippl.lowering.entries import staged
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
@@ -23,13 +23,13 @@ FIRST, SECOND, LOWER, UPPER = range(4)  # the rows of an elementwise unknown's s
 _PROBES = {"beta": 0.5, "gamma": 1.0, "inv_gamma": 1.0}  # where the arguments are evaluated
 
 
-def proof_of(joint: Joint, name: str) -> Proof:
-    proof = prove(joint, name)
+def proof_of(graph: FactorGraph, name: str) -> Proof:
+    proof = prove(graph, name)
     assert isinstance(proof, Proof)
     return proof
 
 
-def owners_of(owned: Ownership, node: Any) -> Owners:
+def scope_of(owned: Dependence, node: Any) -> Scope:
     """Of a factor's arguments, or of a check."""
     if isinstance(node, Check):
         return owned.sinks[node]
@@ -41,14 +41,14 @@ def element_statistics(lowered: Lowered, name: str) -> Stages:
 
     `direction` is 1 at those units and 0 elsewhere. `lone` is one of them.
     """
-    joint = joint_of(lowered)
-    replay = _Elements(usable_ownership(joint, name), proof_of(joint, name))
+    graph = graph_of(lowered)
+    replay = _Elements(usable_dependence(graph, name), proof_of(graph, name))
     with builder.function_body() as body:
         replay.start(replay.lone)
     return staged(replay.finish("statistics", [replay.out, replay.slopes.direction, replay.lone], body))
 
 
-def _whitened(replay: Replay, slopes: Slopes, factor: Factor, pair: Pair) -> tuple[Any, Any]:
+def _whitened(replay: Replay, slopes: Coefficients, factor: Factor, pair: Pair) -> tuple[Any, Any]:
     """A normal term's residual, scaled to unit variance, and its slope."""
     assert pair.whiten is not None
     own = truncation_bounds(factor.term, factor.arguments)[0]
@@ -59,14 +59,14 @@ def _whitened(replay: Replay, slopes: Slopes, factor: Factor, pair: Pair) -> tup
     return pair.whiten(residual, *rest[1:]), pair.whiten(slope, *rest[1:])
 
 
-class _Elements(OwnedReplay):
-    def __init__(self, owned: Ownership, proof: Proof) -> None:
+class _Elements(ScopedReplay):
+    def __init__(self, owned: Dependence, proof: Proof) -> None:
         super().__init__(owned, [*proof.pairs, *proof.bounds])
         self.proof, self.out, self.lone = proof, Buffer(REAL, "statistics"), Value("param", INT)
-        forms = analysis(self.joint, [self.variable.name], proof.family == "normal")
-        moves_all = owned.is_independent and all(owners_of(owned, each) != EVERY for each in proof.pairs)
-        self.slopes = Slopes(self, forms, Buffer(REAL, "direction"), moves_all and not owned.is_by_rows)
-        self.elements = self.joint.variables[self.variable.name].view
+        forms = analysis(self.graph, [self.variable.name], proof.family == "normal")
+        moves_all = owned.is_independent and all(scope_of(owned, each) != EVERY for each in proof.pairs)
+        self.slopes = Coefficients(self, forms, Buffer(REAL, "direction"), moves_all and not owned.is_by_rows)
+        self.elements = self.graph.variables[self.variable.name].view
 
     def _place(self, row: int, unit: Any) -> Any:
         return row * Stored(self.out, [self.value(each) for each in self.elements.shape]).size + unit
@@ -133,7 +133,7 @@ class _Elements(OwnedReplay):
                 self._scatter(node, narrow)
 
     def _scatter(self, node: Any, emit: Any) -> None:
-        owners = owners_of(self.owned, node)
+        owners = scope_of(self.owned, node)
         if owners == EVERY:
             emit(self.lone)
         else:
@@ -143,16 +143,16 @@ class _Elements(OwnedReplay):
 
 def whole_statistics(lowered: Lowered, name: str) -> Stages:
     """`(x, z, b, a)` adds to both, laid out like the unknown. A unit's `a` is at its first element."""
-    joint = joint_of(lowered)
-    replay = _Wholes(joint, proof_of(joint, name))
+    graph = graph_of(lowered)
+    replay = _Wholes(graph, proof_of(graph, name))
     with builder.function_body() as body:
-        replay.block(joint.body)
+        replay.block(graph.body)
     return staged(replay.finish("statistics", [replay.arrays, replay.counts], body))
 
 
 class _Wholes(Replay):
-    def __init__(self, joint: Joint, proof: Proof) -> None:
-        super().__init__(joint, proof.pairs)
+    def __init__(self, graph: FactorGraph, proof: Proof) -> None:
+        super().__init__(graph, proof.pairs)
         self.proof, self.arrays, self.counts = proof, Buffer(REAL, "b"), Buffer(REAL, "a")
 
     def take(self, node: Any) -> None:
@@ -172,23 +172,25 @@ def residuals(lowered: Lowered, names: tuple[str, ...], banded: int = 0) -> Stag
     It gives their slopes along `direction` too, and returns how many there are. `firsts` gets the least
     unit, or row, that each depends on in the first `banded` of the unknowns.
     """
-    joint = joint_of(lowered)
-    replay = _Residuals(joint, names, banded)
+    graph = graph_of(lowered)
+    replay = _Residuals(graph, names, banded)
     with builder.function_body() as body:
         replay.count = builder.cell(INT, 0)
-        replay.block(joint.body)
+        replay.block(graph.body)
         count = ops.real(builder.load(replay.count))
     parameters = [replay.slopes.direction, *replay.outs, replay.room, replay.firsts]
     return staged(replay.finish("residuals", parameters, body, count))
 
 
-class _Residuals(OwnedReplay):
-    def __init__(self, joint: Joint, names: tuple[str, ...], banded: int) -> None:
-        self.pairs = {factor: pair for name in names for factor, pair in proof_of(joint, name).pairs.items()}
-        super().__init__(usable_ownership(joint, names[0]), self.pairs)
-        self.slopes = Slopes(self, analysis(joint, names, True), Buffer(REAL, "direction"), moves_all=False)
+class _Residuals(ScopedReplay):
+    def __init__(self, graph: FactorGraph, names: tuple[str, ...], banded: int) -> None:
+        self.pairs = {factor: pair for name in names for factor, pair in proof_of(graph, name).pairs.items()}
+        super().__init__(usable_dependence(graph, names[0]), self.pairs)
+        self.slopes = Coefficients(
+            self, analysis(graph, names, True), Buffer(REAL, "direction"), moves_all=False
+        )
         self.outs, self.room = (Buffer(REAL, "slopes"), Buffer(REAL, "residuals")), Value("param", INT)
-        self.banded, self.firsts = [usable_ownership(joint, each) for each in names[:banded]], Buffer(INT)
+        self.banded, self.firsts = [usable_dependence(graph, each) for each in names[:banded]], Buffer(INT)
         self.count: Buffer
         self.reserved: dict[Statement, tuple[For, Any]] = {}
 
@@ -221,6 +223,6 @@ class _Residuals(OwnedReplay):
                 Stored(buffer, shape, first)[()] = values
             if self.banded:
                 least = self.unit_count
-                for unit, counts in self.units(node, union(*(owners_of(each, node) for each in self.banded))):
+                for unit, counts in self.units(node, union(*(scope_of(each, node) for each in self.banded))):
                     least = ops.select(counts, ops.minimum(unit, least), least)
                 Stored(self.firsts, shape, first)[()] = least

@@ -12,7 +12,7 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.conditionals import statistics
-from minippl.conditionals.plan import Update, has_one_range, joint_for, ownership_for
+from minippl.conditionals.plan import Update, dependence_for, graph_for, has_one_range
 from minippl.conditionals.regeneration import Family, regeneration
 from minippl.conditionals.scores import scores
 from minippl.conditionals.updates.steps import Site, Step
@@ -146,7 +146,7 @@ class Sweep:
 
         name, count = update.part.name, update.shape[0]
         is_uniform = count >= _FEWEST_UNIFORM and not update.is_coupled and has_one_range(update)
-        is_uniform = is_uniform and not ownership_for(self.bound, name).is_by_rows
+        is_uniform = is_uniform and not dependence_for(self.bound, name).is_by_rows
         uniform = self._address(scores, name, True) if is_uniform else 0
         table = np.zeros((int((update.upper - update.lower).max()) + 1, count))
         score = score or self._address(scores, name)
@@ -164,7 +164,7 @@ class Sweep:
 
         part, count = update.part, update.shape[0]
         variable, widths = (
-            joint_for(self.bound).variables[part.name],
+            graph_for(self.bound).variables[part.name],
             self.new_widths(update) if widths is None else widths,
         )
         work = Scratch(

@@ -12,7 +12,7 @@ from minippl.graph.linearity import Analysis
 from minippl.graph.replay import Replay
 
 
-class Slopes:
+class Coefficients:
     """Follows a replay. The unknowns move along `direction`, which is laid out like x, or else all by one."""
 
     def __init__(self, replay: Replay, forms: Analysis, direction: Buffer, moves_all: bool) -> None:

@@ -25,25 +25,25 @@ from minippl.compiler.ir.nodes import (
     Value,
     walk,
 )
-from minippl.graph.joint import Joint, Rows, Variable
+from minippl.graph.plated import FactorGraph, Rows, Variable
 
 UNIT, POSITION = -1, -2
 _MOST_OWNERS = 8
 _MOST_ROUNDS = 30
 
 
-class Owner(NamedTuple):
+class Reference(NamedTuple):
     """`value` is the unit, or a position in it, or else a load whose owner is in this slot of a shadow."""
 
     value: Any
     slot: int = UNIT
 
 
-Owners = tuple[Owner, ...]
-EVERY: Owners = (Owner(None),)
+Scope = tuple[Reference, ...]
+EVERY: Scope = (Reference(None),)
 
 
-def union(*groups: Iterable[Owner]) -> Owners:
+def union(*groups: Iterable[Reference]) -> Scope:
     found = tuple(dict.fromkeys(each for group in groups for each in group))
     return EVERY if len(found) > _MOST_OWNERS or EVERY[0] in found else found
 
@@ -51,7 +51,7 @@ def union(*groups: Iterable[Owner]) -> Owners:
 class Shared(NamedTuple):
     """All elements of the buffer have these owners, which stay the same while it lives."""
 
-    owners: Owners
+    owners: Scope
 
 
 ALIGNED = "aligned"  # each element of the buffer depends on the unit of the same number alone
@@ -64,28 +64,28 @@ class Shadowed(NamedTuple):
     """
 
     width: int
-    writes: dict[Statement, tuple[int, Owners]]
+    writes: dict[Statement, tuple[int, Scope]]
 
 
 class _Write(NamedTuple):
     node: Statement
-    owners: Owners
+    owners: Scope
     is_plain: bool  # a store whose place and occurrence do not depend on the unknown
 
 
-class Ownership:
+class Dependence:
     """`sinks` are the statements through which the unknown reaches the density: terms and checks."""
 
-    def __init__(self, joint: Joint, variable: Variable) -> None:
-        self.joint, self.variable = joint, variable
+    def __init__(self, graph: FactorGraph, variable: Variable) -> None:
+        self.graph, self.variable = graph, variable
         self.buffers: dict[Buffer, Any] = {}
-        for round in range(_MOST_ROUNDS + len(joint.position)):
-            self._owners: dict[Any, Owners] = {}
-            self.sinks: dict[Statement, Owners] = {}
+        for round in range(_MOST_ROUNDS + len(graph.position)):
+            self._owners: dict[Any, Scope] = {}
+            self.sinks: dict[Statement, Scope] = {}
             self.controlled: set[Statement] = set()  # whether these run depends on the unknown
-            self.loads: list[tuple[Value, Owner]] = []  # of the unknown itself
+            self.loads: list[tuple[Value, Reference]] = []  # of the unknown itself
             self._writes: dict[Buffer, list[_Write]] = defaultdict(list)
-            self._visit(joint.body, ())
+            self._visit(graph.body, ())
             found = {
                 buffer: self._summarise(buffer, writes, gives_up=round >= _MOST_ROUNDS)
                 for buffer, writes in self._writes.items()
@@ -94,7 +94,7 @@ class Ownership:
                 break
             self.buffers = found
 
-    def of(self, node: Any) -> Owners:
+    def of(self, node: Any) -> Scope:
         """Of a value, or of all the elements of an array."""
         if isinstance(node, Value):
             return self._owners.get(node, ())
@@ -102,7 +102,7 @@ class Ownership:
         if node.buffer is not self.variable.buffer:
             return union(self._whole(node.buffer), *layout)
         row = self.variable.row_at(node.offset) if self.variable.is_unit(node) else None
-        return self._narrowed(EVERY if row is None or any(layout) else (Owner(row),))
+        return self._narrowed(EVERY if row is None or any(layout) else (Reference(row),))
 
     @property
     def is_entangled(self) -> bool:
@@ -118,18 +118,18 @@ class Ownership:
     def is_by_rows(self) -> bool:
         return isinstance(self.variable, Rows)
 
-    def decides(self, node: Statement, buffer: Buffer) -> Owners:
+    def decides(self, node: Statement, buffer: Buffer) -> Scope:
         """The owners of the branches and loops that lie between a buffer's declaration and a statement."""
-        return union(*(self._owners.get(each, ()) for each in self.joint.between(buffer, node)))
+        return union(*(self._owners.get(each, ()) for each in self.graph.between(buffer, node)))
 
-    def _narrowed(self, owners: Owners) -> Owners:
-        return (Owner(ZERO),) if owners and self.variable.is_single else owners
+    def _narrowed(self, owners: Scope) -> Scope:
+        return (Reference(ZERO),) if owners and self.variable.is_single else owners
 
-    def _whole(self, buffer: Buffer) -> Owners:
+    def _whole(self, buffer: Buffer) -> Scope:
         summary = self.buffers.get(buffer)
         return () if summary is None else summary.owners if isinstance(summary, Shared) else EVERY
 
-    def _visit(self, block: Block, control: Owners) -> None:
+    def _visit(self, block: Block, control: Scope) -> None:
         for node in block:
             if control:
                 self.controlled.add(node)
@@ -149,11 +149,11 @@ class Ownership:
             else:
                 self._effect(node, control)
 
-    def seen_from(self, node: Statement, owners: Owners) -> Owners:
+    def seen_from(self, node: Statement, owners: Scope) -> Scope:
         """Without those that are computed later, and so cannot have reached this statement."""
-        return tuple(each for each in owners if self.joint.is_before(each.value, node))
+        return tuple(each for each in owners if self.graph.is_before(each.value, node))
 
-    def _value(self, node: Value) -> Owners:
+    def _value(self, node: Value) -> Scope:
         own = union(*map(self.of, node.args[:1] if node.op == "partials" else node.args))
         if node.op not in ("load", "address"):
             return own
@@ -166,21 +166,21 @@ class Ownership:
             return EVERY
         index = node.args[0]
         if isinstance(summary, Shadowed):
-            return tuple(Owner(node, slot) for slot in range(summary.width))
+            return tuple(Reference(node, slot) for slot in range(summary.width))
         if summary == ALIGNED:
-            return (Owner(index),)
+            return (Reference(index),)
         row = variable.row_at(index) if variable.is_whole else index
-        self.loads.append((node, Owner(index, POSITION) if row is None else Owner(row)))
+        self.loads.append((node, Reference(index, POSITION) if row is None else Reference(row)))
         return (self.loads[-1][1],)
 
-    def _effect(self, node: Statement, control: Owners) -> None:
+    def _effect(self, node: Statement, control: Scope) -> None:
         if isinstance(node, Call):
             inputs = self.seen_from(node, union(*map(self.of, (*node.operands, *node.arguments))))
         else:
             inputs = (
                 self.of(node.condition) if isinstance(node, Check) else union(*map(self.of, node.operands))
             )
-        is_term = isinstance(node, Store) and node.buffer is self.joint.target
+        is_term = isinstance(node, Store) and node.buffer is self.graph.target
         if (is_term or _may_fail(node)) and (owners := self._narrowed(union(inputs, control))):
             self.sinks[node] = owners
         for buffer in node.writes:
@@ -193,7 +193,7 @@ class Ownership:
         every = union(*(each.owners for each in writes))
         if gives_up or self.variable.is_single or self.buffers.get(buffer) == Shared(EVERY):
             return Shared(self._narrowed(EVERY))
-        is_shared = all(self.joint.spans_over(each.value, buffer) for each in every)
+        is_shared = all(self.graph.spans_over(each.value, buffer) for each in every)
         if is_shared and len(every) == 1:
             return Shared(every)
         if buffer.kind == "array" and all(map(self._is_aligned, writes)):
@@ -205,7 +205,9 @@ class Ownership:
 
     def _is_aligned(self, write: _Write) -> bool:
         node = write.node
-        return isinstance(node, Store) and write.owners == (Owner(node.index),) and not self.of(node.index)
+        return (
+            isinstance(node, Store) and write.owners == (Reference(node.index),) and not self.of(node.index)
+        )
 
     def _shadowed(self, buffer: Buffer, writes: list[_Write]) -> Shadowed | None:
         """Stores that replace an element share the first slots. One that adds to it has slots of its own."""
@@ -222,14 +224,14 @@ class Ownership:
             else:
                 replacing[node] = owners
         width = max(map(len, replacing.values()), default=0)
-        slots: dict[Statement, tuple[int, Owners]] = {node: (0, each) for node, each in replacing.items()}
+        slots: dict[Statement, tuple[int, Scope]] = {node: (0, each) for node, each in replacing.items()}
         for node, owners in adding.items():
             slots[node], width = (width, owners), width + len(owners)
         return Shadowed(width, slots) if width <= _MOST_OWNERS else None
 
     def _writes_once(self, node: Store) -> bool:
         """Whether the store reaches each element at most once in its buffer's life."""
-        loops = [each for each in self.joint.between(node.buffer, node) if isinstance(each, For | Loop)]
+        loops = [each for each in self.graph.between(node.buffer, node) if isinstance(each, For | Loop)]
         return not loops or (len(loops) == 1 and getattr(loops[0], "index", None) is node.index)
 
 
@@ -239,24 +241,24 @@ def _may_fail(node: Statement, callers: tuple[Function, ...] = ()) -> bool:
     return any(_may_fail(each, (*callers, node.callee)) for each in walk(node.callee.body))
 
 
-def _is_slot_of(owner: Owner, store: Store) -> bool:
+def _is_slot_of(owner: Reference, store: Store) -> bool:
     """Whether the owner was read from the very element that the store writes."""
     return owner.slot >= 0 and owner.value.data is store.buffer and owner.value.args[0] is store.index
 
 
-def ownership(joint: Joint, name: str) -> Ownership:
-    if ("owners", name) not in joint.analyses:
-        joint.analyses["owners", name] = Ownership(joint, joint.variables[name])
-    found: Ownership = joint.analyses["owners", name]
+def dependence(graph: FactorGraph, name: str) -> Dependence:
+    if ("owners", name) not in graph.analyses:
+        graph.analyses["owners", name] = Dependence(graph, graph.variables[name])
+    found: Dependence = graph.analyses["owners", name]
     return found
 
 
-def usable_ownership(joint: Joint, name: str) -> Ownership:
+def usable_dependence(graph: FactorGraph, name: str) -> Dependence:
     """That of the unknown's rows, where these can move together and its elements cannot."""
-    owned = ownership(joint, name)
-    if not owned.is_entangled or name not in joint.rows:
+    owned = dependence(graph, name)
+    if not owned.is_entangled or name not in graph.rows:
         return owned
-    if ("rows", name) not in joint.analyses:
-        joint.analyses["rows", name] = Ownership(joint, joint.rows[name])
-    by_rows: Ownership = joint.analyses["rows", name]
+    if ("rows", name) not in graph.analyses:
+        graph.analyses["rows", name] = Dependence(graph, graph.rows[name])
+    by_rows: Dependence = graph.analyses["rows", name]
     return owned if by_rows.is_entangled else by_rows

@@ -9,23 +9,23 @@ from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.nodes import INT, Buffer, Call, Check, Factor, For, Function, If, Loop, Value, walk
 from minippl.compiler.passes.optimise import tidy
 from minippl.compiler.passes.staging import dependents
-from minippl.graph.dependence import Ownership, ownership, usable_ownership
-from minippl.graph.joint import Joint, joint_of
-from minippl.graph.replay import OwnedReplay
+from minippl.graph.dependence import Dependence, dependence, usable_dependence
+from minippl.graph.plated import FactorGraph, graph_of
+from minippl.graph.replay import ScopedReplay
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
 
 
-class _Static(OwnedReplay):
+class _Static(ScopedReplay):
     """Runs without values for the unknowns, if what it needs turns out to depend on data alone."""
 
-    def __init__(self, owned: Ownership, wanted: Any) -> None:
+    def __init__(self, owned: Dependence, wanted: Any) -> None:
         self.dynamic = _varying(owned)
-        guards = [each for each in owned.joint.position if isinstance(each, Check) and each.fatal]
-        super().__init__(owned, wanted, [each for each in guards if self._is_fixed(owned.joint, each)])
+        guards = [each for each in owned.graph.position if isinstance(each, Check) and each.fatal]
+        super().__init__(owned, wanted, [each for each in guards if self._is_fixed(owned.graph, each)])
 
-    def _is_fixed(self, joint: Joint, check: Check) -> bool:
-        loops = (each for each in joint.around[check] if isinstance(each, For | Loop))
+    def _is_fixed(self, graph: FactorGraph, check: Check) -> bool:
+        loops = (each for each in graph.around[check] if isinstance(each, For | Loop))
         return check not in self.dynamic and self.dynamic.isdisjoint(loops)
 
     def copy(self, node: Any) -> None:
@@ -42,7 +42,7 @@ class _Static(OwnedReplay):
     def _escapes(self, branch: If) -> bool:
         """Whether it writes a buffer from outside that has a shadow or holds ints, and so may name owners."""
         written = (buffer for each in walk([branch]) if each in self.needed for buffer in each.writes)
-        outer = (each for each in written if branch not in self.joint.around.get(each, ()))
+        outer = (each for each in written if branch not in self.graph.around.get(each, ()))
         return any(each in self.shadows or each.type == INT for each in outer)
 
     def function_of(self, name: str, parameters: list[Any], body: Any, result: Any = None) -> Function | None:
@@ -55,21 +55,21 @@ def _buffers_read(function: Function) -> set[Buffer]:
     return {buffer for each in walk(function.body) for buffer in each.reads}
 
 
-def _varying(owned: Ownership) -> set[Any]:
+def _varying(owned: Dependence) -> set[Any]:
     """What depends on any unknown, a check counting by its own operands alone."""
-    joint = owned.joint
-    if "varying" not in joint.analyses:
-        found: set[Any] = set(joint.by_buffer)
+    graph = owned.graph
+    if "varying" not in graph.analyses:
+        found: set[Any] = set(graph.by_buffer)
         count = -1
         while count != len(found):
             count = len(found)
-            for node in walk(joint.body):
-                since = [each for buffer in node.writes for each in joint.between(buffer, node)]
+            for node in walk(graph.body):
+                since = [each for buffer in node.writes for each in graph.between(buffer, node)]
                 touched = (*node.operands, *node.reads, *since)
                 if not isinstance(node, Factor) and not found.isdisjoint(touched):
                     found.update((node, *node.writes, *([node.index] if isinstance(node, For) else ())))
-        joint.analyses["varying"] = found
-    varying: set[Any] = joint.analyses["varying"]
+        graph.analyses["varying"] = found
+    varying: set[Any] = graph.analyses["varying"]
     return varying
 
 
@@ -78,11 +78,11 @@ def links(lowered: Lowered, name: str) -> Function | None:
 
     None if that cannot be told from the data.
     """
-    owned = usable_ownership(joint_of(lowered), name)
+    owned = usable_dependence(graph_of(lowered), name)
     replay = _Links(owned, [node for node, owners in owned.sinks.items() if len(owners) > 1])
     with builder.function_body() as body:
         replay.count = builder.cell(INT, 0)
-        replay.block(replay.joint.body)
+        replay.block(replay.graph.body)
         count = ops.real(builder.load(replay.count))
     return replay.function_of("links", [replay.pairs, replay.room], body, count)
 
@@ -108,18 +108,18 @@ class _Links(_Static):
 
 def supports(lowered: Lowered, name: str) -> Function | None:
     """`(x, z, lower, upper)` narrows a discrete unknown's range to what its own distributions allow."""
-    owned = ownership(joint_of(lowered), name)
-    joint, varying = owned.joint, _varying(owned)
+    owned = dependence(graph_of(lowered), name)
+    graph, varying = owned.graph, _varying(owned)
     factors = [
         each
-        for each in joint.position
+        for each in graph.position
         if isinstance(each, Factor) and each.term.distribution and each.term.distribution.is_discrete
         if isinstance(each.arguments[0], Value) and each.arguments[0].data is owned.variable.buffer
-        if varying.isdisjoint([*joint.around[each], *each.arguments[0].operands])
+        if varying.isdisjoint([*graph.around[each], *each.arguments[0].operands])
     ]
     replay = _Supports(owned, factors)
     with builder.function_body() as body:
-        replay.block(joint.body)
+        replay.block(graph.body)
     return replay.function_of("supports", list(replay.ends), body) if factors else None
 
 

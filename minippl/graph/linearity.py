@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from minippl.compiler.ir.nodes import BOOL, REAL, Alloc, Buffer, Call, Store, Value
-from minippl.graph.dependence import Ownership
+from minippl.graph.dependence import Dependence
 
 LINEAR_ROUTINES = ("matrix_times_vector", "_matrix_times_matrix")  # (left, right, out)
 _HIGHEST_POWER = 4
@@ -80,12 +80,12 @@ class Analysis:
     Otherwise v is taken to be positive, and the result holds for values that have a single owner.
     """
 
-    def __init__(self, owned: Sequence[Ownership], is_linear: bool) -> None:
-        self.owned, self.joint, self.is_linear = owned, owned[0].joint, is_linear
+    def __init__(self, owned: Sequence[Dependence], is_linear: bool) -> None:
+        self.owned, self.graph, self.is_linear = owned, owned[0].graph, is_linear
         self.buffers: dict[Buffer, Forms] = {buffer: frozenset() for each in owned for buffer in each.buffers}
         nodes = [
             each
-            for each in self.joint.position
+            for each in self.graph.position
             if not isinstance(each, Buffer)
             if (
                 self.depends(each)
@@ -119,7 +119,7 @@ class Analysis:
         if node.op == "const" and node.data in (0, 1):
             return frozenset({UNITY if node.data else NOUGHT})
         source = node.data if node.op == "load" else node
-        is_binary = node.type == BOOL or source in self.joint.binary
+        is_binary = node.type == BOOL or source in self.graph.binary
         if node.op in ("convert", "mul", "select"):
             is_binary |= all(self._constant(each) <= _BINARY for each in node.args)
         elif node.op == "sub" and self._constant(node.args[0]) == {UNITY}:

@@ -11,8 +11,8 @@ from minippl.compiler.ir.builder import TRUE
 from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Check, Function, Statement, Store, Value
 from minippl.compiler.passes.prune import needed_by
 from minippl.compiler.passes.rewrite import Rewriter
-from minippl.graph.dependence import EVERY, POSITION, UNIT, Owner, Owners, Ownership, Shadowed
-from minippl.graph.joint import Joint
+from minippl.graph.dependence import EVERY, POSITION, UNIT, Dependence, Reference, Scope, Shadowed
+from minippl.graph.plated import FactorGraph
 
 NO_OWNER = -1
 
@@ -23,11 +23,11 @@ class Replay(Rewriter):
     The other terms and checks are left out: at a point of positive density those checks are known to hold.
     """
 
-    def __init__(self, joint: Joint, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+    def __init__(self, graph: FactorGraph, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
         super().__init__(keeps_partials=False)
-        self.joint, self.wanted = joint, set(wanted)
+        self.graph, self.wanted = graph, set(wanted)
         self.flat = {REAL: Buffer(REAL, "x"), INT: Buffer(INT, "z")}
-        self.needed = needed_by(joint.body, [*self.wanted, *helpers])
+        self.needed = needed_by(graph.body, [*self.wanted, *helpers])
 
     def take(self, node: Any) -> None:
         raise NotImplementedError
@@ -45,7 +45,7 @@ class Replay(Rewriter):
         super().statement(node)
 
     def operation(self, node: Value, args: list[Value]) -> Any:
-        variable = self.joint.by_buffer.get(node.data) if node.reads else None
+        variable = self.graph.by_buffer.get(node.data) if node.reads else None
         if variable is None:
             return super().operation(node, args)
         flat, offset = self.flat[variable.buffer.type], variable.unknown.offset
@@ -53,7 +53,7 @@ class Replay(Rewriter):
 
     def argument(self, argument: Value | Stored) -> Any:
         copied = super().argument(argument)
-        variable = None if isinstance(copied, Value) else self.joint.by_buffer.get(copied.buffer)
+        variable = None if isinstance(copied, Value) else self.graph.by_buffer.get(copied.buffer)
         if variable is None:
             return copied
         offset = variable.unknown.offset + copied.offset
@@ -64,19 +64,19 @@ class Replay(Rewriter):
             builder.require(condition, node.message, *map(self.value, node.values), fatal=fatal)
 
 
-class OwnedReplay(Replay):
+class ScopedReplay(Replay):
     """Also keeps the shadows from which the owners of intermediate arrays are read."""
 
-    def __init__(self, owned: Ownership, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+    def __init__(self, owned: Dependence, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
         view = owned.variable.view
-        super().__init__(owned.joint, wanted, [*view.shape, *view.strides, *helpers])
+        super().__init__(owned.graph, wanted, [*view.shape, *view.strides, *helpers])
         self.owned, self.variable = owned, owned.variable
         self.shadows = {
             buffer: [Buffer(INT, "owners", buffer.kind) for _ in range(summary.width)]
             for buffer, summary in owned.buffers.items()
             if isinstance(summary, Shadowed)
         }
-        self._read: dict[Owner, Value] = {}
+        self._read: dict[Reference, Value] = {}
 
     @property
     def unit_count(self) -> Any:
@@ -97,18 +97,18 @@ class OwnedReplay(Replay):
                     Stored(shadow, [self.value(node.size)])[:] = NO_OWNER
         elif isinstance(node, Value) and node.op == "load":
             for slot, shadow in enumerate(self.shadows.get(node.data, ())):
-                self._read[Owner(node, slot)] = builder.load(shadow, self.value(node.args[0]))
+                self._read[Reference(node, slot)] = builder.load(shadow, self.value(node.args[0]))
         elif isinstance(node, Store) and node.buffer in self.shadows:
             first, owners = self.owned.buffers[node.buffer].writes.get(node, (0, ()))
             for shadow, owner in zip(self.shadows[node.buffer][first:], owners, strict=False):
                 builder.store(shadow, self.value(node.index), self.unit(owner))
 
-    def unit(self, owner: Owner) -> Any:
+    def unit(self, owner: Reference) -> Any:
         if owner.slot == POSITION:
             return ops.quotient(self.value(owner.value), self.value(self.variable.unit_size))
         return self.value(owner.value) if owner.slot == UNIT else self._read[owner]
 
-    def units(self, node: Statement, owners: Owners) -> list[tuple[Any, Any]]:
+    def units(self, node: Statement, owners: Scope) -> list[tuple[Any, Any]]:
         """The number of each owner, and whether it is a real one that has not come earlier in the list."""
         assert owners != EVERY
         found: list[tuple[Any, Any]] = []
@@ -128,7 +128,7 @@ class OwnedReplay(Replay):
             with builder.loop(0, gaps.positions.shape[0]) as i:
                 self._gap_at[gaps.positions[i]] = i
             self._member = gaps.positions[member]
-        self.block(self.joint.body)
+        self.block(self.graph.body)
 
     def moving_in(self, unit: Any, counts: Any, emit: Callable[[Any], None]) -> None:
         """Emit something for a unit, or else for the element that moves in a row."""
@@ -142,10 +142,10 @@ class OwnedReplay(Replay):
             else:
                 emit(unit)
 
-    def _was_loaded(self, owner: Owner, node: Statement) -> bool:
+    def _was_loaded(self, owner: Reference, node: Statement) -> bool:
         """Whether the unit has surely been read on the way to a statement, and so exists."""
         return self.variable.is_single or any(
-            each == owner and self.joint.spans_over(load, node) and self.joint.is_before(load, node)
+            each == owner and self.graph.spans_over(load, node) and self.graph.is_before(load, node)
             for load, each in self.owned.loads
         )
 

@@ -91,7 +91,7 @@ class _Reader:
         return "outcome" if name in self.families else "input"
 
 
-def graph_of(program: tree.Program) -> list[Node]:
+def diagram_of(program: tree.Program) -> list[Node]:
     """Sizes show as plates, and not as nodes. Locals and generated quantities are left out."""
     with deep_recursion():
         reader = _Reader(program)

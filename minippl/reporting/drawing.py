@@ -8,7 +8,7 @@ from itertools import count
 
 from minippl.errors import OptionError
 from minippl.frontend import tree
-from minippl.reporting.diagram import Node, graph_of
+from minippl.reporting.diagram import Node, diagram_of
 
 FORMATS = ("dot", "mermaid", "svg")
 _DOT_STYLES = {
@@ -30,7 +30,7 @@ _MERMAID_SHAPES = {
 def draw_graph(program: tree.Program, kind: str) -> str:
     if kind not in FORMATS:
         raise OptionError(f"a graph is drawn as {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, not as {kind!r}")
-    nodes = graph_of(program)
+    nodes = diagram_of(program)
     if kind == "svg":
         from minippl.reporting.picture import svg
 

@@ -17,10 +17,10 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.nodes import Factor, Value
 from minippl.conditionals.conjugacy import factors_of
-from minippl.conditionals.plan import joint_for
+from minippl.conditionals.plan import graph_for
 from minippl.conditionals.updates.steps import Step
 from minippl.graph.ancestral import priors, proposals
-from minippl.graph.dependence import ownership
+from minippl.graph.dependence import dependence
 from minippl.lowering import entries
 from minippl.results.names import listed
 from minippl.results.record import Record
@@ -44,7 +44,7 @@ def without_idle_gaps(bound: Bound) -> Bound:
 
 
 def _is_idle(bound: Bound, name: str) -> bool:
-    owned = ownership(joint_for(bound), name)
+    owned = dependence(graph_for(bound), name)
 
     def only_draws_it(node: Any) -> bool:
         if not isinstance(node, Factor) or node in owned.controlled:

@@ -9,7 +9,7 @@ from support.conditionals import compare_with_joint
 import minippl
 from minippl.conditionals.conjugacy import prove
 from minippl.conditionals.table import PAIRS
-from minippl.graph.joint import joint_of
+from minippl.graph.plated import graph_of
 
 y, n, A = np.array([0.5, 1.5, 2.0]), np.array([1, 3, 2]), np.eye(3) + 0.2
 X, squares, inv = np.array([[1.0, 2, 0], [0, 1, 1], [3, -1, 1]]), np.sum((y - 1) ** 2), np.linalg.inv
@@ -168,7 +168,7 @@ TRAPS = [
 def test_near_misses_get_a_generic_update_and_a_reason():
     import re
 
-    joint = joint_of(program(TRAPS).native.lowered)
+    joint = graph_of(program(TRAPS).native.lowered)
     for i, (_, statements, reason) in enumerate(TRAPS):
         found = prove(joint, f"v{i}")
         assert isinstance(found, str) and re.search(reason, found), (statements, found)

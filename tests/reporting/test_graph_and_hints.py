@@ -8,7 +8,7 @@ from support.draws import fit_from
 
 import minippl
 from minippl.inference.hierarchies import centred_hierarchies
-from minippl.reporting.diagram import graph_of
+from minippl.reporting.diagram import diagram_of
 from minippl.resources import folder
 
 MODEL = """
@@ -27,7 +27,7 @@ model {
 
 
 def test_edges_pass_through_locals_and_conditions():
-    nodes = {node.name: node for node in graph_of(minippl.Model(MODEL)._program)}
+    nodes = {node.name: node for node in diagram_of(minippl.Model(MODEL)._program)}
     assert set(nodes) == {"g", "x", "y", "tau", "raw", "end", "k", "a", "line 11"}
     assert nodes["y"][1:] == ("outcome", "~ normal", ("N", "J < 2 ? 1 : J"), ("g", "x", "end", "k", "a"))
     assert nodes["a"][1:] == ("computed", "", ("J",), ("tau", "raw"))
@@ -52,7 +52,7 @@ def test_no_node_of_a_picture_overlaps_another():
             for each in ElementTree.fromstring(model.graph("svg")).findall("{*}rect")
             if each.get("fill") != "none"
         ]
-        assert len(boxes) == len(graph_of(model._program))
+        assert len(boxes) == len(diagram_of(model._program))
         for (x0, y0, width), (x1, y1, _) in itertools.combinations(sorted(boxes), 2):
             assert y0 != y1 or x0 + width <= x1
 

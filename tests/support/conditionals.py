@@ -9,12 +9,12 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.conditionals import statistics
 from minippl.conditionals.collapsing import CollapsingSweep
 from minippl.conditionals.groups import groups_for
-from minippl.conditionals.plan import has_one_range, joint_for, plan_for
+from minippl.conditionals.plan import graph_for, has_one_range, plan_for
 from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED, scores
 from minippl.conditionals.sweep import Sweep, sweep_once
 from minippl.conditionals.updates.block import gather_block
 from minippl.errors import DataError
-from minippl.graph.dependence import ownership
+from minippl.graph.dependence import dependence
 from minippl.lowering import entries
 from minippl.runtime import points
 
@@ -129,7 +129,7 @@ class Comparison:
             self.agree(update, "colour", (after - before)[units], wanted[units])
         if (
             update.kind == "enumeration"
-            and ownership(joint_for(self.model), update.part.name).is_independent
+            and dependence(graph_for(self.model), update.part.name).is_independent
             and has_one_range(update)
         ):
             for unit in units:

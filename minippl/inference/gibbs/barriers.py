@@ -10,7 +10,7 @@ import numpy as np
 from minippl.compiler.codegen.native import native
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.conditionals.plan import ownership_for
+from minippl.conditionals.plan import dependence_for
 from minippl.conditionals.regeneration import families, governs, regeneration
 from minippl.errors import DataError
 from minippl.inference.backend import Run
@@ -79,7 +79,7 @@ def _switches(model: Bound) -> np.ndarray:
 
 def _are_linked(model: Bound) -> bool:
     ints = [each for each in model.unknowns if each.is_discrete]
-    owned = ownership_for(model, ints[0].name)
+    owned = dependence_for(model, ints[0].name)
     is_coupled = model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
     return is_coupled or bool(families(model))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.conditionals.conjugacy import Proof, line_of
 from minippl.conditionals.groups import groups_for
-from minippl.conditionals.plan import Update, joint_for, plan_for, proof_for
+from minippl.conditionals.plan import Update, graph_for, plan_for, proof_for
 from minippl.conditionals.regeneration import families
 from minippl.errors import OptionError
 from minippl.frontend.limits import deep_recursion
@@ -91,7 +91,7 @@ def _entry(bound: Bound, reading: Reading, update: Update, how: str, is_swept: b
     proof = proof_for(bound, part.name) if family and not part.is_discrete else None
     proved = None
     if isinstance(proof, Proof):
-        proved = Conjugacy(proof.family, {line_of(joint_for(bound), each) for each in proof.bounds})
+        proved = Conjugacy(proof.family, {line_of(graph_for(bound), each) for each in proof.bounds})
     found = laws(reading, part, proved)
     is_derived = all(each.density for each in found)
     notes = []

@@ -17,7 +17,7 @@ PROPORTIONAL = "\N{PROPORTIONAL TO}"
 # How tightly each form binds.
 CHOICE, SUM, PRODUCT, PREFIX, POWER, PRIMARY = 0, INFIX["+"][1], INFIX["*"][1], 8, 9, 10
 LEVELS = {"||": 1, "&&": 2, **{operator: level for operator, (_, level) in INFIX.items()}}
-_JOINTS = [(" for ", " if "), (" + ", " - "), (" * ", " / ", " .* ", " ./ ", " | ")]
+_GRAPHS = [(" for ", " if "), (" + ", " - "), (" * ", " / ", " .* ", " ./ ", " | ")]
 _MARGIN = "    "
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -84,8 +84,8 @@ def _broken(text: str, room: int) -> list[str]:
     for at, character in enumerate(text):
         depth += (character in "([{") - (character in ")]}")
         if character == " ":
-            joints = [text[at - 1] == ",", *(text.startswith(each, at) for each in _JOINTS), True]
-            ranks[at] = (joints.index(True) > len(_JOINTS), depth, joints.index(True))
+            joints = [text[at - 1] == ",", *(text.startswith(each, at) for each in _GRAPHS), True]
+            ranks[at] = (joints.index(True) > len(_GRAPHS), depth, joints.index(True))
     if len(text) <= room or not ranks:
         return [text]
     loosest = min(ranks.values())

@@ -18,8 +18,8 @@ from minippl.compiler.ir.nodes import (
     Value,
     walk,
 )
-from minippl.graph.dependence import EVERY, UNIT, Owners, Ownership, Shadowed, ownership
-from minippl.graph.joint import Joint, joint_of
+from minippl.graph.dependence import EVERY, UNIT, Dependence, Scope, Shadowed, dependence
+from minippl.graph.plated import FactorGraph, graph_of
 from minippl.lowering.program import Lowered
 
 
@@ -33,7 +33,7 @@ class Switch(NamedTuple):
 
 
 class Structure(NamedTuple):
-    owned: Ownership
+    owned: Dependence
     single: list[Statement]  # the terms and checks that depend on one element
     paired: dict[Value, list[Statement]]  # those that depend on two neighbours, by the later one
     switches: list[Switch]
@@ -47,19 +47,19 @@ class Structure(NamedTuple):
     @property
     def has_slow_loops(self) -> bool:
         """Whether each further value of the unknown costs a pass over some loop."""
-        return any(isinstance(each, For) for node in self.single for each in self.owned.joint.around[node])
+        return any(isinstance(each, For) for node in self.single for each in self.owned.graph.around[node])
 
 
 def structure_of(lowered: Lowered) -> Structure | None:
     discrete = [each for each in lowered.unknowns.values() if each.is_discrete]
     if len(discrete) != 1 or discrete[0].gaps:
         return None
-    joint = joint_of(lowered)
-    owned = ownership(joint, discrete[0].leaf.name)
-    if any(isinstance(each, Shadowed) for each in owned.buffers.values()) or not _is_plain(joint, owned):
+    graph = graph_of(lowered)
+    owned = dependence(graph, discrete[0].leaf.name)
+    if any(isinstance(each, Shadowed) for each in owned.buffers.values()) or not _is_plain(graph, owned):
         return None
     if owned.variable.is_single:
-        switches = [found for each in joint.body if isinstance(each, For) and (found := _switch(owned, each))]
+        switches = [found for each in graph.body if isinstance(each, For) and (found := _switch(owned, each))]
         inside = {each for switch in switches for each in walk(switch.loop.body)}
         return Structure(owned, [each for each in owned.sinks if each not in inside], {}, switches)
     structure = Structure(owned, [], {}, [])
@@ -67,7 +67,7 @@ def structure_of(lowered: Lowered) -> Structure | None:
         loaded = {
             owner
             for load, owner in owned.loads
-            if joint.spans_over(load, node) and joint.is_before(load, node)
+            if graph.spans_over(load, node) and graph.is_before(load, node)
         }
         if (
             owners == EVERY
@@ -83,17 +83,17 @@ def structure_of(lowered: Lowered) -> Structure | None:
     return structure
 
 
-def later(owners: Owners) -> Value:
+def later(owners: Scope) -> Value:
     """The index of the later of two neighbours, or of a lone element."""
     first, last = owners[0].value, owners[-1].value
     index: Value = first if _difference(first, last) > 0 else last
     return index
 
 
-def _is_plain(joint: Joint, owned: Ownership) -> bool:
+def _is_plain(graph: FactorGraph, owned: Dependence) -> bool:
     """Whether going on after a failed check is harmless, so that the check can become minus infinity."""
-    for node in joint.position:
-        if isinstance(node, Print) or (isinstance(node, Value) and joint.target in node.reads):
+    for node in graph.position:
+        if isinstance(node, Print) or (isinstance(node, Value) and graph.target in node.reads):
             return False
         if isinstance(node, Loop) and node.again in owned.buffers:
             return False
@@ -101,13 +101,13 @@ def _is_plain(joint: Joint, owned: Ownership) -> bool:
         if isinstance(node, Statement) and owned.variable.buffer in node.reads and not is_load:
             return False
     return all(
-        isinstance(node, Store) or (isinstance(node, Check) and (node.fatal or _is_in_factor(joint, node)))
+        isinstance(node, Store) or (isinstance(node, Check) and (node.fatal or _is_in_factor(graph, node)))
         for node in owned.sinks
     )
 
 
-def _is_in_factor(joint: Joint, node: Statement) -> bool:
-    return bool(joint.around[node]) and isinstance(joint.around[node][-1], Factor)
+def _is_in_factor(graph: FactorGraph, node: Statement) -> bool:
+    return bool(graph.around[node]) and isinstance(graph.around[node][-1], Factor)
 
 
 def _difference(a: Value, b: Value) -> Any:
@@ -115,16 +115,16 @@ def _difference(a: Value, b: Value) -> Any:
         return builder.known(a - b)
 
 
-def _is_shifted(owned: Ownership, node: Statement) -> bool:
+def _is_shifted(owned: Dependence, node: Statement) -> bool:
     if not (isinstance(node, Value) and node.op == "add" and node.type == INT):
         return False
     return any(_difference(node, load) is not None for load, _ in owned.loads)
 
 
-def _switch(owned: Ownership, loop: For) -> Switch | None:
+def _switch(owned: Dependence, loop: For) -> Switch | None:
     inside = list(walk(loop.body))
     own = {
-        owned.joint.target,
+        owned.graph.target,
         *(each.buffer for each in inside if isinstance(each, Alloc) and not each.again),
     }
     if any(buffer not in own for each in inside for buffer in each.writes) or any(

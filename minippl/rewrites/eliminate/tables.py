@@ -30,7 +30,7 @@ class _Part(Replay, Duplicator):
     """
 
     def __init__(self, structure: Structure, x: Buffer, sinks: Iterable[Statement]) -> None:
-        super().__init__(structure.owned.joint, sinks)
+        super().__init__(structure.owned.graph, sinks)
         self.owned, self.keeps_partials, self.flat[REAL] = structure.owned, True, x
         self.guess: Callable[[Value], Any] = lambda unit: 0  # takes a value of the joint
         self.add: Callable[[Statement, Any], None] = lambda node, value: None
@@ -52,7 +52,7 @@ class _Part(Replay, Duplicator):
             self.copy(node)
 
     def run(self) -> None:
-        self.block(self.joint.body)
+        self.block(self.graph.body)
 
     def unit(self, node: Statement) -> Any:
         """The last element that a term depends on."""
@@ -63,8 +63,8 @@ class _Part(Replay, Duplicator):
 
 def add_other_terms(structure: Structure, x: Buffer, target: Buffer) -> None:
     """Those that the discrete unknown is no part of."""
-    joint = structure.owned.joint
-    wanted = (each for each in walk(joint.body) if joint.target in each.writes or has_effect(each))
+    graph = structure.owned.graph
+    wanted = (each for each in walk(graph.body) if graph.target in each.writes or has_effect(each))
     part = _Part(
         structure, x, [each for each in wanted if _is_sink(each) and each not in structure.owned.sinks]
     )
@@ -155,7 +155,7 @@ def _side(part: _Part, switch: Switch, is_early: bool) -> tuple[Any, Stored]:
     """The loop's first index, and running sums of its terms on one side of the change."""
     loop = switch.loop
     part.fixed[switch.comparison] = builder.const(switch.early == is_early)
-    part.block(part.joint.body[: part.joint.body.index(loop)])
+    part.block(part.graph.body[: part.graph.body.index(loop)])
     start = part.value(loop.start)
     terms = arrays.zeros(ops.maximum(part.value(loop.stop) - start, 0))
     part.add = lambda node, term: terms.write(part.value(loop.index) - start, term, adds=True)

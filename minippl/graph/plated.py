@@ -136,7 +136,7 @@ class _Trusting(Collector):
         super().density(term._replace(distribution=distribution), arguments)
 
 
-class Joint:
+class FactorGraph:
     def __init__(self, lowered: Lowered) -> None:
         self.variables = {name: Variable(unknown) for name, unknown in lowered.unknowns.items()}
         self.by_buffer = {each.buffer: each for each in self.variables.values()}
@@ -199,13 +199,13 @@ def _binary_sources(lowered: Lowered, variables: dict[str, Variable]) -> set[Any
     }
 
 
-_JOINTS: WeakKeyDictionary[Lowered, Joint] = WeakKeyDictionary()
+_GRAPHS: WeakKeyDictionary[Lowered, FactorGraph] = WeakKeyDictionary()
 
 
-def joint_of(lowered: Lowered) -> Joint:
-    if lowered not in _JOINTS:
-        _JOINTS[lowered] = Joint(lowered)
-    return _JOINTS[lowered]
+def graph_of(lowered: Lowered) -> FactorGraph:
+    if lowered not in _GRAPHS:
+        _GRAPHS[lowered] = FactorGraph(lowered)
+    return _GRAPHS[lowered]
 
 
 def real_ranges(lowered: Lowered) -> Function:
