@@ -7,22 +7,21 @@ from minippl.errors import DataError, InferenceError, MinipplError, ModelError, 
 from minippl.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from minippl.api.fit import Fit, load
     from minippl.api.model import Model, fit
     from minippl.api.posterior import Posterior
     from minippl.inference.backend import Backend
-    from minippl.results.fit import Fit
-    from minippl.results.netcdf import load
     from minippl.workflow.comparison import compare
 
 # Loaded on first use, so that `minippl summary` never pays for the compiler.
 _HOMES = {
     "Backend": "minippl.inference.backend",
-    "Fit": "minippl.results.fit",
+    "Fit": "minippl.api.fit",
     "Model": "minippl.api.model",
     "Posterior": "minippl.api.posterior",
     "compare": "minippl.workflow.comparison",
     "fit": "minippl.api.model",
-    "load": "minippl.results.netcdf",
+    "load": "minippl.api.fit",
 }
 
 __all__ = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,10 @@ from minippl.frontend.tree import Program
 from minippl.frontend.typecheck.checker import check
 
 if TYPE_CHECKING:
+    from minippl.api.fit import Fit, Simulation
     from minippl.api.posterior import Posterior
-    from minippl.results.fit import Fit
-    from minippl.runtime.compiler import Compiler
+    from minippl.runtime.source import Source
     from minippl.workflow.calibration import Calibration
-    from minippl.workflow.simulation import Simulation
 
 
 class Model:
@@ -33,37 +33,34 @@ class Model:
     def _adopt(self, program: Program, name: str) -> None:
         check(program)
         self._program, self._name = program, name
-        self._compilers: dict[frozenset[str], Compiler] = {}  # by the variables that have missing elements
+
+    @cached_property
+    def _source(self) -> Source:
+        from minippl.runtime.source import Source
+
+        return Source(self._program, self._name)
 
     def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
         """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
         from minippl.api.posterior import Posterior
-        from minippl.data.reading import read_data
-        from minippl.runtime.bound import Bound
 
-        dataset = read_data(self._program.declarations("data"), data, settings)
-        return Posterior(self, Bound(self._compiler(frozenset(dataset.missing)), dataset, self._name))
-
-    def _compiler(self, missing: frozenset[str]) -> Compiler:
-        from minippl.runtime.compiler import Compiler
-
-        if missing not in self._compilers:
-            self._compilers[missing] = Compiler(self._program, missing)
-        return self._compilers[missing]
+        return Posterior(self._source.bind(data, settings))
 
     def simulate(
         self, data: Any = None, /, *, draws: int = 1000, fix: Any = None, seed: int | None = None
     ) -> Simulation:
         """Draw the parameters that `fix` does not give, and then the outcomes, which `data` may lack."""
+        from minippl.api.fit import Simulation
         from minippl.workflow.simulation import simulate
 
-        return simulate(self, data, draws, fix, seed, {})
+        return Simulation(simulate(self._source, data, draws, fix, seed, {}))
 
     def calibrate(self, data: Any = None, /, **options: Any) -> Calibration:
         """Check a method by fitting simulated data. The options are `simulations` and those of `sample`."""
+        from minippl.api.posterior import Posterior
         from minippl.workflow.calibration import calibrate
 
-        return calibrate(self, data, {}, **options)
+        return calibrate(self._source, data, {}, Posterior, **options)
 
     def graph(self, format: str = "dot") -> str:
         """The model's graph with plates, as text: "dot", "mermaid" or "svg"."""

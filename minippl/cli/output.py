@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from minippl.results.fit import Fit
+    from minippl.api.fit import Fit
 
 
 def print_json(document: Any) -> None:
@@ -24,7 +24,6 @@ def summary_rows(fit: Fit, variables: list[str]) -> dict[str, Any]:
 
 
 def print_fit(fit: Fit, as_json: bool, variables: list[str] | None = None, every_row: bool = False) -> None:
-    from minippl.results.export import fit_document
     from minippl.results.table import MOST_ROWS, headline
 
     record, summary = fit._record, fit.summary()
@@ -49,3 +48,19 @@ def note(message: str) -> None:
 def warn(warnings: Iterable[object]) -> None:
     for each in warnings:
         note(f"warning: {each}")
+
+
+def fit_document(fit: Fit) -> dict[str, Any]:
+    """What `fit --json` prints, once passed through `strict_json`."""
+    record = fit._record
+    document = {
+        "method": record.method,
+        "seed": record.seed,
+        "summary": fit.summary(),
+        "log_evidence": record.log_evidence and record.log_evidence._asdict(),
+        "diagnostics": fit.diagnostics,
+        "warnings": fit.warnings,
+        "seconds": record.seconds,
+    }
+    extras = {"partial": record.partial, "labels": record.labels}
+    return document | {key: value for key, value in extras.items() if value}

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from minippl.inference.backend import Backend
+from minippl.inference.backend import Method
 from minippl.inference.registry import find_backend
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.runtime.bound import Bound
 
 
@@ -22,9 +21,9 @@ class Choice(NamedTuple):
         return f"Sampling with {self.method}, as {self.reason}."
 
 
-def choose(posterior: Posterior) -> tuple[Backend, str]:
+def choose(model: Bound) -> tuple[Method, str]:
     """A back-end, and one line that tells the user which and why."""
-    choice = choice_for(posterior.native)
+    choice = choice_for(model)
     return find_backend(choice.method), str(choice)
 
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from minippl.errors import OptionError
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.inference.target import Target
+    from minippl.results.record import Record
+    from minippl.runtime.bound import Bound
 
 Need = Literal["gradients", "conditionals", "proper prior", "bounded support"]
 
@@ -48,16 +50,27 @@ class Run(NamedTuple):
     executor: Any = None
 
 
-class Backend:
+class Method:
+    """What a back-end declares, built in or not."""
+
+    name: str = ""
+    needs: Sequence[Need] = ()
+    options: Sequence[Option] = ()
+
+
+class BuiltIn(Method):
+    """It works on the native functions, of a model that may have been rewritten."""
+
+    def sample(self, model: Bound, run: Run) -> Record:
+        raise NotImplementedError
+
+
+class Backend(Method):
     """An inference method. Subclass it, and pass an instance as `method=` or name it in an entry point."""
 
     Option = Option
 
-    name: str = ""
-    needs: Sequence[Need] = ()
-    options: Sequence[Any] = ()
-
-    def sample(self, posterior: Posterior, run: Run) -> Any:
+    def sample(self, posterior: Target, run: Run) -> Any:
         """Equally weighted draws, `run.chains` times `run.draws` of them, in one of two forms.
 
         Either an array of unconstrained points of shape (chain, draw, `posterior.dim`), or a mapping from

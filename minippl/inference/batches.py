@@ -20,8 +20,7 @@ from minippl.inference.threads import check, on_threads
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
-    from minippl.runtime.bound import Part
+    from minippl.runtime.bound import Bound, Part
 
 Result = TypeVar("Result")
 
@@ -54,8 +53,8 @@ def _each_row(function: int, arrays: Any, out: Stored) -> None:
 class Worker:
     """What one line of work needs: the model, random numbers and workspaces. `work_on` makes it."""
 
-    def __init__(self, posterior: Posterior, seed: Sequence[int], jobs: int) -> None:
-        self.posterior, self.model = posterior, posterior.native
+    def __init__(self, model: Bound, seed: Sequence[int], jobs: int) -> None:
+        self.model = model
         self.rng = np.random.default_rng(seed)
         self.workspaces = [Workspace((*seed, job)) for job in range(jobs)]
         self.workspace = self.workspaces[0]
@@ -63,7 +62,7 @@ class Worker:
         self.status: tuple[str, float] = ("Searching", 0.0)  # the stage, and the share of it that is done
 
     def check(self) -> None:
-        check(self.posterior, self.workspace)
+        check(self.model, self.workspace)
 
     def blank(self, count: int) -> Points:
         return Points(np.zeros((count, self.model.dim)), np.zeros((count, self.model.discrete_dim), np.int64))
@@ -78,7 +77,7 @@ class Worker:
             native(_each_row)(
                 self.workspaces[job], function.address, tuple(a[rows] for a in arrays), out[rows]
             )
-            check(self.posterior, self.workspaces[job])
+            check(self.model, self.workspaces[job])
 
         if jobs == 1:
             work(0)
@@ -108,16 +107,16 @@ class Worker:
         return found[0], found[1]
 
     def variables(self, points: Points, keep: Sequence[str] | None) -> dict[str, np.ndarray]:
-        outputs = Outputs(self.posterior, keep)
+        outputs = Outputs(self.model, keep)
         found = outputs.allocate(len(points.u))
         outputs.write(*points, self.workspace, found)
         return found
 
 
-def work_on(posterior: Posterior, run: Run, work: Callable[[Worker], Result], count: int = 1) -> list[Result]:
+def work_on(model: Bound, run: Run, work: Callable[[Worker], Result], count: int = 1) -> list[Result]:
     """Do the work `count` times, independently and off the main thread, so that Ctrl-C is noticed."""
     jobs = max(1, run.jobs // count)
-    workers = [Worker(posterior, (run.seed, index, _STREAM), jobs) for index in range(count)]
+    workers = [Worker(model, (run.seed, index, _STREAM), jobs) for index in range(count)]
 
     def do(index: int) -> Result:
         with np.errstate(all="ignore"):
@@ -152,8 +151,8 @@ def _lost_to_rounding(worker: Worker, draws: Points) -> list[str]:
     return found
 
 
-def record_draws(posterior: Posterior, run: Run, draws: Points, **fields: Any) -> Record:
+def record_draws(model: Bound, run: Run, draws: Points, **fields: Any) -> Record:
     """The record of `run.chains` times `run.draws` points."""
-    [lost] = work_on(posterior, run._replace(progress=False), lambda worker: _lost_to_rounding(worker, draws))
+    [lost] = work_on(model, run._replace(progress=False), lambda worker: _lost_to_rounding(worker, draws))
     u, z = (each.reshape(run.chains, run.draws, each.shape[1]) for each in draws)
-    return record_points(posterior, run, u, z, **fields | {"warnings": [*lost, *fields["warnings"]]})
+    return record_points(model, run, u, z, **fields | {"warnings": [*lost, *fields["warnings"]]})

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.inference.backend import Backend, Run
+from minippl.inference.backend import BuiltIn, Run
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 
 class Batch(NamedTuple):
@@ -69,29 +69,22 @@ class Chain(ABC):
         return {}
 
 
-class ChainBackend(Backend, ABC):
+class ChainBackend(BuiltIn, ABC):
     """A back-end that runs Markov chains. It must pickle, to reach the workers of an executor."""
 
     stats: Mapping[str, type] = {}  # under ArviZ's names, each float, int or bool
 
     @abstractmethod
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         """A chain that starts at `u` and `z`, and may keep and change them."""
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
+    def prepare(self, model: Bound, run: Run) -> None:
         """Compile what the chains will call, so that it is done once and is not timed as sampling."""
 
-    def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
+    def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""
         if not np.any(record.sample_stats.get("diverging", False)):
             return []
         from minippl.inference.hierarchies import centred_hierarchies
 
-        return centred_hierarchies(record, posterior.native.lowered.program)
-
-    def sample(self, posterior: Posterior, run: Run) -> Record:
-        from minippl.inference.runner import Extras, run_chains
-
-        return run_chains(self, posterior, run, Extras())
+        return centred_hierarchies(record, model.lowered.program)

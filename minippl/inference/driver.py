@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.backend import Backend, Option, Run, whole_number
+from minippl.inference.backend import Backend, BuiltIn, Method, Option, Run, whole_number
 from minippl.inference.chain import ChainBackend
 from minippl.inference.outputs import Outputs, record_points
 from minippl.inference.registry import BUILT_IN, find_backend
 from minippl.inference.runner import Extras, run_chains
 from minippl.inference.starts import UNBOUNDED
 from minippl.inference.threads import cores
-from minippl.results.fit import Fit
 from minippl.results.record import Record
+from minippl.results.result import Result
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.inference.target import Target
     from minippl.runtime.bound import Bound, Part
 
 MOST_CHAINS = 1024
@@ -49,7 +49,7 @@ _JOBS = Option("jobs", whole_number(1), None, "")
 
 
 def sample(
-    posterior: Posterior,
+    target: Target,
     method: Any = None,
     *,
     jobs: int | None = None,
@@ -59,25 +59,26 @@ def sample(
     checkpoint: Any = None,
     executor: Any = None,
     **options: Any,
-) -> Fit:
+) -> Record:
     """`options` are the common ones above and the back-end's own. None stands for an option's default."""
-    began, compiled = time.perf_counter(), posterior.native.compile_seconds
+    model = target.native
+    began, compiled = time.perf_counter(), model.compile_seconds
     given = {name: value for name, value in {**options, "method": method}.items() if value is not None}
     earlier = None
     if resume is not None:
         from minippl.inference import resuming
 
-        earlier = resuming.record_to_resume(posterior, resume)
+        earlier = resuming.record_to_resume(model, resume)
         given = resuming.resumed_settings(earlier) | given
     method = given.pop("method", "auto")
     common = {option.name: option.read(given.pop(option.name, None)) for option in _COMMON}
     if common["seed"] is None:
         common["seed"] = int.from_bytes(os.urandom(4)) >> 1
-    if posterior.native.gaps and not _expects_every_unknown(method, given):
-        from minippl.rewrites.prune import observed_part
+    if model.gaps and not _expects_every_unknown(method, given):
+        from minippl.rewrites.prune import without_idle_gaps
 
-        posterior = observed_part(posterior)
-    backend = _choose(posterior, method, given, _note if progress else lambda line: None)
+        model = without_idle_gaps(model)
+    backend = _choose(model, method, given, _note if progress else lambda line: None)
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
     settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}
@@ -90,31 +91,34 @@ def sample(
         common["chains"], common["draws"], common["warmup"], common["seed"], own,
         _JOBS.read(jobs) or cores(), bool(progress), common["keep"], executor,
     )  # fmt: skip
-    _require_needs(backend, posterior, common["evidence"])
+    _require_needs(backend, model, common["evidence"])
     if isinstance(backend, ChainBackend) and executor is None:
-        backend.prepare(posterior, run)
-    prepared, compiled_by_now = time.perf_counter(), posterior.native.compile_seconds
+        backend.prepare(model, run)
+    prepared, compiled_by_now = time.perf_counter(), model.compile_seconds
 
-    def finished(record: Record) -> Fit:
-        since = posterior.native.compile_seconds - compiled_by_now
+    def finished(record: Record) -> Record:
+        since = model.compile_seconds - compiled_by_now
         seconds = {
             "compile": compiled + prepared - began + since,
             "sample": time.perf_counter() - prepared - since,
         }
-        return Fit(record._replace(method=backend.name, settings=settings, seconds=seconds))
+        return record._replace(method=backend.name, settings=settings, seconds=seconds)
 
     extras = Extras(_read_init(init), common["thin"], common["target_ess"], common["evidence"], earlier)
     if isinstance(backend, ChainBackend):
         if checkpoint is not None:
             extras = extras._replace(checkpoint=lambda record: _save(finished(record), checkpoint))
-        return finished(run_chains(backend, posterior, run, extras))
+        return finished(run_chains(backend, model, run, extras))
     for name in ("init", "thin", "target_ess"):
         if getattr(extras, name) != Extras._field_defaults[name]:
             raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
     if executor is not None:
         raise OptionError(f"{backend.name} cannot run on an executor; minippl's Markov chain methods can.")
-    Outputs(posterior, run.keep).require_room(run.chains, run.draws)
-    return finished(_as_record(backend, posterior, run, backend.sample(posterior, run)))
+    Outputs(model, run.keep).require_room(run.chains, run.draws)
+    if isinstance(backend, Backend):
+        return finished(_as_record(backend, model, run, backend.sample(target, run)))
+    assert isinstance(backend, BuiltIn)
+    return finished(backend.sample(model, run))
 
 
 def _expects_every_unknown(method: Any, given: Mapping[str, Any]) -> bool:
@@ -126,20 +130,20 @@ def _note(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def _save(fit: Fit, path: Any) -> None:
+def _save(record: Record, path: Any) -> None:
     try:
-        fit.save(path)
+        Result(record).save(path)
     except OptionError as fault:  # the run is worth more than its copy
         _note(f"warning: the draws so far were not saved: {fault}")
 
 
-def _choose(posterior: Posterior, method: Any, given: dict[str, Any], note: Callable[[str], None]) -> Backend:
+def _choose(model: Bound, method: Any, given: dict[str, Any], note: Callable[[str], None]) -> Method:
     """`auto` also removes from `given` the options of the methods that it passed over."""
     if method != "auto":
         return find_backend(method)
     from minippl.inference.auto import choose
 
-    backend, line = choose(posterior)
+    backend, line = choose(model)
     note(line)
     for name in given.keys() - {option.name for option in backend.options}:
         if any(name == option.name for other in BUILT_IN for option in find_backend(other).options):
@@ -148,7 +152,7 @@ def _choose(posterior: Posterior, method: Any, given: dict[str, Any], note: Call
     return backend
 
 
-def _own_options(backend: Backend, given: Mapping[str, Any]) -> dict[str, Any]:
+def _own_options(backend: Method, given: Mapping[str, Any]) -> dict[str, Any]:
     own = {option.name: option.read(given.get(option.name)) for option in backend.options}
     for name in given.keys() - own.keys():
         known = ", ".join([*(option.name for option in _COMMON), "jobs", "init", "resume", *own])
@@ -156,8 +160,8 @@ def _own_options(backend: Backend, given: Mapping[str, Any]) -> dict[str, Any]:
     return own
 
 
-def _require_needs(backend: Backend, posterior: Posterior, evidence: bool) -> None:
-    model, needs = posterior.native, backend.needs
+def _require_needs(backend: Method, model: Bound, evidence: bool) -> None:
+    needs = backend.needs
     if "gradients" in needs and model.discrete_dim:
         names = ", ".join(each.name for each in model.unknowns if each.is_discrete)
         raise OptionError(
@@ -191,11 +195,9 @@ def _read_init(init: Any) -> Mapping[str, Any] | None:
     return read_values(init)
 
 
-def _as_record(backend: Backend, posterior: Posterior, run: Run, draws: Any) -> Record:
-    """Whatever a back-end may return, as a record."""
-    if isinstance(draws, Record):
-        return draws
-    model, shape = posterior.native, (run.chains, run.draws)
+def _as_record(backend: Method, model: Bound, run: Run, draws: Any) -> Record:
+    """Whatever a plug-in may return, as a record."""
+    shape = run.chains, run.draws
 
     def checked(what: str, values: Any, wanted: Sequence[int]) -> np.ndarray:
         if np.shape(values) != (*shape, *wanted):
@@ -208,7 +210,7 @@ def _as_record(backend: Backend, posterior: Posterior, run: Run, draws: Any) -> 
     if not isinstance(draws, Mapping):
         if model.discrete_dim:
             raise InferenceError(f"{backend.name} returned no draws of the discrete unknowns.")
-        return record_points(posterior, run, checked("draws", draws, [model.dim]), z)
+        return record_points(model, run, checked("draws", draws, [model.dim]), z)
     for each in model.unknowns:
         if each.name not in draws:
             raise InferenceError(f"{backend.name} returned no draws of {each.name}.")
@@ -218,4 +220,4 @@ def _as_record(backend: Backend, posterior: Posterior, run: Run, draws: Any) -> 
     u = np.zeros((*shape, model.dim))
     for at in np.ndindex(shape):
         u[at], z[at] = model.start_from({name: each[at] for name, each in values.items()}, u[at], z[at])
-    return record_points(posterior, run, u, z)
+    return record_points(model, run, u, z)

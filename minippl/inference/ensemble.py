@@ -17,7 +17,7 @@ from minippl.inference.starts import find_start
 from minippl.inference.threads import TICK, Result, check, on_threads
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 # Draws by name, of shape (chain, draw, ...). No variable's name begins with an underscore, as these do.
 Table = dict[str, np.ndarray]
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     """All that a worker needs to know."""
 
     backend: ChainBackend
-    posterior: Posterior
+    model: Bound
     run: Run
     thin: int
     init: Mapping[str, Any] | None
@@ -40,7 +40,7 @@ class Job(NamedTuple):
     def allocate(self, outputs: Outputs, *shape: int) -> Table:
         table = outputs.allocate(*shape) | {STATS: np.empty((*shape, len(self.backend.stats)))}
         if self.keeps_points:
-            model = self.posterior.native
+            model = self.model
             table |= {U: np.empty((*shape, model.dim)), Z: np.empty((*shape, model.discrete_dim), np.int64)}
         return table
 
@@ -67,7 +67,7 @@ class _Walker:
         job, workspace = self._job, self.workspaces[0]
         if attempt:
             workspace.seed((job.run.seed, self._number, GENERATING + attempt))
-        self._begin(*find_start(job.posterior, workspace, job.init, "gradients" in job.backend.needs))
+        self._begin(*find_start(job.model, workspace, job.init, "gradients" in job.backend.needs))
         if not self._chain.trial_length:
             return None
         self._warm_up(self._chain.trial_length)
@@ -83,27 +83,27 @@ class _Walker:
 
     def _begin(self, u: np.ndarray, z: np.ndarray) -> None:
         job, self._start, self.share, self._longest = self._job, (u, z), 0.0, 1
-        self._chain = job.backend.chain(job.posterior, job.run, self.workspaces[0], u.copy(), z.copy())
+        self._chain = job.backend.chain(job.model, job.run, self.workspaces[0], u.copy(), z.copy())
 
     def _warm_up(self, most: int) -> None:
         count = 1 if self._job.run.progress else most
         while self.share < 1 and most:
             began = time.monotonic()
             left = self._chain.warm_up(count)
-            check(self._job.posterior, self.workspaces[0])
+            check(self._job.model, self.workspaces[0])
             self._longest, most = max(self._longest, left + 1), most - count
             self.share = 1 - left / self._longest
             count = min(most, 4 * count if time.monotonic() - began < TICK / 4 else count)
 
     def draw(self, into: Table) -> Snapshot:
-        job, model, count = self._job, self._job.posterior.native, len(into[STATS])
+        job, model, count = self._job, self._job.model, len(into[STATS])
         rows = min(count, self._outputs.batch_rows)
         u, z = np.empty((rows, model.dim)), np.empty((rows, model.discrete_dim), np.int64)
         for first in range(0, count, rows):
             part = slice(first, min(count, first + rows))
             batch = Batch(u[: part.stop - first], z[: part.stop - first], into[STATS][part], job.thin)
             self._chain.draw(batch)
-            check(job.posterior, self.workspaces[0])
+            check(job.model, self.workspaces[0])
             self._outputs.write(batch.u, batch.z, self.workspaces[1], into, first)
             if job.keeps_points:
                 into[U][part], into[Z][part] = batch.u, batch.z
@@ -118,7 +118,7 @@ class _Walker:
         return Snapshot(words, self._chain.diagnostics(), self._outputs.faults[:1])
 
     def _restore(self, words: np.ndarray) -> None:
-        model = self._job.posterior.native
+        model = self._job.model
         _require_intact(words.size > model.dim + model.discrete_dim and words[-1] == _checksum(words[:-1]))
         self._begin(words[: model.dim].view(float), words[model.dim :][: model.discrete_dim])
         state, first = self._state(), 0
@@ -236,13 +236,13 @@ def _unseen(share: float) -> None:
 
 
 def _try_out(job: Job, number: int, attempt: int) -> Standing | None:
-    return Local(job, Outputs(job.posterior, job.run.keep), [number]).try_out({0: attempt}, _unseen)[0]
+    return Local(job, Outputs(job.model, job.run.keep), [number]).try_out({0: attempt}, _unseen)[0]
 
 
 def _advance(
     job: Job, number: int, attempt: int, words: np.ndarray | None, count: int
 ) -> tuple[Snapshot, Table]:
-    outputs = Outputs(job.posterior, job.run.keep)
+    outputs = Outputs(job.model, job.run.keep)
     chains, table = Local(job, outputs, [number]), job.allocate(outputs, 1, count)
     if words is None:  # the trial is short, so it is repeated rather than carried
         chains.try_out({0: attempt}, _unseen)

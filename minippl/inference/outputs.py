@@ -15,7 +15,7 @@ from minippl.inference.threads import check, on_threads
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 MOST_DRAW_BYTES = 32 * 2**30
 _BATCH_NUMBERS = 2**20
@@ -25,8 +25,8 @@ GENERATING = 1  # tells the random numbers of generated quantities from a sample
 class Outputs:
     """The variables that a run keeps."""
 
-    def __init__(self, posterior: Posterior, keep: Sequence[str] | None) -> None:
-        self._posterior, model = posterior, posterior.native
+    def __init__(self, model: Bound, keep: Sequence[str] | None) -> None:
+        self._model = model
         no_points = np.empty((0, model.dim)), np.empty((0, model.discrete_dim), np.int64)
         empty = model.generate_draws(*no_points, Workspace())
         for name in keep or ():
@@ -61,8 +61,8 @@ class Outputs:
         """Put the variables at these points in the rows of `into` that begin at `at`."""
         for first in range(0, len(u), self.batch_rows):
             rows = slice(first, first + self.batch_rows)
-            values = self._posterior.native.generate_draws(u[rows], z[rows], workspace, self.faults)
-            check(self._posterior, workspace)
+            values = self._model.generate_draws(u[rows], z[rows], workspace, self.faults)
+            check(self._model, workspace)
             for name in self._kept:
                 into[name][at + first : at + first + len(values[name])] = values[name]
 
@@ -71,9 +71,9 @@ def _width(variables: Mapping[str, np.ndarray]) -> int:
     return sum(math.prod(each.shape[1:]) for each in variables.values())
 
 
-def record_points(posterior: Posterior, run: Run, u: np.ndarray, z: np.ndarray, **fields: Any) -> Record:
+def record_points(model: Bound, run: Run, u: np.ndarray, z: np.ndarray, **fields: Any) -> Record:
     """The record of points of shape (chain, draw, ...). The driver adds the method, settings and seconds."""
-    outputs = Outputs(posterior, run.keep)
+    outputs = Outputs(model, run.keep)
     draws = outputs.allocate(*u.shape[:2])
     workspaces = [Workspace((run.seed, chain, GENERATING)) for chain in range(len(u))]
 
@@ -83,4 +83,4 @@ def record_points(posterior: Posterior, run: Run, u: np.ndarray, z: np.ndarray, 
 
     on_threads(generate, len(u), run.jobs, workspaces)
     fields["warnings"] = [*fields.get("warnings", ()), *outputs.faults[:1]]
-    return posterior.native.record(draws, method="", seed=run.seed, dropped=outputs.dropped, **fields)
+    return model.record(draws, method="", seed=run.seed, dropped=outputs.dropped, **fields)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from minippl.errors import OptionError
-from minippl.inference.backend import Backend
+from minippl.inference.backend import Method
 
 GROUP = "minippl.backends"
 
@@ -23,7 +23,7 @@ BUILT_IN = {
 }
 
 
-def find_backend(method: Any) -> Backend:
+def find_backend(method: Any) -> Method:
     """The back-end that a name, a class or an instance stands for."""
     if isinstance(method, str):
         if method in BUILT_IN:
@@ -31,13 +31,13 @@ def find_backend(method: Any) -> Backend:
             return getattr(import_module(f"minippl.inference.{module}"), name)()
         return _load_plug_in(method)
     backend = method() if isinstance(method, type) else method
-    if not isinstance(backend, Backend):
+    if not isinstance(backend, Method):
         raise OptionError(f"A method is a name or a minippl.Backend, not {type(backend).__name__}.")
     backend.name = backend.name or type(backend).__name__
     return backend
 
 
-def all_backends() -> dict[str, Backend]:
+def all_backends() -> dict[str, Method]:
     """Every back-end that loads. A broken plug-in is reported only to those who ask for it."""
     found = {name: find_backend(name) for name in BUILT_IN}
     for name in _plug_ins():
@@ -54,7 +54,7 @@ def _plug_ins() -> dict[str, Any]:
     return {each.name: each for each in entry_points(group=GROUP) if each.name not in ("auto", *BUILT_IN)}
 
 
-def _load_plug_in(name: str) -> Backend:
+def _load_plug_in(name: str) -> Method:
     plug_ins = _plug_ins()
     if name not in plug_ins:
         known = ", ".join(["auto", *BUILT_IN, *plug_ins])

@@ -8,24 +8,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.errors import OptionError
-from minippl.results.fit import Fit
 from minippl.results.record import Datum, Record
+from minippl.results.result import Result
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _MAY_CHANGE = ("draws", "target_ess", "evidence")
 
 
-def record_to_resume(posterior: Posterior, fit: Any) -> Record:
-    if not isinstance(fit, Fit):
-        from minippl.results.netcdf import load
+def record_to_resume(model: Bound, fit: Any) -> Record:
+    if isinstance(fit, Result):
+        record = fit._record
+    else:
+        from minippl.results.netcdf import read_netcdf
 
-        fit = load(fit)
-    record: Record = fit._record
+        record = read_netcdf(fit)
     if "state" not in record.resume:
         raise OptionError(f"Cannot resume a fit made by {record.method}, which saves no state of its chains.")
-    now = posterior.native.record({}, method="", seed=0)
+    now = model.record({}, method="", seed=0)
     if now.source.split() != record.source.split():
         raise OptionError("Cannot resume: the model has changed since that fit was made.")
     for name, datum in now.data.items():

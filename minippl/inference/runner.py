@@ -18,7 +18,7 @@ from minippl.inference.progress import Progress
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 CHECKPOINT_SECONDS = 45.0
 MOST_EXTENSION = 100  # `target_ess` stops at this many times the draws asked for
@@ -38,11 +38,11 @@ class Extras(NamedTuple):
     checkpoint: Callable[[Record], None] | None = None
 
 
-def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Extras) -> Record:
+def run_chains(backend: ChainBackend, model: Bound, run: Run, extras: Extras) -> Record:
     """Add `run.draws` draws to each chain. After Ctrl-C the record is partial, if it has any draws."""
     with Progress(run.progress) as progress:
         job = Job(
-            backend, posterior, run._replace(progress=progress.is_visible), extras.thin, extras.init,
+            backend, model, run._replace(progress=progress.is_visible), extras.thin, extras.init,
             keeps_points=extras.evidence,
         )  # fmt: skip
         runner = _Runner(job, extras, progress)
@@ -51,11 +51,11 @@ def run_chains(backend: ChainBackend, posterior: Posterior, run: Run, extras: Ex
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
             record = runner.record()
-            warnings += backend.doubts(posterior, run, record)
-            if posterior.native.discrete_dim:
+            warnings += backend.doubts(model, run, record)
+            if model.discrete_dim:
                 from minippl.inference.gibbs.barriers import unreached
 
-                warnings += unreached(posterior, run, record, partial(_short_run, job))
+                warnings += unreached(model, run, record, partial(_short_run, job))
         except KeyboardInterrupt:
             if runner.position.length == runner.earlier:
                 raise
@@ -84,7 +84,7 @@ class _Position(NamedTuple):
 class _Runner:
     def __init__(self, job: Job, extras: Extras, progress: Progress) -> None:
         self._job, self._extras, self._progress = job, extras, progress
-        self._outputs, run = Outputs(job.posterior, job.run.keep), job.run
+        self._outputs, run = Outputs(job.model, job.run.keep), job.run
         self.earlier = extras.resume.shape[1] if extras.resume else 0
         self._outputs.require_room(run.chains, self.earlier + run.draws)
         self._chains = Remote(job) if run.executor else Local(job, self._outputs, range(run.chains))
@@ -186,7 +186,7 @@ class _Runner:
         job, (length, snapshots) = self._job, self.position
         table: Table = {name: each[:, :length] for name, each in self._table.items()}
         stats = job.backend.stats.items()
-        return job.posterior.native.record(
+        return job.model.record(
             {name: each for name, each in table.items() if name not in (STATS, U, Z)},
             method=job.backend.name,
             seed=job.run.seed,
@@ -205,7 +205,7 @@ class _Runner:
 
         u, z = (np.ascontiguousarray(self._table[name][:, self.earlier :]) for name in (U, Z))
         try:
-            return with_bridge(record, self._job.posterior, u, z)
+            return with_bridge(record, self._job.model, u, z)
         except KeyboardInterrupt:
             return record._replace(partial=True)
 

@@ -14,7 +14,7 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.threads import check
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 Point = tuple[np.ndarray, np.ndarray]
 
@@ -27,10 +27,10 @@ _VAGUE_SPREAD = 100.0  # on the unconstrained scale
 
 
 def find_start(
-    posterior: Posterior, workspace: Workspace, init: Mapping[str, Any] | None = None, gradient: bool = False
+    model: Bound, workspace: Workspace, init: Mapping[str, Any] | None = None, gradient: bool = False
 ) -> Point:
     """A point of positive density, and with a finite gradient if asked. Call it off the main thread."""
-    model, search = posterior.native, _Search(posterior, workspace, init, gradient)
+    search = _Search(model, workspace, init, gradient)
     # The prior takes a while to compile. That pays where labels would lead guesses into a minor mode.
     sources = (
         [search.from_prior, search.guesses] if model.discrete_dim else [search.guesses, search.from_prior]
@@ -44,9 +44,9 @@ def find_start(
 
 class _Search:
     def __init__(
-        self, posterior: Posterior, workspace: Workspace, init: Mapping[str, Any] | None, gradient: bool
+        self, model: Bound, workspace: Workspace, init: Mapping[str, Any] | None, gradient: bool
     ) -> None:
-        self._posterior, self._model, self._workspace = posterior, posterior.native, workspace
+        self._model, self._workspace = model, workspace
         self._init = init
         self._gradient = np.empty(self._model.dim) if gradient else None
         self._random = random.Random(workspace.random_state.tobytes())  # numpy.random is slow to import
@@ -56,7 +56,7 @@ class _Search:
             value = self._model.density(self._workspace, *point)
         else:
             value = self._model.gradient(self._workspace, *point, self._gradient)
-        check(self._posterior, self._workspace)
+        check(self._model, self._workspace)
         is_usable = math.isfinite(value) and (self._gradient is None or np.isfinite(self._gradient).all())
         return value if is_usable else -math.inf
 
@@ -68,7 +68,7 @@ class _Search:
         z = np.zeros((_PRIOR_DRAWS, self._model.discrete_dim), np.int64)
         for point in zip(u, z, strict=True):
             self._model.prior_draw(self._workspace, *point)
-            check(self._posterior, self._workspace)
+            check(self._model, self._workspace)
         with np.errstate(all="ignore"):
             is_vague = ~(np.ptp(u, axis=0) < _VAGUE_SPREAD)
         z = np.clip(z, self._model.discrete_lower, self._model.discrete_upper)

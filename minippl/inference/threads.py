@@ -12,7 +12,7 @@ from minippl.compiler.codegen.native import start_thread
 from minippl.compiler.codegen.workspace import Workspace
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 Result = TypeVar("Result")
 
@@ -24,11 +24,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check(posterior: Posterior, workspace: Workspace) -> None:
+def check(model: Bound, workspace: Workspace) -> None:
     """Raise if native code returned early, because of Ctrl-C or a fatal fault in the model."""
     if workspace.is_interrupted:
         raise KeyboardInterrupt
-    posterior.native.raise_if_fatal(workspace)
+    model.raise_if_fatal(workspace)
 
 
 @ONE_BLAS_THREAD.held()

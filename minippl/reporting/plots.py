@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,13 @@ from minippl.errors import OptionError
 from minippl.results import arviz_lines
 from minippl.results.causes import divergence_suspects
 from minippl.results.elements import Elements
-from minippl.results.files import StrPath, replacing
-from minippl.results.fit import Fit
+from minippl.results.files import StrPath, format_of, replacing
 from minippl.results.groups import Array, Group
 from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.results.result import Result
 
 KINDS = ("trace", "rank", "posterior", "forest", "pair", "energy", "autocorr", "ppc")
-FORMATS = ("png", "svg", "pdf")
 
 # How many elements a plot shows: by default, and at most when the user chooses them.
 _LIMITS = {"trace": (8, 30), "forest": (50, 300), "pair": (5, 10)}
@@ -30,7 +28,7 @@ _GRID_LIMITS = (12, 48)
 _REPLICATES = 50
 
 
-def unsuited(fit: Fit, kind: str) -> str | None:
+def unsuited(fit: Result, kind: str) -> str | None:
     """Why this fit can have no plot of this kind, if so."""
     record = fit._record
     if kind not in KINDS:
@@ -48,21 +46,14 @@ def unsuited(fit: Fit, kind: str) -> str | None:
     return None
 
 
-def save_plot(fit: Fit, kind: str, path: StrPath, variables: Iterable[str] | None = None) -> None:
+def save_plot(fit: Result, kind: str, path: StrPath, variables: Iterable[str] | None = None) -> None:
     """Write a plot as PNG, SVG or PDF, by the suffix of `path`."""
     image = render(fit, kind, format_of(path), variables)
     with replacing(path) as scratch:
         scratch.write_bytes(image)
 
 
-def format_of(path: StrPath) -> str:
-    suffix = Path(path).suffix.lower().removeprefix(".")
-    if suffix not in FORMATS:
-        raise OptionError(f"cannot tell the format of {path}", hint="End its name in .png, .svg or .pdf.")
-    return suffix
-
-
-def render(fit: Fit, kind: str, image_format: str, variables: Iterable[str] | None = None) -> bytes:
+def render(fit: Result, kind: str, image_format: str, variables: Iterable[str] | None = None) -> bytes:
     """The bytes of a plot of some variables (`alpha`) or elements (`alpha[3]`)."""
     import matplotlib
     from matplotlib import pyplot
@@ -115,7 +106,7 @@ def _literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _posterior_groups(fit: Fit, kind: str, wanted: list[str]) -> tuple[dict[str, Group], list[str]]:
+def _posterior_groups(fit: Result, kind: str, wanted: list[str]) -> tuple[dict[str, Group], list[str]]:
     record, elements = fit._record, Elements(fit._record, fit.summary())
     stats = {
         name: record.sample_stats[name] for name in ("diverging", "energy") if name in record.sample_stats
@@ -184,13 +175,13 @@ def _by_interest(elements: Elements, kind: str, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-trouble[rows], kind="stable")]
 
 
-def _thinned(record: Record) -> Fit:
+def _thinned(record: Record) -> Result:
     """A few evenly spaced draws, so that simulating from them stays quick with many rows of data."""
     chains, length = record.shape
     picked = np.linspace(0, length - 1, min(length, -(-_REPLICATES // chains)), dtype=int)
     variables = {name: v._replace(draws=v.draws[:, picked]) for name, v in record.variables.items()}
     stats = {name: stat[:, picked] for name, stat in record.sample_stats.items()}
-    return Fit(record._replace(variables=variables, sample_stats=stats))
+    return Result(record._replace(variables=variables, sample_stats=stats))
 
 
 def predictive_groups(

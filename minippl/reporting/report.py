@@ -9,9 +9,9 @@ from html import escape
 from minippl.errors import MinipplError
 from minippl.reporting.plots import render, unsuited
 from minippl.results.files import StrPath, replacing
-from minippl.results.fit import Fit
 from minippl.results.html import evidence_html, table_html, warnings_html
 from minippl.results.names import select
+from minippl.results.result import Result
 from minippl.results.table import headline
 from minippl.version import VERSION
 
@@ -41,7 +41,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def write_report(
-    fit: Fit,
+    fit: Result,
     path: StrPath,
     graph_svg: str | None = None,
     conditionals: str | None = None,
@@ -52,8 +52,8 @@ def write_report(
     wanted = [variables] if isinstance(variables, str) else list(variables or ())
     select(record, wanted)  # a mistyped name is an error, not a page without plots
     sections = {
-        "Warnings": warnings_html(fit) or "<p>None.</p>",
-        "Summary": f'<div class="scroll">{table_html(fit.summary(), 300)}</div>{evidence_html(fit)}',
+        "Warnings": warnings_html(fit.warnings) or "<p>None.</p>",
+        "Summary": f'<div class="scroll">{table_html(fit.summary(), 300)}</div>{evidence_html(fit._record)}',
         "Model": f"<pre>{escape(record.source)}</pre>",
         "Graph": graph_svg and f'<div class="scroll">{graph_svg}</div>',
         "Full conditionals": conditionals and f"<pre>{escape(conditionals)}</pre>",
@@ -81,7 +81,7 @@ def write_report(
         scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _figure(fit: Fit, kind: str, variables: list[str]) -> str:
+def _figure(fit: Result, kind: str, variables: list[str]) -> str:
     try:
         image = b64encode(render(fit, kind, "png", None if kind == "ppc" else variables)).decode()
     except MinipplError as error:  # only the lack of a predictive check needs explaining

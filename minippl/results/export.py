@@ -5,32 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from minippl.results.files import StrPath, replacing
 from minippl.results.names import element_names, unused_name
 from minippl.results.record import Record
-
-if TYPE_CHECKING:
-    from minippl.results.fit import Fit
-
-
-def fit_document(fit: Fit) -> dict[str, Any]:
-    """What `fit --json` prints, once passed through `strict_json`."""
-    record = fit._record
-    document = {
-        "method": record.method,
-        "seed": record.seed,
-        "summary": fit.summary(),
-        "log_evidence": record.log_evidence and record.log_evidence._asdict(),
-        "diagnostics": fit.diagnostics,
-        "warnings": fit.warnings,
-        "seconds": record.seconds,
-    }
-    extras = {"partial": record.partial, "labels": record.labels}
-    return document | {key: value for key, value in extras.items() if value}
 
 
 def strict_json(document: Any) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from minippl.errors import OptionError
 
+IMAGE_FORMATS = ("png", "svg", "pdf")
 StrPath = str | os.PathLike[str]
 
 
@@ -56,3 +57,10 @@ def _scratch_beside(path: StrPath) -> Iterator[tuple[Path, Path]]:
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def format_of(path: StrPath) -> str:
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in IMAGE_FORMATS:
+        raise OptionError(f"cannot tell the format of {path}", hint="End its name in .png, .svg or .pdf.")
+    return suffix

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
+from minippl.results.record import Record
 from minippl.results.table import MOST_ROWS, headline, table_cells
 
 if TYPE_CHECKING:
-    from minippl.results.fit import Fit
     from minippl.results.summary import Summary
 
 # Notebooks would otherwise typeset whatever a label has between dollar signs.
@@ -28,17 +29,17 @@ def table_html(summary: Summary, rows: int | None = MOST_ROWS) -> str:
     return f"<table {_NO_MATHS}><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
 
 
-def warnings_html(fit: Fit) -> str:
+def warnings_html(warnings: Sequence[str]) -> str:
     style = "border-left:4px solid #d97706;padding:0.3em 0.8em"
-    return "".join(f'<p style="{style}">{escape(warning)}</p>' for warning in fit.warnings)
+    return "".join(f'<p style="{style}">{escape(warning)}</p>' for warning in warnings)
 
 
-def evidence_html(fit: Fit) -> str:
-    evidence = fit.log_evidence
+def evidence_html(record: Record) -> str:
+    evidence = record.log_evidence
     return f"<p>Log evidence: {evidence.estimate:.3f} ± {evidence.se:.3f}</p>" if evidence else ""
 
 
-def fit_html(fit: Fit) -> str:
-    title = f"<p><strong>{escape(headline(fit._record))}</strong></p>"
-    table = table_html(fit.summary(), 30)
-    return f"<div {_NO_MATHS}>{title}{warnings_html(fit)}{table}{evidence_html(fit)}</div>"
+def fit_html(record: Record, summary: Summary, warnings: Sequence[str]) -> str:
+    title = f"<p><strong>{escape(headline(record))}</strong></p>"
+    table = table_html(summary, 30)
+    return f"<div {_NO_MATHS}>{title}{warnings_html(warnings)}{table}{evidence_html(record)}</div>"

@@ -17,7 +17,6 @@ import numpy as np
 
 from minippl.errors import DataError
 from minippl.results.files import StrPath, replacing
-from minippl.results.fit import Fit
 from minippl.results.groups import Array, Group, fit_groups, log_weight_name, state_group
 from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
 from minippl.version import VERSION
@@ -122,7 +121,7 @@ def _filled(array: Array) -> tuple[np.ndarray, Any]:
     return np.asarray(np.where(array.missing, fill, array.values), order="C"), fill
 
 
-def load(path: StrPath) -> Fit:
+def read_netcdf(path: StrPath) -> Record:
     """A saved fit. Nothing in the file is compiled or run."""
     name, location = os.fspath(path), Path(path).expanduser()
     try:
@@ -139,7 +138,7 @@ def load(path: StrPath) -> Fit:
         # Through a stream, HDF5 takes no lock and shares nothing with another reader of the file.
         with location.open("rb") as stream, h5py.File(stream) as file:
             _check_version(name, file.attrs.get("minippl_format_version"))
-            return Fit(_read_record(file))
+            return _read_record(file)
     except (
         OSError,
         RuntimeError,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,14 +28,7 @@ from minippl.runtime import outputs
 from minippl.runtime.bound import Bound
 from minippl.runtime.compiler import Compiler
 
-if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
-
 _NO_INT = -(2**31)
-
-
-def observed_part(posterior: Posterior) -> Posterior:
-    return type(posterior)(posterior._model, without_idle_gaps(posterior.native))
 
 
 def without_idle_gaps(bound: Bound) -> Bound:
@@ -78,6 +71,9 @@ class Observed(Bound):
         flags = np.array([each.name in idle for each in whole.unknowns], np.int64)
         passed = (np.empty(0), np.empty(0, np.int64)) * 2
         self._generate = Step(_generate, passed, closures, *is_gap, np.concatenate(is_gap[1:]), flags)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return without_idle_gaps, (self.whole,)
 
     compile_seconds = property(lambda self: self.compiler.seconds + self.whole.compile_seconds)
 

@@ -14,19 +14,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.api.model import Model
 from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
 from minippl.diagnostics.convergence import ess
 from minippl.diagnostics.ranks import normal_scores
 from minippl.errors import DataError, InferenceError, MinipplError, OptionError
 from minippl.inference.backend import Option, whole_number
+from minippl.inference.driver import sample
 from minippl.inference.progress import Progress
+from minippl.inference.target import Target
 from minippl.inference.threads import cores
-from minippl.results.fit import Fit
 from minippl.results.names import element_names
+from minippl.results.result import Result
+from minippl.runtime.source import Source, source_of
 from minippl.workflow.pointwise import find_points, score
-from minippl.workflow.replay import Replay, State, model_of
+from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import seed_or_random
 from minippl.workflow.simulation import Simulator, out_of_bounds, require_data_outcomes, stale_fault
 from minippl.workflow.verdicts import LIKELIHOOD, Calibration
@@ -47,6 +49,7 @@ class _Task(NamedTuple):
     truth: State
     seed: int
     options: Mapping[str, Any]
+    target: type[Target]
 
 
 class _Outcome(NamedTuple):
@@ -57,9 +60,10 @@ class _Outcome(NamedTuple):
 
 
 def calibrate(
-    model: Model,
+    model: Source,
     data: Any,
     settings: Mapping[str, Any],
+    target: type[Target],  # what a plug-in is handed
     *,
     simulations: int | None = None,
     seed: int | None = None,
@@ -84,7 +88,7 @@ def calibrate(
         raise OptionError("calibration needs a model with parameters")
     seeds = np.random.default_rng((seed, 5)).integers(2**31, size=count).tolist()
     tasks = [
-        _Task(model._program.text, model._name, _data_set(replay, truth), truth, seeds[i], options)
+        _Task(model.program.text, model.name, _data_set(replay, truth), truth, seeds[i], options, target)
         for i, truth in enumerate(state.rows([row]) for row in range(count))
     ]
     results = _run_all(tasks, executor, _JOBS.read(jobs) or cores(), progress)
@@ -99,9 +103,7 @@ def calibrate(
     names |= {LIKELIHOOD: [LIKELIHOOD]} if replay.terms else {}
     warnings = [*dict.fromkeys(simulator.warnings), *_warnings(finished, faults, count)]
     method = ", ".join(dict.fromkeys(each.method for each in finished))
-    return Calibration(
-        model._name, method, seed, names, np.array([each.ranks for each in finished]), warnings
-    )
+    return Calibration(model.name, method, seed, names, np.array([each.ranks for each in finished]), warnings)
 
 
 def _data_set(replay: Replay, truth: State) -> Dataset:
@@ -110,7 +112,7 @@ def _data_set(replay: Replay, truth: State) -> Dataset:
     values = replay.dataset.values | {name: truth.shaped(replay.places[name])[0] for name in replay.outcomes}
     try:
         return read_data(
-            replay.model._program.declarations("data"), Dataset(values, gaps, replay.dataset.labels)
+            replay.model.program.declarations("data"), Dataset(values, gaps, replay.dataset.labels)
         )
     except DataError as fault:
         raise out_of_bounds(fault) from None
@@ -124,7 +126,7 @@ def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress:
             executor = ThreadPoolExecutor(jobs)
             stack.callback(executor.shutdown, wait=False, cancel_futures=True)
             first = tasks[0]  # its compiler is made now, so that the threads share it
-            model_of(first.source, first.name)._compiler(frozenset(first.dataset.missing))
+            source_of(first.source, first.name).compiler(frozenset(first.dataset.missing))
         futures = [executor.submit(_rank, each) for each in tasks]
         stack.callback(lambda: [each.cancel() for each in futures])
         for done, future in enumerate(as_completed(futures), 1):
@@ -140,12 +142,12 @@ def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress:
 
 
 def _rank(task: _Task) -> _Outcome | InferenceError:
-    model, options = model_of(task.source, task.name), dict(task.options)
-    posterior, replay = model.condition(task.dataset), Replay(model, task.dataset)
+    model, options = source_of(task.source, task.name), dict(task.options)
+    target, replay = task.target(model.bind(task.dataset)), Replay(model, task.dataset)
     longer = 1
     while True:
         try:
-            fit = posterior.sample(seed=task.seed, jobs=1, progress=False, **options)
+            fit = Result(sample(target, seed=task.seed, jobs=1, progress=False, **options))
         except InferenceError as fault:
             return fault
         truth, draws = _quantities(replay, task.truth, fit)
@@ -170,7 +172,7 @@ def _rank(task: _Task) -> _Outcome | InferenceError:
     return _Outcome(ranks, fit.method, sizes.min() < _ENOUGH, bool(fit.diagnostics.get("divergences")))
 
 
-def _quantities(replay: Replay, truth: State, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def _quantities(replay: Replay, truth: State, fit: Result) -> tuple[np.ndarray, np.ndarray]:
     """The parameters and the log likelihood: at the truth, and with a row for each draw."""
     state = State(*map(np.concatenate, zip(truth, replay.fitted(fit._record, slice(None)), strict=True)))
     columns = [state.of(replay.places[name]) for name in replay.parameters]
@@ -182,7 +184,7 @@ def _quantities(replay: Replay, truth: State, fit: Fit) -> tuple[np.ndarray, np.
     return values[0], values[1:]
 
 
-def _effective_sizes(draws: np.ndarray, fit: Fit) -> np.ndarray:
+def _effective_sizes(draws: np.ndarray, fit: Result) -> np.ndarray:
     """Constants, and draws that are no Markov chain, count in full."""
     sizes, varies = np.full(draws.shape[1], float(max(len(draws), _ENOUGH))), np.ptp(draws, axis=0) > 1e-14
     if fit._record.layout == "chains" and varies.any():

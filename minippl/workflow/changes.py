@@ -15,10 +15,11 @@ from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.origins import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.runtime.source import source_of
 from minippl.workflow.gaps import computed_from, root
 from minippl.workflow.new_data import row_sizes
 from minippl.workflow.pointwise import find_points, score
-from minippl.workflow.replay import Replay, State, dataset_of, model_of
+from minippl.workflow.replay import Replay, State, dataset_of
 from minippl.workflow.simulation import MODEL_BLOCKS
 
 # Functions whose value for one row depends on the other rows.
@@ -26,7 +27,7 @@ _POOLING = ("mean", "sd", "variance", "quantile", "min", "max", "qr_thin_Q", "qr
 
 
 def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
-    old = Replay(model_of(record.source, record.model_name), dataset_of(record))
+    old = Replay(source_of(record.source, record.model_name), dataset_of(record))
     joint = list(_joint_outcomes(new))
     found = [*_changed_constants(old, new)]
     if not found and not joint and _rows_affect_each_other(record, old, new, state.rows(slice(1))):
@@ -41,7 +42,7 @@ def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
 
 def _changed_constants(old: Replay, new: Replay) -> Iterator[str]:
     """Transformed data such as `mean(age)` are worked out again, and so is such a call anywhere else."""
-    program, rows = new.model._program, row_sizes(new.model)
+    program, rows = new.model.program, row_sizes(new.model)
     spoilt = computed_from(program, new.dataset.missing)
     names = {
         each.name
@@ -85,9 +86,9 @@ def _rows_affect_each_other(record: Record, old: Replay, new: Replay, draw: Stat
 
     This finds a summary however it is written: in a function, as a loop, or as `sum(x) / N`.
     """
-    if old.model._program.text.split() != new.model._program.text.split():
+    if old.model.program.text.split() != new.model.program.text.split():
         return False
-    program, rows = new.model._program, row_sizes(new.model)
+    program, rows = new.model.program, row_sizes(new.model)
     leaves = [*outcomes.constant_leaves(new.bound.lowered), *leaves_of(program.declarations("parameters"))]
     sizes = rows | names_read(size for leaf in leaves for size in leaf.sizes)
 

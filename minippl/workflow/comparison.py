@@ -11,13 +11,14 @@ import numpy as np
 from minippl.errors import MinipplError, OptionError
 from minippl.graph.points import is_literal, variate_text
 from minippl.results import arviz_lines
-from minippl.results.fit import Fit
 from minippl.results.groups import fit_groups, pointwise_group
 from minippl.results.record import Record
+from minippl.results.result import Result
 from minippl.results.table import text_table
+from minippl.runtime.source import source_of
 from minippl.workflow.gaps import observed_names
 from minippl.workflow.pointwise import Pointwise, pointwise
-from minippl.workflow.replay import likelihood_terms, model_of
+from minippl.workflow.replay import likelihood_terms
 
 _FEWEST_DRAWS = 100
 _FORMATS = {
@@ -50,7 +51,7 @@ class Comparison(Mapping[str, dict[str, float | None]]):
         return text_table([["", *columns], *rows])
 
 
-def compare(*fits: Fit | Mapping[str, Fit]) -> Comparison:
+def compare(*fits: Result | Mapping[str, Result]) -> Comparison:
     """Compare fits, which go by their models' names, or the fits in a mapping from names."""
     named = _named(fits)
     scores: dict[str, Pointwise] = {}
@@ -88,11 +89,11 @@ def compare(*fits: Fit | Mapping[str, Fit]) -> Comparison:
     return Comparison(rows, warnings)
 
 
-def _named(fits: Any) -> dict[str, Fit]:
+def _named(fits: Any) -> dict[str, Result]:
     if len(fits) == 1 and isinstance(fits[0], Mapping | list | tuple):
         fits = fits[0]
     pairs = list(fits.items()) if isinstance(fits, Mapping) else [(None, each) for each in fits]
-    if len(pairs) < 2 or not all(isinstance(fit, Fit) for _, fit in pairs):
+    if len(pairs) < 2 or not all(isinstance(fit, Result) for _, fit in pairs):
         raise OptionError("compare takes two or more fits, or a dict of them by name")
     names = [fit._record.model_name if name is None else str(name) for name, fit in pairs]
     return {
@@ -141,13 +142,13 @@ def _variates(record: Record) -> tuple[set[str], set[str]]:
     names = {name for name, datum in record.data.items() if datum.outcome}
     if not record.source:
         return names, set()
-    model = model_of(record.source, record.model_name)
+    model = source_of(record.source, record.model_name)
     terms = [each for each in likelihood_terms(model) if not is_literal(each)]
     computed = {each.variable or variate_text(each) for each in terms if each.variable not in record.data}
-    return names | (observed_names(model._program, terms) & record.data.keys()), computed
+    return names | (observed_names(model.program, terms) & record.data.keys()), computed
 
 
-def _scale_warnings(fits: Mapping[str, Fit]) -> list[str]:
+def _scale_warnings(fits: Mapping[str, Result]) -> list[str]:
     """Only its author knows the scale of a `log_lik`. The evidence is on that of the variates as written."""
     computed = {name: _variates(fit._record)[1] for name, fit in fits.items()}
     odd = [

@@ -81,7 +81,7 @@ def _ranges(replay: Replay, record: Record, reach: int, names: list[str]) -> tup
 
 def _support(replay: Replay, name: str) -> tuple[np.ndarray, np.ndarray]:
     if name not in replay.parameters:
-        update = plan_for(replay.model.condition(replay.dataset).native)[name]
+        update = plan_for(replay.model.bind(replay.dataset))[name]
         return update.lower, update.upper
     at = next(each.values for each in replay.bound.unknowns if each.name == name)
     return replay.bound.discrete_lower[at], replay.bound.discrete_upper[at]

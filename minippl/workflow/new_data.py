@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from minippl.api.model import Model
 from minippl.data.arrays import to_array
 from minippl.data.dataset import Dataset
 from minippl.data.given import Given, listing
@@ -18,15 +17,16 @@ from minippl.lowering.declarations import leaves_of
 from minippl.lowering.origins import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.runtime.source import Source
 from minippl.workflow.gaps import observed_names, read_with_gaps, root
 from minippl.workflow.replay import likelihood_terms
 
 
-def row_sizes(model: Model) -> set[str]:
+def row_sizes(model: Source) -> set[str]:
     """The names in the first size of each outcome, and the ints of transformed data that follow from them."""
-    program, terms = model._program, likelihood_terms(model)
+    program, terms = model.program, likelihood_terms(model)
     names = observed_names(program, terms) | {root(each.variable) for each in terms if each.variable}
-    leaves = outcomes.constant_leaves(model._compiler(frozenset()).lowered)
+    leaves = outcomes.constant_leaves(model.compiler(frozenset()).lowered)
     found = names_read(size for leaf in leaves if root(leaf.name) in names for size in leaf.sizes[:1])
     for each in program.declarations("transformed data"):
         if each.value and each.value.type.is_scalar and each.value.type.base == "int":
@@ -36,7 +36,7 @@ def row_sizes(model: Model) -> set[str]:
 
 def read_new_data(
     record: Record,
-    model: Model,
+    model: Source,
     data: Any,
     settings: Mapping[str, Any],
     new: set[str],
@@ -44,7 +44,7 @@ def read_new_data(
     warnings: list[str],
 ) -> Dataset:
     """Labels keep the fit's coding, and data that do not go with the rows default to the fit's."""
-    program = model._program
+    program = model.program
     parameters = leaves_of(program.declarations("parameters"))
     variables = variables_of(program.declarations("data"))
     growing, renewed, steady = (

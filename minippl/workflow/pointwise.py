@@ -12,12 +12,13 @@ from minippl.compiler.ir.nodes import INT
 from minippl.errors import MinipplError, ModelError
 from minippl.graph import points
 from minippl.lowering.origins import Origin, with_locals
-from minippl.results.fit import Fit
 from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.results.result import Result
+from minippl.runtime.source import source_of
 from minippl.workflow.gaps import root
 from minippl.workflow.groups import Groups, find_groups, survey
-from minippl.workflow.replay import Replay, State, model_of
+from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
@@ -36,7 +37,7 @@ class Pointwise(NamedTuple):
     warnings: list[str]
 
 
-def log_likelihood(fit: Fit) -> dict[str, np.ndarray]:
+def log_likelihood(fit: Result) -> dict[str, np.ndarray]:
     return pointwise(fit._record).arrays
 
 
@@ -71,7 +72,7 @@ def _own(record: Record) -> Pointwise:
     draws, conditioned = record.variables[OWN_NAME].draws.astype(float, copy=False), []
     for name, variable in record.variables.items():
         if variable.role == "parameter" and variable.draws.dtype.kind == "i" and record.source:
-            blocks = model_of(record.source, record.model_name)._program.blocks
+            blocks = source_of(record.source, record.model_name).program.blocks
             statements = [*blocks["transformed parameters"], *blocks["generated quantities"]]
             conditioned += [name] * (OWN_NAME in with_locals(statements, {root(name): Origin(True)}))
     cause = f"which `{OWN_NAME}` reads"

@@ -4,61 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.api.model import Model
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import OptionError
 from minippl.graph import outcomes
 from minippl.graph.points import variate_text
 from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.origins import names_read
-from minippl.results.fit import Fit
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Variable
+from minippl.runtime.source import Source, source_of
 from minippl.workflow.changes import changes
 from minippl.workflow.gaps import computed_from, root
 from minippl.workflow.new_data import read_new_data, row_sizes
 from minippl.workflow.pointwise import by_name, find_points, score
 from minippl.workflow.predictive import replicate, require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, model_of, require_posterior
+from minippl.workflow.replay import Replay, State, require_posterior
 from minippl.workflow.rows import call_every_row, require_room, seed_or_random
 from minippl.workflow.simulation import derived_blocks, require_drawable
 
 _PURPOSE = "prediction"
 
 
-class Prediction(Fit):
-    """Draws of the outcomes, the new parameters and what is derived from them.
-
-    `log_density` has the log predictive density of each outcome that was given, by the outcome's name.
-    """
-
-    def __init__(self, record: Record, predicted: list[str], log_density: dict[str, np.ndarray]) -> None:
-        super().__init__(record)
-        self._predicted, self.log_density = predicted, log_density
-
-    @property
-    def warnings(self) -> list[str]:  # type: ignore[override]
-        return list(self._record.warnings)
+class Predicted(NamedTuple):
+    record: Record
+    names: list[str]
+    log_density: dict[str, np.ndarray]
 
 
 def predict(
     record: Record,
-    model: Model | None,
+    model: Source | None,
     data: Any,
     settings: Mapping[str, Any],
     new: Any,
     keep: Any,
     seed: Any,
-) -> Prediction:
+) -> Predicted:
     seed, (new, keep) = seed_or_random(seed), (_names(new), _names(keep))
     require_posterior(record, _PURPOSE)
-    model = model or model_of(record.source, record.model_name)
-    program, warnings = model._program, []
+    model = model or source_of(record.source, record.model_name)
+    program, warnings = model.program, []
     if program.text.split() != record.source.split():
         warnings.append("The model is not the one that was fitted. Its parameters are matched by name.")
     parameters = leaves_of(program.declarations("parameters"))
@@ -86,7 +76,7 @@ def predict(
     )
     made = replay.bound.record({}, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
     inputs = {name: datum for name, datum in made.data.items() if name not in {*variables, *dataset.missing}}
-    return Prediction(
+    return Predicted(
         made._replace(variables=variables, data=inputs), predicted, _density(replay, state, spoilt)
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import INT
 from minippl.graph import points
-from minippl.results.fit import Fit
+from minippl.results.result import Result
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, call_rows, require_room
 
@@ -17,7 +17,7 @@ _CHECKED_DRAWS = 100
 _STREAM = 5  # tells these random numbers from others with the fit's seed
 
 
-def posterior_predictive(fit: Fit) -> dict[str, np.ndarray]:
+def posterior_predictive(fit: Result) -> dict[str, np.ndarray]:
     """Each point is drawn given the parameters and the observed values of the outcomes that it depends on."""
     record = fit._record
     replay = Replay.of_fit(record, "a posterior predictive draw")

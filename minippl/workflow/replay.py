@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.api.model import Model
 from minippl.compiler.codegen.native import Closure
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import INT, REAL
 from minippl.data.dataset import Dataset
-from minippl.errors import DataError, OptionError
+from minippl.errors import OptionError
 from minippl.graph import outcomes, points
 from minippl.lowering.declarations import Leaf
 from minippl.results.names import unknown_variable
 from minippl.results.record import Record, Role, Variable
 from minippl.runtime.bound import Bound
 from minippl.runtime.outputs import dimension_names
+from minippl.runtime.source import Source, source_of
 from minippl.workflow.gaps import with_stand_ins
 from minippl.workflow.rows import call_every_row, call_rows, why_rejected
 
@@ -73,15 +72,8 @@ def lay_out(shapes: Iterable[tuple[Leaf, tuple[int, ...]]], count: int) -> tuple
     )
 
 
-@lru_cache(4)
-def model_of(source: str, name: str) -> Model:
-    if not source:
-        raise DataError("this fit does not hold its model")
-    return Model(source, name)
-
-
-def likelihood_terms(model: Model) -> list[Term]:
-    compiler = model._compiler(frozenset())
+def likelihood_terms(model: Source) -> list[Term]:
+    compiler = model.compiler(frozenset())
     return list(compiler.once(outcomes.likelihood_terms, lambda: outcomes.likelihood_terms(compiler.lowered)))
 
 
@@ -104,10 +96,10 @@ def dataset_of(record: Record) -> Dataset:
 class Replay:
     """`dataset` may have gaps in its outcomes. The model is bound to stand-ins for them."""
 
-    def __init__(self, model: Model, dataset: Dataset) -> None:
+    def __init__(self, model: Source, dataset: Dataset) -> None:
         self.model, self.dataset, self.terms = model, dataset, likelihood_terms(model)
-        filled = with_stand_ins(model._program, dataset)
-        self.bound = bound = Bound(model._compiler(frozenset()), filled, model._name, checks_density=False)
+        filled = with_stand_ins(model.program, dataset)
+        self.bound = bound = Bound(model.compiler(frozenset()), filled, model.name, checks_density=False)
         observed = outcomes.outcome_leaves(bound.lowered, self.terms)
         shapes = [(each.leaf, each.shape) for each in bound.unknowns]
         self.places, self._template = lay_out([*shapes, *map(self._with_shape, observed)], 1)
@@ -124,7 +116,7 @@ class Replay:
     @classmethod
     def of_fit(cls, record: Record, purpose: str) -> Replay:
         require_posterior(record, purpose)
-        replay = cls(model_of(record.source, record.model_name), dataset_of(record))
+        replay = cls(source_of(record.source, record.model_name), dataset_of(record))
         replay.bound.require_split(purpose)
         if not replay.terms:
             raise OptionError(f"{purpose} needs a model with observed outcomes, and this one has none")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from minippl.api.model import Model
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.data.reading import read_data, read_values
 from minippl.errors import DataError, ModelError, OptionError
@@ -18,10 +17,12 @@ from minippl.graph.ancestral.sampler import FREE, OPTIONAL
 from minippl.graph.points import is_literal
 from minippl.inference.backend import Option, whole_number
 from minippl.lowering.entries import DENSITY_BLOCKS
-from minippl.results.fit import Fit
 from minippl.results.names import listed
+from minippl.results.record import Record
+from minippl.results.result import Result
 from minippl.runtime import points
 from minippl.runtime.prior import terms_of
+from minippl.runtime.source import Source, source_of
 from minippl.workflow.gaps import (
     computed_from,
     observed_names,
@@ -32,7 +33,7 @@ from minippl.workflow.gaps import (
 )
 from minippl.workflow.predictive import require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, likelihood_terms, model_of
+from minippl.workflow.replay import Replay, State, likelihood_terms
 from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
 
 _DRAWS = Option("draws", whole_number(1), 1000, "")
@@ -40,24 +41,20 @@ _ROUNDS = 100  # of drawing again what the model rejected
 MODEL_BLOCKS = ("parameters", *DENSITY_BLOCKS)
 
 
-class Simulation(Fit):
-    """Draws from the prior, in one chain. `simulation["y"]` holds the simulated outcomes."""
-
-    def data_set(self, draw: int = 0) -> dict[str, Any]:
-        """Data for `condition`, with the outcomes that the parameters `simulation[name][0, draw]` gave."""
-        record = self._record
-        model = model_of(record.source, record.model_name)
-        require_data_outcomes(model, "a simulated data set")
-        values = {name: datum.values for name, datum in record.data.items()}
-        declared = model._program.declarations("data")
-        names = {each.name for each in declared}
-        values |= {name: self[name][0, draw] for name in self if root(name) in names}
-        data = {name: each.tolist() for name, each in values.items()} | dict(record.labels)
-        try:
-            read_data(declared, data)
-        except DataError as fault:
-            raise out_of_bounds(fault) from None
-        return data
+def data_set(simulation: Result, draw: int) -> dict[str, Any]:
+    record = simulation._record
+    model = source_of(record.source, record.model_name)
+    require_data_outcomes(model, "a simulated data set")
+    values = {name: datum.values for name, datum in record.data.items()}
+    declared = model.program.declarations("data")
+    names = {each.name for each in declared}
+    values |= {name: simulation[name][0, draw] for name in simulation if root(name) in names}
+    data = {name: each.tolist() for name, each in values.items()} | dict(record.labels)
+    try:
+        read_data(declared, data)
+    except DataError as fault:
+        raise out_of_bounds(fault) from None
+    return data
 
 
 def out_of_bounds(fault: DataError) -> DataError:
@@ -65,8 +62,8 @@ def out_of_bounds(fault: DataError) -> DataError:
     return DataError(f"The simulated data are not as declared. {fault.message}", fault.span, hint)
 
 
-def require_data_outcomes(model: Model, purpose: str) -> None:
-    names = {each.name for each in model._program.declarations("data")}
+def require_data_outcomes(model: Source, purpose: str) -> None:
+    names = {each.name for each in model.program.declarations("data")}
     for term in likelihood_terms(model):
         if term.variable is None or root(term.variable) not in names:
             message = f"{purpose} needs each variate to be a variable of the data block, but this one is not"
@@ -75,7 +72,7 @@ def require_data_outcomes(model: Model, purpose: str) -> None:
 
 def first_stale(replay: Replay, changing: Collection[str], drawn: Collection[str]) -> tree.Name | None:
     """What the model, or the prior of the `drawn` parameters, takes from outcomes that will change."""
-    program = replay.model._program
+    program = replay.model.program
     priors = [each for each in terms_of(replay.bound) if each.role == "prior" and each.variable in drawn]
     reads = stale_reads(program, replay.terms, changing, MODEL_BLOCKS), prior_reads(program, priors, changing)
     return next(chain(*reads), None)
@@ -92,7 +89,7 @@ def stale_fault(name: tree.Name, purpose: str) -> ModelError:
 def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> None:
     """Refuse gaps that nothing can fill, or whose values are needed before they are drawn."""
     replay.bound.require_split(purpose)
-    missing, observed = replay.dataset.missing, observed_names(replay.model._program, replay.terms)
+    missing, observed = replay.dataset.missing, observed_names(replay.model.program, replay.terms)
     for name in (each for each in missing if root(each) not in observed):
         raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
     if stale := first_stale(replay, missing, drawn):
@@ -109,13 +106,13 @@ def derived_blocks(replay: Replay, changing: Collection[str]) -> tuple[str, ...]
     """Generated quantities are left out if they would read what the `changing` data used to be."""
     blocks = ("transformed parameters", "generated quantities")
     return (
-        blocks[:1] if any(stale_reads(replay.model._program, replay.terms, changing, blocks[1:])) else blocks
+        blocks[:1] if any(stale_reads(replay.model.program, replay.terms, changing, blocks[1:])) else blocks
     )
 
 
 class Simulator:
-    def __init__(self, model: Model, data: Any, settings: Mapping[str, Any], purpose: str) -> None:
-        program, terms = model._program, likelihood_terms(model)
+    def __init__(self, model: Source, data: Any, settings: Mapping[str, Any], purpose: str) -> None:
+        program, terms = model.program, likelihood_terms(model)
         dataset, _ = read_with_gaps(program, terms, data, settings, {})
         self.replay, self.purpose = Replay(model, dataset), purpose
         require_drawable(self.replay, self.replay.parameters, purpose)
@@ -183,7 +180,7 @@ class Simulator:
         wanted = np.zeros(replay.tag_count, np.int64)
         for name in replay.outcomes:
             wanted[replay.places[name].tags] = OPTIONAL
-        spoilt = computed_from(replay.model._program, replay.dataset.missing)
+        spoilt = computed_from(replay.model.program, replay.dataset.missing)
         for name in replay.outcomes:
             if name not in replay.dataset.values and root(name) in spoilt:
                 wanted[replay.places[name].tags] = FREE
@@ -191,8 +188,8 @@ class Simulator:
 
 
 def simulate(
-    model: Model, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
-) -> Simulation:
+    model: Source, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
+) -> Record:
     count, seed = _DRAWS.read(draws), seed_or_random(seed)
     simulator = Simulator(model, data, settings, "simulation")
     replay, warnings = simulator.replay, simulator.warnings
@@ -209,6 +206,4 @@ def simulate(
         for name, datum in record.data.items()
         if name not in {*variables, *replay.dataset.missing}
     }
-    return Simulation(
-        record._replace(variables=variables, data=inputs, warnings=list(dict.fromkeys(warnings)))
-    )
+    return record._replace(variables=variables, data=inputs, warnings=list(dict.fromkeys(warnings)))

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minippl.reporting.plots import format_of
-from minippl.results.files import StrPath, replacing
+from minippl.results.files import StrPath, format_of, replacing
 from minippl.results.names import listed
 from minippl.results.table import text_table
 

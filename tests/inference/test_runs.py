@@ -117,7 +117,9 @@ def test_only_the_same_run_is_resumed(coin):
     fit = coin.sample("nuts", seed=1, draws=10)
     changed = {
         "the model has changed": minippl.Model(SOURCE.replace("2, 2", "2, 3")).condition({"y": [1, 1, 0]}),
-        "y in the data has changed": coin._model.condition({"y": [1, 0, 0]}),
+        "y in the data has changed": minippl.Model(coin.native.lowered.program.text).condition(
+            {"y": [1, 0, 0]}
+        ),
     }
     for words, posterior in changed.items():
         with pytest.raises(minippl.OptionError, match=words):

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -15,63 +16,58 @@ PACKAGE = Path(minippl.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
     *("version", "errors", "resources", "cache"),
-    *("syntax", "ir", "passes", "codegen", "library", "typecheck", "collapse", "lowering"),
-    *("data", "results", "binding", "conditionals", "summing", "inference"),
-    *("explaining", "posterior", "model", "workflow", "cli", "__main__", "__init__"),
+    *("compiler", "library", "frontend", "lowering", "graph", "data", "diagnostics", "results", "runtime"),
+    *("conditionals", "rewrites", "inference", "workflow", "reporting", "api", "cli", "__main__", "__init__"),
 ]
-
-# A method of a public class may hand its work to a higher layer, by an import in its body.
-PUBLIC_CLASSES = {"Model", "Posterior", "Fit"}
+MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
-def imports(node, scope=()):
-    """The layers that run-time imports name, each with the classes and functions around it."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING":
-            continue
-        if isinstance(child, ast.Import | ast.ImportFrom):
-            assert not getattr(child, "level", 0), "imports are absolute"
-            prefix = f"{child.module}." if isinstance(child, ast.ImportFrom) else ""
-            for alias in child.names:
-                package, layer, *_ = f"{prefix}{alias.name}.__init__".split(".")
+def imports(source):
+    """Every module of minippl that is named, also inside functions and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, _, name = (prefix + alias.name).partition(".")
+                parent = name.rpartition(".")[0]
+                candidates = name, f"{name}.__init__", parent, f"{parent}.__init__", "__init__"
                 if package == "minippl":
-                    yield (layer if layer in LAYERS else "__init__"), scope, child.lineno
-        is_scope = isinstance(child, ast.ClassDef | ast.FunctionDef)
-        yield from imports(child, (*scope, child.name) if is_scope else scope)
+                    yield next(each for each in candidates if each in MODULES)
 
 
-def upward_imports(source, layer):
-    return [
-        f"line {line}: {layer} imports {target}"
-        for target, scope, line in imports(ast.parse(source))
-        if LAYERS.index(target) > LAYERS.index(layer)
-        and not (len(scope) > 1 and scope[0] in PUBLIC_CLASSES and not scope[1].startswith("_"))
-    ]
+def upward_imports(source, module):
+    def level(name):
+        return LAYERS.index(name.split(".")[0])
+
+    return [f"{module} imports {each}" for each in imports(source) if level(each) > level(module)]
 
 
 def test_imports_point_one_way():
-    faults = [
-        f"{path.relative_to(PACKAGE)}, {fault}"
-        for path in sorted(PACKAGE.rglob("*.py"))
-        for fault in upward_imports(path.read_text("utf-8"), path.relative_to(PACKAGE).parts[0].split(".")[0])
-    ]
-    assert faults == []
+    sources = {name: path.read_text("utf-8") for name, path in MODULES.items()}
+    assert [fault for name, source in sources.items() for fault in upward_imports(source, name)] == []
+
+
+@pytest.mark.parametrize("package", ["compiler", "runtime"])
+def test_modules_form_no_circle(package):
+    inside = [name for name in MODULES if name.startswith(package)]
+    edges = {name: set(imports(MODULES[name].read_text("utf-8"))) - {name} for name in inside}
+    assert set(TopologicalSorter(edges).static_order()) >= set(inside)
 
 
 @pytest.mark.parametrize(
     ("source", "count"),
     [
-        ("from minippl.ir import ops", 0),
+        ("from minippl.compiler.ir import ops", 0),
         ("from minippl import cli", 1),
         ("import minippl", 1),
         ("def f():\n    import minippl.cli.output", 1),
-        ("if TYPE_CHECKING:\n    from minippl.api.model import Model", 0),
-        ("class Fit:\n    def plot(self):\n        from minippl.workflow import predictive", 0),
-        ("class Fit:\n    def _plot(self):\n        from minippl.workflow import predictive", 1),
+        ("if TYPE_CHECKING:\n    from minippl.api.model import Model", 1),
+        ("class Fit:\n    def plot(self):\n        from minippl.workflow import predictive", 1),
     ],
 )
 def test_the_rule_itself(source, count):
-    assert len(upward_imports(source, "results")) == count
+    assert len(upward_imports(source, "results.result")) == count
 
 
 def imported_by(*words, cwd):

@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 from support.fits import autoregressive, fit_of, importance_fit, varied_fit
 
+from minippl.cli.output import fit_document
 from minippl.errors import MinipplError, OptionError
-from minippl.results.export import fit_document, strict_json
+from minippl.results.export import strict_json
 from minippl.results.record import Variable, Weighted
 
 

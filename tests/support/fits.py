@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minippl.results.fit import Fit
+from minippl.api.fit import Fit
 from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
 
 

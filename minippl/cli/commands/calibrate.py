@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from minippl.api.posterior import Posterior
     from minippl.reporting.plots import format_of
     from minippl.results.files import check_writable
     from minippl.workflow.calibration import calibrate
@@ -43,7 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
     check_writable(output, [arguments.model, *arguments.data])
     options = {name: value for name, value in vars(arguments).items() if name not in _NOT_OPTIONS}
     with executor_of(arguments) as executor:
-        result = calibrate(model, arguments.data, settings_of(arguments), executor=executor, **options)
+        result = calibrate(
+            model._source, arguments.data, settings_of(arguments), Posterior, executor=executor, **options
+        )
     if arguments.json:
         document = {"method": result.method, "seed": result.seed, "passed": result.passed}
         print_json(document | {"calibration": result, "warnings": result.warnings})

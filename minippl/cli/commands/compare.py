@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from minippl.results.netcdf import load
+    from minippl.api.fit import load
     from minippl.workflow.comparison import compare
 
     stems = [each.stem for each in arguments.fits]

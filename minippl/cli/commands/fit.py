@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from minippl.api.fit import Fit
 from minippl.cli.arguments import (
     add_json,
     add_model_and_data,
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         options["checkpoint"] = output
     posterior = model.condition(arguments.data, **settings_of(arguments))
     with executor_of(arguments) as executor:
-        fit = sample(posterior, executor=executor, **options)  # its warnings come after the summary
+        fit = Fit(sample(posterior, executor=executor, **options))  # its warnings come after the summary
     for line in describe_labels(fit._record.labels):
         note(line)
     try:

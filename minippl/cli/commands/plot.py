@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from minippl.api.fit import load
 from minippl.cli.arguments import add_fit, add_variables
 from minippl.errors import OptionError
 from minippl.reporting.plots import KINDS, save_plot, unsuited
 from minippl.reporting.report import write_report
 from minippl.results.files import check_writable
-from minippl.results.netcdf import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -37,21 +37,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from minippl.results.netcdf import load
+    from minippl.api.fit import Prediction, load
     from minippl.results.table import MOST_ROWS, headline
     from minippl.workflow.prediction import predict
 
     model, fit = load_model(arguments), load(arguments.fit)
     if arguments.output:
         check_output(arguments.output, arguments, model, arguments.fit)
-    prediction = predict(
-        fit._record,
-        model,
-        arguments.data,
-        settings_of(arguments),
-        arguments.new,
-        arguments.keep,
-        arguments.seed,
+    prediction = Prediction(
+        *predict(
+            fit._record,
+            model._source,
+            arguments.data,
+            settings_of(arguments),
+            arguments.new,
+            arguments.keep,
+            arguments.seed,
+        )
     )
     variables, densities = arguments.variables or prediction._predicted, prediction.log_density
     total, count = (

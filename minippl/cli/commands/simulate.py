@@ -24,7 +24,7 @@ from minippl.errors import OptionError
 from minippl.results.files import check_writable, replacing
 
 if TYPE_CHECKING:
-    from minippl.workflow.simulation import Simulation
+    from minippl.api.fit import Simulation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from minippl.api.fit import Simulation
     from minippl.data.reading import read_values
     from minippl.workflow.simulation import require_data_outcomes, simulate
 
@@ -57,12 +58,14 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.write_data, [*inputs_of(arguments, model), *files])
         if Path(arguments.write_data).suffix.lower() != ".json":
             raise OptionError(f"The data set is JSON, so end the name {arguments.write_data} in .json.")
-        require_data_outcomes(model, "a simulated data set")
+        require_data_outcomes(model._source, "a simulated data set")
     fix: dict[str, Any] = {}
     for each in arguments.fix:
         fix |= read_values(each if isinstance(each, Path) else dict([each]))
     draws = arguments.draws or (1 if arguments.write_data else None)
-    simulation = simulate(model, arguments.data, draws, fix, arguments.seed, settings_of(arguments))
+    simulation = Simulation(
+        simulate(model._source, arguments.data, draws, fix, arguments.seed, settings_of(arguments))
+    )
     if arguments.write_data:
         text = json.dumps(simulation.data_set())
         with replacing(arguments.write_data) as scratch:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from minippl.api.fit import load
 from minippl.cli.arguments import add_fit, add_json, add_variables
 from minippl.cli.output import print_fit
-from minippl.results.netcdf import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

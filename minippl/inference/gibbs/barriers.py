@@ -22,7 +22,6 @@ from minippl.results.record import Record
 from minippl.runtime import points
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.runtime.bound import Bound
 
 _FEWEST_DRAWS = 200
@@ -34,9 +33,9 @@ _LEAST_ACCEPTANCE = 0.1
 _WEIGHED_MOVES, _MOST_WEIGHED_REALS, _LEAST_LOG_ODDS = 8, 2000, -4.5
 
 
-def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
+def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
     """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
-    model, total = posterior.native, record.shape[0] * record.shape[1]
+    total = record.shape[0] * record.shape[1]
     switches = _switches(model)
     if total < _FEWEST_DRAWS or not (switches.any() or _are_linked(model)):
         return []
@@ -52,9 +51,9 @@ def unreached(posterior: Posterior, run: Run, record: Record, rerun: Callable[[i
     if not leads.size:
         return []
     quiet = run._replace(progress=False, jobs=1)
-    moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
+    moved = work_on(model, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
     if not moved.size and (still := leads[(switches & (least == most))[leads]]).size:
-        moved = work_on(posterior, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
+        moved = work_on(model, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
     if not moved.size:
         return []
     names = [each for name in ints for each in element_names(record, name, True)]

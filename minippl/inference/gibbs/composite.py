@@ -26,7 +26,7 @@ from minippl.rewrites.eliminate.plan import summed
 from minippl.runtime.bound import Bound, Part
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _TUNING_SWEEPS = 100  # at most; the slice widths of ints must be fixed by the time that warm-up ends
 
@@ -37,21 +37,18 @@ class Composite(ChainBackend):
     options = (*Nuts.options, SCAN)
     stats = Nuts.stats
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
-        model = posterior.native
+    def prepare(self, model: Bound, run: Run) -> None:
         if not model.dim:
             raise OptionError(
                 "composite needs a continuous unknown for its NUTS steps.", hint="Use --method gibbs."
             )
         compile_kernel((summed(model) or model).gradient)
-        self.chain(posterior, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
+        self.chain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
 
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
-        if found := summed(posterior.native):
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
+        if found := summed(model):
             return NutsChain(found.gradient, u, z, workspace, run.warmup, run.options, redraw=found.redraw)
-        return _CompositeChain(posterior.native, run, workspace, u, z)
+        return _CompositeChain(model, run, workspace, u, z)
 
 
 class _CompositeChain(NutsChain):

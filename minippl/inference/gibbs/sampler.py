@@ -24,7 +24,7 @@ from minippl.results.record import Record
 from minippl.runtime.bound import Bound
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 WARMUP = 500
 SCAN = Option("scan", one_of(*SCANS), "fixed", "the order of the updates in a sweep: fixed or random")
@@ -36,20 +36,17 @@ class Gibbs(ChainBackend):
     needs = ("conditionals",)
     options = (SCAN,)
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
-        model = posterior.native
+    def prepare(self, model: Bound, run: Run) -> None:
         GibbsChain(
             model, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64), 0
         ).warm_up(0)
 
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         warmup = WARMUP if run.warmup is None else run.warmup
-        return GibbsChain(posterior.native, workspace, u, z, warmup, run.options["scan"])
+        return GibbsChain(model, workspace, u, z, warmup, run.options["scan"])
 
-    def doubts(self, posterior: Posterior, run: Run, record: Record) -> list[str]:
-        return [*super().doubts(posterior, run, record), *underflows(posterior.native, record)]
+    def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
+        return [*super().doubts(model, run, record), *underflows(model, record)]
 
 
 class GibbsChain(Chain):

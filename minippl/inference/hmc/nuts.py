@@ -30,7 +30,7 @@ from minippl.inference.hmc.warmup import (
 )
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _STEP, _LOG_DENSITY = range(2)
 
@@ -48,13 +48,11 @@ class Nuts(ChainBackend):
         "acceptance_rate": float, "step_size": float,
     }  # fmt: skip
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
-        compile_kernel(posterior.native.gradient)
+    def prepare(self, model: Bound, run: Run) -> None:
+        compile_kernel(model.gradient)
 
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
-        return NutsChain(posterior.native.gradient, u, z, workspace, run.warmup, run.options)
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
+        return NutsChain(model.gradient, u, z, workspace, run.warmup, run.options)
 
 
 def compile_kernel(gradient: Closure) -> None:

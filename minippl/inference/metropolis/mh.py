@@ -18,7 +18,7 @@ from minippl.inference.chain import Batch, Chain, ChainBackend
 from minippl.library.random import exponential, normal, uniform
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _WIDEST_COVARIANCE = 200  # beyond this, only the variances are adapted
 _WINDOW_NUMBERS = 2**20
@@ -38,20 +38,17 @@ class MetropolisHastings(ChainBackend):
     options = (Option("proposal", _function, None, "in Python only: a function of (values, rng)"),)
     stats: Mapping[str, type] = {"lp": float, "acceptance_rate": float}
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
-        model = posterior.native
+    def prepare(self, model: Bound, run: Run) -> None:
         if run.options["proposal"] is None:
             nowhere = np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64)
-            _RandomWalk(posterior, Workspace(), *nowhere, 0).draw(_room(*nowhere, 0, 1))
+            _RandomWalk(model, Workspace(), *nowhere, 0).draw(_room(*nowhere, 0, 1))
 
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         if run.options["proposal"] is None:
-            return _RandomWalk(posterior, workspace, u, z, run.warmup)
+            return _RandomWalk(model, workspace, u, z, run.warmup)
         from minippl.inference.metropolis.proposal import UsersWalk
 
-        return UsersWalk(posterior, workspace, u, z, run.warmup, run.options["proposal"])
+        return UsersWalk(model, workspace, u, z, run.warmup, run.options["proposal"])
 
 
 class _Walk(NamedTuple):
@@ -72,9 +69,9 @@ def _room(u: np.ndarray, z: np.ndarray, rows: int, thin: int) -> Batch:
 
 class _RandomWalk(Chain):
     def __init__(
-        self, posterior: Posterior, workspace: Workspace, u: np.ndarray, z: np.ndarray, warmup: int | None
+        self, model: Bound, workspace: Workspace, u: np.ndarray, z: np.ndarray, warmup: int | None
     ) -> None:
-        model, dim = posterior.native, len(u)
+        dim = len(u)
         # A sweep evaluates the density once for each int, so the reals can afford as many moves.
         moves = min(max(1, len(z)), 10 * dim)
         factor = np.eye(dim) if dim <= _WIDEST_COVARIANCE else np.ones((1, dim))

@@ -16,7 +16,7 @@ from minippl.lowering import entries
 from minippl.runtime import points
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _WARM_UP = 1000
 
@@ -29,16 +29,16 @@ class UsersWalk(Chain):
 
     def __init__(
         self,
-        posterior: Posterior,
+        model: Bound,
         workspace: Workspace,
         u: np.ndarray,
         z: np.ndarray,
         warmup: int | None,
         propose: Callable[..., Any],
     ) -> None:
-        self._posterior, self._workspace, self._propose = posterior, workspace, propose
-        self._x, self._z = points.constrain(posterior.native, u, z), z
-        self._joint = posterior.native.closure(entries.joint)
+        self._model, self._workspace, self._propose = model, workspace, propose
+        self._x, self._z = points.constrain(model, u, z), z
+        self._joint = model.closure(entries.joint)
         self._log_joint = np.array([self._joint(workspace, self._x, z)])
         self._left = _WARM_UP if warmup is None else warmup
 
@@ -51,7 +51,7 @@ class UsersWalk(Chain):
     def draw(self, batch: Batch) -> None:
         for row in range(len(batch.u)):
             accepted = sum(self._step() for _ in range(batch.thin))
-            batch.u[row], batch.z[row] = points.unconstrain(self._posterior.native, self._x, self._z), self._z
+            batch.u[row], batch.z[row] = points.unconstrain(self._model, self._x, self._z), self._z
             batch.stats[row] = self._log_joint[0], accepted / batch.thin
 
     def state(self) -> Sequence[np.ndarray]:
@@ -59,7 +59,7 @@ class UsersWalk(Chain):
 
     def _step(self) -> bool:
         # Each step's generator follows from the last one's, so the workspace holds all of the random state.
-        model, seed = self._posterior.native, self._workspace.random_state
+        model, seed = self._model, self._workspace.random_state
         rng = np.random.default_rng(seed.view(np.uint64))
         seed[:] = rng.bit_generator.random_raw(len(seed)).view(np.int64)
         answer = self._propose(points.named(model, self._x, self._z), rng)
@@ -71,7 +71,7 @@ class UsersWalk(Chain):
         x, z = self._x.copy(), self._z.copy()
         points.fill(model, values, x, z, ())
         log_joint = self._joint(self._workspace, x, z)
-        check(self._posterior, self._workspace)
+        check(self._model, self._workspace)
         accepts = bool(
             -rng.exponential() < log_joint - self._log_joint[0] + correction and log_joint < math.inf
         )

@@ -19,7 +19,7 @@ from minippl.inference.starts import UNBOUNDED
 from minippl.library.random import exponential, uniform
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _WARMUP = 500
 _MOST_STEPS = 200
@@ -32,14 +32,12 @@ class Slice(ChainBackend):
     name = "slice"
     stats: Mapping[str, type] = {"lp": float}
 
-    def prepare(self, posterior: Posterior, run: Run) -> None:
-        nowhere = np.zeros(posterior.dim), np.zeros(posterior.native.discrete_dim, np.int64)
-        _SliceChain(posterior, Workspace(), *nowhere, 0).warm_up(0)
+    def prepare(self, model: Bound, run: Run) -> None:
+        nowhere = np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64)
+        _SliceChain(model, Workspace(), *nowhere, 0).warm_up(0)
 
-    def chain(
-        self, posterior: Posterior, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray
-    ) -> Chain:
-        return _SliceChain(posterior, workspace, u, z, _WARMUP if run.warmup is None else run.warmup)
+    def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
+        return _SliceChain(model, workspace, u, z, _WARMUP if run.warmup is None else run.warmup)
 
 
 class _State(NamedTuple):
@@ -53,10 +51,7 @@ class _State(NamedTuple):
 
 
 class _SliceChain(Chain):
-    def __init__(
-        self, posterior: Posterior, workspace: Workspace, u: np.ndarray, z: np.ndarray, warmup: int
-    ) -> None:
-        model = posterior.native
+    def __init__(self, model: Bound, workspace: Workspace, u: np.ndarray, z: np.ndarray, warmup: int) -> None:
         lower, upper = (
             np.maximum(model.discrete_lower, -UNBOUNDED),
             np.minimum(model.discrete_upper, UNBOUNDED),

@@ -46,7 +46,7 @@ def objective_of(worker: Worker, gradient: Closure, z: np.ndarray) -> Objective:
 
 def scattered_starts(worker: Worker, count: int) -> Points:
     """Points of positive density: one that a chain would start at, then others near and far."""
-    u, z = find_start(worker.posterior, worker.workspace)
+    u, z = find_start(worker.model, worker.workspace)
     radii = np.exp(worker.rng.uniform(0, math.log(100 if len(u) <= 4 else 4), (_CANDIDATES, 1)))
     pools = [Points(radii * worker.rng.uniform(-1, 1, (_CANDIDATES, len(u))), np.tile(z, (_CANDIDATES, 1)))]
     if worker.model.prior_draw is not None:

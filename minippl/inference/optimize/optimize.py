@@ -19,7 +19,7 @@ from minippl.inference.starts import find_start
 from minippl.results.names import element_names, listed
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
+    from minippl.runtime.bound import Bound
 
 _MOST_FOR_HESSIAN = 2000
 _FEW = 100  # parameters, up to which more starts cost little
@@ -52,8 +52,7 @@ class Optimum:
         return "\n".join(lines)
 
 
-def optimize(posterior: Posterior, mle: bool, seed: Any, init: Any) -> Optimum:
-    model = posterior.native
+def optimize(model: Bound, mle: bool, seed: Any, init: Any) -> Optimum:
     for part in model.unknowns:
         if part.is_discrete and not part.is_missing and all(part.shape):
             raise OptionError(
@@ -68,7 +67,7 @@ def optimize(posterior: Posterior, mle: bool, seed: Any, init: Any) -> Optimum:
 
         init = read_values(init)
     run = Run(1, 1, None, _SEED.read(seed), {})
-    return work_on(posterior, run, lambda worker: _optimize(worker, bool(mle), init))[0]
+    return work_on(model, run, lambda worker: _optimize(worker, bool(mle), init))[0]
 
 
 def _starts(problem: Problem, first: np.ndarray) -> np.ndarray:
@@ -84,9 +83,7 @@ def _starts(problem: Problem, first: np.ndarray) -> np.ndarray:
 
 
 def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Optimum:
-    first = Points(
-        *find_start(worker.posterior, worker.workspace, init, gradient=not worker.model.discrete_dim)
-    )
+    first = Points(*find_start(worker.model, worker.workspace, init, gradient=not worker.model.discrete_dim))
     problem = Problem(worker, mle, first)
     if not problem.dim:
         raise OptionError("The model has no parameters to optimize.")

@@ -20,7 +20,6 @@ from minippl.results.record import Estimate, Record
 from minippl.runtime.prior import terms_of
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.runtime.bound import Bound
 
 _PRIOR_BLOCK = 20_000
@@ -71,7 +70,7 @@ def evidence_from(worker: Worker, integral: Estimate) -> tuple[Estimate | None, 
     return Estimate(integral.estimate - mass.estimate, math.hypot(integral.se, mass.se)), []
 
 
-def with_bridge(record: Record, posterior: Posterior, u: np.ndarray, z: np.ndarray) -> Record:
+def with_bridge(record: Record, model: Bound, u: np.ndarray, z: np.ndarray) -> Record:
     """With the log evidence from chains of shape (chain, draw, ...), or a warning that says why not."""
 
     def work(worker: Worker) -> tuple[Estimate | None, list[str]]:
@@ -82,7 +81,7 @@ def with_bridge(record: Record, posterior: Posterior, u: np.ndarray, z: np.ndarr
             "size and shape. Raise --draws, or try --method smc."
         ]
 
-    [(evidence, remarks)] = work_on(posterior, Run(1, 1, None, record.seed, {}, cores()), work)
+    [(evidence, remarks)] = work_on(model, Run(1, 1, None, record.seed, {}, cores()), work)
     return record._replace(log_evidence=evidence, warnings=[*record.warnings, *remarks])
 
 

@@ -8,30 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.inference.backend import Backend, Option, Run, whole_number
+from minippl.inference.backend import BuiltIn, Option, Run, whole_number
 from minippl.results.record import Estimate, Record, Weighted
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.inference.batches import Points, Worker
     from minippl.inference.particles.quadrature import Integral, Sum
+    from minippl.runtime.bound import Bound
 
 _UNSETTLED = 0.02
 _TRIES = 8
 
 
-class Grid(Backend):
+class Grid(BuiltIn):
     name = "grid"
     options = (
         Option("points", whole_number(4), None, "on each real axis (default: refined until the sums agree)"),
         Option("max_points", whole_number(1, 2**28), 2**22, "the limit for the whole grid"),
     )
 
-    def sample(self, posterior: Posterior, run: Run) -> Record:
+    def sample(self, model: Bound, run: Run) -> Record:
         from minippl.inference.batches import record_draws, work_on
 
-        [(draws, fields)] = work_on(posterior, run, lambda worker: _sample(worker, run))
-        return record_draws(posterior, run, draws, layout="independent", **fields)
+        [(draws, fields)] = work_on(model, run, lambda worker: _sample(worker, run))
+        return record_draws(model, run, draws, layout="independent", **fields)
 
 
 def _sample(worker: Worker, run: Run) -> tuple[Points, dict[str, Any]]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.inference.backend import Backend, Option, Run, one_of, whole_number
+from minippl.inference.backend import BuiltIn, Option, Run, one_of, whole_number
 from minippl.results.record import Record, Weighted
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.inference.batches import Points, Worker
     from minippl.inference.particles.proposals import Proposal
+    from minippl.runtime.bound import Bound
 
 _FEWEST_PROPOSALS = 20_000
 _MOST_BLOCKS = 16
@@ -33,7 +33,7 @@ def _proposal(given: Any) -> Any:
 PROPOSAL = Option("proposal", _proposal, "adaptive", "adaptive, laplace, prior or uniform")
 
 
-class Importance(Backend):
+class Importance(BuiltIn):
     name = "importance"
     options = (
         PROPOSAL,
@@ -42,11 +42,11 @@ class Importance(Backend):
         ),
     )
 
-    def sample(self, posterior: Posterior, run: Run) -> Record:
+    def sample(self, model: Bound, run: Run) -> Record:
         from minippl.inference.batches import record_draws, work_on
 
-        [(draws, fields)] = work_on(posterior, run, lambda worker: _sample(worker, run))
-        return record_draws(posterior, run, draws, layout="independent", **fields)
+        [(draws, fields)] = work_on(model, run, lambda worker: _sample(worker, run))
+        return record_draws(model, run, draws, layout="independent", **fields)
 
 
 def _sample(worker: Worker, run: Run) -> tuple[Points, dict[str, Any]]:
@@ -81,7 +81,7 @@ def _weigh(proposal: Proposal, run: Run) -> tuple[Points, np.ndarray, int]:
     from minippl.inference.particles.weights import effective_size
 
     worker, wanted, count = proposal.worker, 2 * run.chains * run.draws, run.options["proposals"]
-    outputs = Outputs(worker.posterior, run.keep)
+    outputs = Outputs(worker.model, run.keep)
     if count:
         outputs.require_room(1, count)
     width = 1 + sum(each.size for each in outputs.allocate(1).values())

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.backend import Backend, Option, Run, between, whole_number
+from minippl.inference.backend import BuiltIn, Option, Run, between, whole_number
 from minippl.inference.particles.importance import PROPOSAL
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.inference.batches import Points, Worker
+    from minippl.runtime.bound import Bound
 
 _PILOT = 50_000
 _MARGIN = 0.1  # of the log constant, above the greatest log weight seen
 _ROUNDING = 1e-9
 
 
-class Rejection(Backend):
+class Rejection(BuiltIn):
     name = "rejection"
     options = (
         PROPOSAL,
@@ -33,7 +33,7 @@ class Rejection(Backend):
         Option("max_proposals", whole_number(1, 10**12), 10**8, "give up if more than this would be needed"),
     )
 
-    def sample(self, posterior: Posterior, run: Run) -> Record:
+    def sample(self, model: Bound, run: Run) -> Record:
         from minippl.inference.batches import record_draws, work_on
 
         given = run.options["log_constant"]
@@ -41,8 +41,8 @@ class Rejection(Backend):
             if given is not None:
                 raise OptionError("Give constant or log_constant, not both.")
             given = math.log(run.options["constant"])
-        [(draws, fields)] = work_on(posterior, run, lambda worker: _sample(worker, run, given))
-        return record_draws(posterior, run, draws, layout="independent", **fields)
+        [(draws, fields)] = work_on(model, run, lambda worker: _sample(worker, run, given))
+        return record_draws(model, run, draws, layout="independent", **fields)
 
 
 def _sample(worker: Worker, run: Run, given: float | None) -> tuple[Points, dict[str, Any]]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minippl.inference.backend import Backend, Option, Run, whole_number
+from minippl.inference.backend import BuiltIn, Option, Run, whole_number
 
 if TYPE_CHECKING:
-    from minippl.api.posterior import Posterior
     from minippl.inference.batches import Worker
     from minippl.inference.particles.tempering import Tempered
     from minippl.results.record import Estimate, Record
+    from minippl.runtime.bound import Bound
 
 _PARTICLES = 2000
 _STUCK = 0.9  # the correlation of particles before and after their last moves
@@ -22,14 +22,14 @@ _SPREADING = 0.12  # of the particles, where 0.02 is expected
 _DISAGREEMENT = 0.5  # the sd of the runs' log evidence
 
 
-class SequentialMonteCarlo(Backend):
+class SequentialMonteCarlo(BuiltIn):
     name = "smc"
     options = (
         Option("particles", whole_number(100, 10**7), None, "in each run (default: --draws, at least 2000)"),
         Option("sweeps", whole_number(1), 100, "the most sweeps of MCMC moves at one temperature"),
     )
 
-    def sample(self, posterior: Posterior, run: Run) -> Record:
+    def sample(self, model: Bound, run: Run) -> Record:
         from minippl.inference.batches import joined, record_draws, work_on
         from minippl.inference.particles.evidence import prior_mass
         from minippl.inference.particles.tempering import MOST_DIMENSIONS, require_few_dimensions, temper
@@ -47,8 +47,8 @@ class SequentialMonteCarlo(Backend):
             mass = prior_mass(worker, math.inf)
             return [mass] if isinstance(mass, str) else []
 
-        [no_evidence] = work_on(posterior, run, check)
-        runs = work_on(posterior, run, work, run.chains)
+        [no_evidence] = work_on(model, run, check)
+        runs = work_on(model, run, work, run.chains)
         estimates = [each.log_evidence for each in runs if each.log_evidence and not no_evidence]
         diagnostics = {
             "particles": count,
@@ -56,7 +56,7 @@ class SequentialMonteCarlo(Backend):
             "sweeps": [r.sweeps for r in runs],
         }
         return record_draws(
-            posterior, run, joined([each.points for each in runs]), layout="runs", diagnostics=diagnostics,
+            model, run, joined([each.points for each in runs]), layout="runs", diagnostics=diagnostics,
             log_evidence=_pooled(estimates) if len(estimates) == len(runs) else None,
             warnings=no_evidence + list(_warnings(runs, estimates, count, run, not no_evidence)),
         )  # fmt: skip

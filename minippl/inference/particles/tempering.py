@@ -117,7 +117,7 @@ def _stand_in(worker: Worker, widening: float) -> Path:
         centres = places.mean(axis=0)
         scales = np.ptp(places, axis=0) + np.max(widths or [np.ones(model.dim)], axis=0)
     else:
-        centres, ints = scales, _ = find_start(worker.posterior, worker.workspace)
+        centres, ints = scales, _ = find_start(worker.model, worker.workspace)
     is_open = (model.discrete_lower <= -UNBOUNDED) | (model.discrete_upper >= UNBOUNDED)
     inverse_scales = np.append(1 / scales, is_open / (2.0 + np.abs(ints))) / widening
     return Path(model.density.address, np.append(centres, ints), inverse_scales)

@@ -1,23 +1,22 @@
-"""`Fit`: the draws of a posterior, and what a user does with them."""
+"""Draws with their summary and warnings: all of a `Fit` that needs no compiler."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.results.names import checked_labels, unknown_variable
+from minippl.results.names import unknown_variable
 from minippl.results.record import Estimate, Record
 
 if TYPE_CHECKING:
     from minippl.results.summary import Summary
-    from minippl.workflow.prediction import Prediction
 
 
-class Fit:
+class Result:
     """The result of `sample`. `fit["theta"]` has shape (chain, draw, *declared shape)."""
 
     def __init__(self, record: Record) -> None:
@@ -81,37 +80,6 @@ class Fit:
 
         return expectation(self._record, function)
 
-    def with_labels(self, **labels: Sequence[Any]) -> Fit:
-        """The same fit with named positions along dimensions: `fit.with_labels(J=counties)`."""
-        record = self._record
-        return Fit(record._replace(labels={**record.labels, **checked_labels(record, labels)}))
-
-    def to_arviz(self, *, log_likelihood: bool = False, posterior_predictive: bool = False) -> Any:
-        """ArviZ's container for the fit. Either option compiles the model again."""
-        from minippl.results.arviz_lines import to_arviz
-        from minippl.results.groups import fit_groups, pointwise_group
-
-        groups = fit_groups(self._record)
-        if log_likelihood:
-            from minippl.workflow import pointwise
-
-            groups["log_likelihood"] = pointwise_group(self._record, pointwise.log_likelihood(self))
-        if posterior_predictive:
-            from minippl.workflow import predictive
-
-            groups["posterior_predictive"] = pointwise_group(
-                self._record, predictive.posterior_predictive(self)
-            )
-        return to_arviz(groups)
-
-    def predict(
-        self, new_data: Any = None, /, *, new: Any = (), keep: Any = (), seed: int | None = None
-    ) -> Prediction:
-        """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well."""
-        from minippl.workflow.prediction import predict
-
-        return predict(self._record, None, new_data, {}, new, keep, seed)
-
     def to_dataframe(self) -> Any:
         """A pandas frame with a row for each draw: `chain`, `draw`, then a column for each element."""
         from minippl.results.export import to_dataframe
@@ -137,4 +105,4 @@ class Fit:
     def _repr_html_(self) -> str:
         from minippl.results.html import fit_html
 
-        return fit_html(self)
+        return fit_html(self._record, self.summary(), self.warnings)

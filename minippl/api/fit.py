@@ -1,0 +1,80 @@
+"""`Fit`, its kin, and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minippl.results.names import checked_labels
+from minippl.results.record import Record
+from minippl.results.result import Result
+
+
+class Fit(Result):
+    """The result of `sample`. `fit["theta"]` has shape (chain, draw, *declared shape)."""
+
+    def with_labels(self, **labels: Sequence[Any]) -> Fit:
+        """The same fit with named positions along dimensions: `fit.with_labels(J=counties)`."""
+        record = self._record
+        return Fit(record._replace(labels={**record.labels, **checked_labels(record, labels)}))
+
+    def to_arviz(self, *, log_likelihood: bool = False, posterior_predictive: bool = False) -> Any:
+        """ArviZ's container for the fit. Either option compiles the model again."""
+        from minippl.results.arviz_lines import to_arviz
+        from minippl.results.groups import fit_groups, pointwise_group
+
+        groups = fit_groups(self._record)
+        if log_likelihood:
+            from minippl.workflow import pointwise
+
+            groups["log_likelihood"] = pointwise_group(self._record, pointwise.log_likelihood(self))
+        if posterior_predictive:
+            from minippl.workflow import predictive
+
+            groups["posterior_predictive"] = pointwise_group(
+                self._record, predictive.posterior_predictive(self)
+            )
+        return to_arviz(groups)
+
+    def predict(
+        self, new_data: Any = None, /, *, new: Any = (), keep: Any = (), seed: int | None = None
+    ) -> Prediction:
+        """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well."""
+        from minippl.workflow.prediction import predict
+
+        return Prediction(*predict(self._record, None, new_data, {}, new, keep, seed))
+
+
+class Simulation(Fit):
+    """Draws from the prior, in one chain. `simulation["y"]` holds the simulated outcomes."""
+
+    def data_set(self, draw: int = 0) -> dict[str, Any]:
+        """Data for `condition`, with the outcomes that the parameters `simulation[name][0, draw]` gave."""
+        from minippl.workflow.simulation import data_set
+
+        return data_set(self, draw)
+
+
+class Prediction(Fit):
+    """Draws of the outcomes, the new parameters and what is derived from them.
+
+    `log_density` has the log predictive density of each outcome that was given, by the outcome's name.
+    """
+
+    def __init__(self, record: Record, predicted: list[str], log_density: dict[str, np.ndarray]) -> None:
+        super().__init__(record)
+        self._predicted, self.log_density = predicted, log_density
+
+    @property
+    def warnings(self) -> list[str]:  # type: ignore[override]
+        return list(self._record.warnings)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """A saved fit. Nothing in the file is compiled or run."""
+    from minippl.results.netcdf import read_netcdf
+
+    return Fit(read_netcdf(path))
