@@ -1,22 +1,24 @@
-"""Proving from the program's structure that a conditional is in a family of the table, or saying why not."""
+"""Proving from the program's structure that a conditional is in a conjugate family, or saying why not."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.compiler.ir.nodes import Check, Factor, Statement, Value
-from minippl.conditionals.table import PAIRS, SCALAR_FAMILIES, WHOLE_FAMILIES, Pair
+from minippl.compiler.ir.builder import known
+from minippl.compiler.ir.nodes import Check, Factor, Statement
 from minippl.frontend import tree
 from minippl.graph.dependence import EVERY, Dependence, dependence
-from minippl.graph.linearity import AFFINE, IDENTITY, NOUGHT, Analysis, Power, fits
+from minippl.graph.linearity import NOUGHT, Analysis, fits
 from minippl.graph.plated import FactorGraph, literal_bounds
+from minippl.library.conjugacy import AFFINE, IDENTITY, SCALAR_FAMILIES, WHOLE_FAMILIES, Family, Pair, Power
+from minippl.lowering.terms import truncation_bounds
 
 _ORDINALS = ("variate", "first argument", "second argument", "third argument", "fourth argument")
 
 
 class Proof(NamedTuple):
-    family: str
+    family: Family
     pairs: dict[Factor, Pair]
     bounds: list[Check]  # each compares the unknown itself with something else
 
@@ -81,9 +83,9 @@ def line_of(graph: FactorGraph, node: Statement) -> int | None:
 
 
 class _Attempt:
-    def __init__(self, owned: Dependence, family: str) -> None:
+    def __init__(self, owned: Dependence, family: Family) -> None:
         self.owned, self.family, self.variable = owned, family, owned.variable
-        self.is_linear = family == "normal"
+        self.is_linear = family.is_normal
 
     @property
     def forms(self) -> Analysis:
@@ -105,15 +107,16 @@ class _Attempt:
             return _Obstacle(len(proof.pairs), reasons[0])
         if self.variable.is_whole:
             return proof
+        is_bounded = self.family.support[1] == 1
         if not self._is_in_support(proof):
-            wanted = "between 0 and 1" if self.family == "beta" else "positive"
+            wanted = "between 0 and 1" if is_bounded else "positive"
             return _Obstacle(len(proof.pairs), f"{name} is not declared to be {wanted}")
-        if self.family != "beta" and not any(map(self._gives_shape, proof.pairs.values())):
+        if not is_bounded and not any(map(self._gives_shape, proof.pairs.values())):
             return _Obstacle(len(proof.pairs), f"the density of {name} is flat")
         return proof
 
     def _gives_shape(self, pair: Pair) -> bool:
-        return pair.whiten is not None if self.is_linear else pair.distribution != "uniform"
+        return pair.whiten is not None if self.is_linear else not pair.is_flat
 
     def _match(self, factor: Factor) -> Pair | str:
         name, term = self.variable.name, factor.term
@@ -125,7 +128,7 @@ class _Attempt:
         is_truncated = term.has_lower or term.has_upper
         if is_truncated and (moving != [0] or not self._has_form(factor.arguments[0], [IDENTITY])):
             return f"{name} changes the mass that the truncation of {term.distribution.name} cuts off"
-        named = [each for each in PAIRS[self.family] if each.distribution == term.distribution.name]
+        named = [each for each in term.distribution.pairs if each.family is self.family]
         for pair in named:
             if all(
                 at in pair.forms and self._has_form(factor.arguments[at], pair.forms[at]) for at in moving
@@ -164,14 +167,17 @@ class _Attempt:
         """Whether the unknown can take no value outside the family's support."""
         if self.is_linear:
             return True
-        most = 1 if self.family == "beta" else float("inf")
+        most = self.family.support[1]
 
         def confines(factor: Factor) -> bool:
-            variate, arguments = factor.term.distribution.variate, factor.arguments
-            lower, upper = variate.lower, variate.upper
-            match factor.term.distribution.name, arguments[1:]:
-                case "uniform", [Value(op="const") as least, Value(op="const") as greatest]:
-                    lower, upper = least.data, greatest.data
+            distribution, arguments = factor.term.distribution, factor.arguments
+            ends = distribution.limits(*truncation_bounds(factor.term, arguments)[0][1:])
+            lower, upper = (
+                default if end is None or known(end) is None else known(end)
+                for end, default in zip(
+                    ends, (distribution.variate.lower, distribution.variate.upper), strict=True
+                )
+            )
             return lower >= 0 and upper <= most and self._has_form(arguments[0], [IDENTITY])
 
         own = [each for each in proof.pairs if self.owned.of(each.arguments[0])]

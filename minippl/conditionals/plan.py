@@ -16,6 +16,7 @@ from minippl.graph import colouring
 from minippl.graph.dependence import EVERY, Dependence, usable_dependence
 from minippl.graph.layout import supports
 from minippl.graph.plated import FactorGraph, graph_of, real_ranges
+from minippl.library.conjugacy import Family
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -31,7 +32,7 @@ Kind = Literal["exact", "block", "enumeration", "chain", "slice"]
 class Update(NamedTuple):
     part: Part
     kind: Kind
-    family: str | None
+    family: Family | None
     reason: str  # why there is no family
     shape: tuple[int, ...]  # the number of units, then the shape of one
     lower: np.ndarray
@@ -79,7 +80,7 @@ def plan_for(bound: Bound) -> Plan:
         }
         for block in _blocks(bound, plan):
             for name in block:
-                family = "multi_normal" if plan[name].is_coupled else "normal"
+                family = Family.MULTI_NORMAL if plan[name].is_coupled else Family.NORMAL
                 plan[name] = plan[name]._replace(kind="block", family=family, block=block)
         _PLANS[bound] = plan
     return _PLANS[bound]
@@ -125,7 +126,7 @@ def _discrete_update(bound: Bound, part: Part) -> Update:
         extent = "has no finite range" if most > 2**61 else f"has {most:,.0f} possible values"
         return update._replace(reason=f"{part.name} {extent}")
     is_binary = bool((lower >= 0).all() and (upper <= 1).all())
-    update = update._replace(kind="enumeration", family="bernoulli" if is_binary else "categorical")
+    update = update._replace(kind="enumeration", family=Family.BERNOULLI if is_binary else Family.CATEGORICAL)
     if pairs is None or not len(pairs) or dependence_for(bound, part.name).is_by_rows:
         return update
     is_small = most <= _MOST_STATES and most * most * count <= _MOST_NUMBERS
@@ -154,7 +155,7 @@ def _real_update(bound: Bound, part: Part, ends: tuple[np.ndarray, ...]) -> Upda
 
 def is_unbounded_normal(bound: Bound, update: Update) -> bool:
     proof = None if update.part.is_discrete else proof_for(bound, update.part.name)
-    if not isinstance(proof, Proof) or proof.family != "normal" or proof.is_cut:
+    if not isinstance(proof, Proof) or not proof.family.is_normal or proof.is_cut:
         return False
     return bool(update.shape[0] and np.isinf(update.lower).all() and np.isinf(update.upper).all())
 

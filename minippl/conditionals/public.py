@@ -12,12 +12,13 @@ import numpy as np
 
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.conditionals import statistics, table
+from minippl.conditionals import statistics
 from minippl.conditionals.plan import MOST_VALUES, Update, is_unbounded_normal, plan_for
 from minippl.conditionals.scores import ONE_CHANGED, scores
 from minippl.conditionals.sweep import Sweep, sweep_once
 from minippl.conditionals.updates.block import gather_block
 from minippl.errors import DataError, InferenceError, OptionError
+from minippl.library.conjugacy import Family
 from minippl.library.registry import lookup
 from minippl.lowering import entries
 from minippl.lowering.terms import Term, log_density
@@ -50,12 +51,12 @@ class Conditional:
         kind: Any = {"chain": "enumeration", "block": "exact"}.get(update.kind, update.kind)
         self._update = update._replace(
             kind="block" if is_joint else kind,
-            family="normal" if update.kind == "block" else update.family,
+            family=Family.NORMAL if update.kind == "block" else update.family,
             colours=colours,
             block=(part.name,) if is_joint else (),
         )
         self._workspace, self._sweep = Workspace(), list[Sweep]()
-        self.family = "multi_normal" if is_joint else self._update.family
+        self.family = Family.MULTI_NORMAL if is_joint else self._update.family
         is_whole = len(update.shape) > 1
         self.lower: Any = -math.inf if is_whole else update.lower[units]
         self.upper: Any = math.inf if is_whole else update.upper[units]
@@ -83,7 +84,7 @@ class Conditional:
         is_inside = np.isfinite(value) & (self.lower <= value) & (value <= self.upper)
         if not is_inside.all() or (self._update.part.is_discrete and (value != np.round(value)).any()):
             return -math.inf
-        if self.family == "multi_normal":
+        if self.family == Family.MULTI_NORMAL:
             return self._closed_form(value.ravel(), self.parameters)
         return sum(self._of_unit(at, value[at]) for at in np.ndindex(self._units.shape))
 
@@ -142,7 +143,7 @@ class Conditional:
         """None if they are not such as the family allows, though a bound may yet make the result proper."""
         if self._update.part.is_discrete:
             return self._enumerated()
-        if self.family == "multi_normal":
+        if self.family == Family.MULTI_NORMAL:
             return self._jointly_normal()
         return self._of_wholes() if is_whole else self._of_elements()
 
@@ -153,7 +154,7 @@ class Conditional:
                 logs[(*at, k)] = self._score(self._units[at], value)
         self._log_chances = logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)
         chances = np.exp(self._log_chances)
-        if self.family == "categorical":
+        if self.family == Family.CATEGORICAL:
             return (chances,)
         return (np.where(self.lower == 1, 1.0, chances[..., 1:].sum(axis=-1)),)
 
@@ -164,11 +165,12 @@ class Conditional:
         direction[update.part.values][units] = 1
         self._call(statistics.element_statistics, sums, direction, int(units.flat[0]))
         a, b, self.lower, self.upper = sums[:, units]
-        if self.family == "normal":
+        if self.family == Family.NORMAL:
             return (self._values[units] + b / a, a**-0.5) if (a > 0).all() else None
-        self.lower = np.maximum(self.lower, 0.0)
-        self.upper = np.minimum(self.upper, 1.0 if self.family == "beta" else math.inf)
-        found = table.parameters(str(self.family), a, b)
+        assert self.family is not None
+        self.lower = np.maximum(self.lower, self.family.support[0])
+        self.upper = np.minimum(self.upper, self.family.support[1])
+        found = self.family.parameters(a, b)
         return found if (np.array(found) > 0).all() else None
 
     def _of_wholes(self) -> tuple[Any, ...] | None:
@@ -176,12 +178,13 @@ class Conditional:
         a, b = np.zeros(shape), np.zeros(shape)
         self._call(statistics.whole_statistics, b, a)
         a, b = a.reshape(shape[0], -1)[self._units, 0], b[self._units]
-        found = table.parameters(str(self.family), a, b, shape[1])
-        if self.family == "dirichlet":
+        assert self.family is not None
+        found = self.family.parameters(a, b, shape[1])
+        if self.family == Family.DIRICHLET:
             return found if (found[0] > 0).all() else None
         if not ((found[0] > shape[1] - 1).all() and (np.linalg.eigvalsh(b) > 0).all()):
             return None
-        return found[0], _inverse(b) if self.family == "wishart" else b
+        return found[0], _inverse(b) if self.family.inverts_scale else b
 
     def _jointly_normal(self) -> tuple[Any, ...]:
         part, size = self._update.part, len(self._values)

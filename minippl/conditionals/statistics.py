@@ -10,17 +10,16 @@ from minippl.compiler.ir.arrays import Array, Stored
 from minippl.compiler.ir.nodes import INT, REAL, Buffer, Check, Factor, For, Statement, Value
 from minippl.compiler.passes.staging import Stages
 from minippl.conditionals.conjugacy import Proof, analysis, prove
-from minippl.conditionals.table import OneAt, Pair
 from minippl.graph.coefficients import Coefficients
 from minippl.graph.dependence import EVERY, Dependence, Scope, union, usable_dependence
 from minippl.graph.plated import FactorGraph, graph_of
 from minippl.graph.replay import Replay, ScopedReplay
+from minippl.library.conjugacy import OneAt, Pair
 from minippl.lowering.entries import staged
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
 
 FIRST, SECOND, LOWER, UPPER = range(4)  # the rows of an elementwise unknown's statistics
-_PROBES = {"beta": 0.5, "gamma": 1.0, "inv_gamma": 1.0}  # where the arguments are evaluated
 
 
 def proof_of(graph: FactorGraph, name: str) -> Proof:
@@ -63,7 +62,7 @@ class _Elements(ScopedReplay):
     def __init__(self, owned: Dependence, proof: Proof) -> None:
         super().__init__(owned, [*proof.pairs, *proof.bounds])
         self.proof, self.out, self.lone = proof, Buffer(REAL, "statistics"), Value("param", INT)
-        forms = analysis(self.graph, [self.variable.name], proof.family == "normal")
+        forms = analysis(self.graph, [self.variable.name], proof.family.is_normal)
         moves_all = owned.is_independent and all(scope_of(owned, each) != EVERY for each in proof.pairs)
         self.slopes = Coefficients(self, forms, Buffer(REAL, "direction"), moves_all and not owned.is_by_rows)
         self.elements = self.graph.variables[self.variable.name].view
@@ -73,9 +72,9 @@ class _Elements(ScopedReplay):
 
     def operation(self, node: Value, args: list[Value]) -> Any:
         value = super().operation(node, args)
-        if node.op == "load" and node.data is self.elements.buffer and self.proof.family in _PROBES:
+        if node.op == "load" and node.data is self.elements.buffer and self.proof.family.probe:
             moves = ops.ne(self.slopes.of_unknown(node.data, args[0]), 0)
-            return ops.select(moves, _PROBES[self.proof.family], value)
+            return ops.select(moves, self.proof.family.probe, value)
         return value
 
     def copy(self, node: Statement) -> None:
@@ -99,11 +98,7 @@ class _Elements(ScopedReplay):
             added = self._added(node, pair, own)
         self._scatter(node, lambda unit: self._add(unit, added))
         self._narrow(node, self._moves(node.arguments[0]), *cuts)
-        if (
-            0 in pair.forms
-            and not pair.whiten
-            and (pair.distribution == "uniform" or self.proof.family == "normal")
-        ):
+        if 0 in pair.forms and not pair.whiten and (pair.is_flat or self.proof.family.is_normal):
             self._narrow(node, self._moves(node.arguments[0]), *node.term.distribution.limits(*own[1:]))
 
     def _moves(self, argument: Any) -> Any:
@@ -113,7 +108,7 @@ class _Elements(ScopedReplay):
         assert pair.adds is not None
         slope = self.slopes.of(factor.arguments[next(iter(pair.forms))])
         a, b = map(ops.real, pair.adds(*map(ops.real, own)))
-        if self.proof.family == "beta":
+        if self.proof.family.support[1] == 1:  # 1 - v swaps the statistics
             a, b = ops.select(slope < 0, b, a), ops.select(slope < 0, a, b)
         return tuple(ops.select(ops.ne(slope, 0), each, 0.0) for each in (a, b))
 

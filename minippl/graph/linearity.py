@@ -4,30 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from minippl.compiler.ir.nodes import BOOL, REAL, Alloc, Buffer, Call, Store, Value
 from minippl.graph.dependence import Dependence
+from minippl.library.conjugacy import AFFINE, COMPLEMENT, IDENTITY, Form, Power
 
 LINEAR_ROUTINES = ("matrix_times_vector", "_matrix_times_matrix")  # (left, right, out)
 _HIGHEST_POWER = 4
 
 
-class Power(NamedTuple):
-    """c * v^p * (1 - v)^q, where c does not depend on v. If `is_bare`, c is 1."""
-
-    p: float
-    q: float = 0
-    is_bare: bool = False
-
-
-NOUGHT, AFFINE, OTHER = "nought", "affine", "other"
-UNITY, CONSTANT = Power(0, 0, True), Power(0)
-IDENTITY, SCALED, COMPLEMENT, ODDS = Power(1, 0, True), Power(1), Power(0, 1, True), Power(1, -1, True)
+NOUGHT, OTHER = "nought", "other"
+UNITY, CONSTANT, SCALED = Power(0, 0, True), Power(0), Power(1)
 CONSTANTS = frozenset({NOUGHT, UNITY, CONSTANT})
 _LINES = frozenset({*CONSTANTS, IDENTITY, SCALED, COMPLEMENT, Power(0, 1), AFFINE})
 
-Form = Power | str
 Forms = frozenset[Form]
 _BINARY: Forms = frozenset({NOUGHT, UNITY})
 

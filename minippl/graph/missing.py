@@ -38,8 +38,11 @@ class _Variates(Collector):
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
         own, lower, upper = truncation_bounds(term, arguments)
         distribution, variate = term.distribution, term.distribution.variate
-        allows_gaps = distribution.name.startswith("multi_") and not distribution.is_discrete
-        if isinstance(own[0], Stored) and own[0].buffer in self.completed and not allows_gaps:
+        if (
+            isinstance(own[0], Stored)
+            and own[0].buffer in self.completed
+            and not distribution.allows_partly_missing
+        ):
             name = self.completed[own[0].buffer]
             raise DataError(
                 f"`{name}` has missing elements, which {distribution.name} does not support", term.node.span

@@ -8,21 +8,11 @@ import numpy as np
 
 from minippl.frontend import tree
 from minippl.frontend.typecheck.dataflow import Dataflow
+from minippl.library.location import LocationScale
 from minippl.lowering.densities import is_density
 from minippl.results.causes import divergence_suspects
 from minippl.results.record import Record
 
-# The distribution of the raw values, given the arguments that come before the location and the scale.
-_STANDARD = {
-    "normal": "std_normal()",
-    "lognormal": "std_normal()",
-    "cauchy": "cauchy(0, 1)",
-    "logistic": "logistic(0, 1)",
-    "double_exponential": "double_exponential(0, 1)",
-    "student_t": "student_t({}, 0, 1)",
-    "multi_normal": "std_normal()",
-    "multi_normal_cholesky": "std_normal()",
-}
 _MOST_HINTS = 3
 
 
@@ -32,20 +22,25 @@ def centred_hierarchies(record: Record, program: tree.Program) -> list[str]:
     suspects = {each.variable for each in divergence_suspects(record)} or set(_near_zero(record))
     hints = {}
     for call in (each for each in flow.nodes if isinstance(each, tree.Call) and is_density(each)):
-        family, variate = call.name.removesuffix("_lpdf"), call.arguments[0]
+        variate, distribution = call.arguments[0], getattr(call.overload.callee, "distribution", None)
+        facts = getattr(distribution, "location_scale", None)
+        if not facts or facts.scale != len(call.arguments) - 1 or facts.form.startswith("precision"):
+            continue
         base = variate.base if isinstance(variate, tree.Index) else variate
-        if family not in _STANDARD or not isinstance(base, tree.Name) or base.name not in declared:
+        if not (facts.is_normal or facts.form == "sd"):
+            continue
+        if not isinstance(base, tree.Name) or base.name not in declared:
             continue
         own, scales = (
             declared[base.name].declared,
             sorted(flow.sources(call.arguments[-1]) & suspects - {base.name}),
         )
-        is_free = not (own.upper or own.multiplier or (own.lower and family != "lognormal"))
+        is_free = not (own.upper or own.multiplier or (own.lower and not facts.is_log))
         if scales and is_free and own.kind in ("real", "vector", "row_vector", "matrix"):
             hints[base.name] = (
                 f"The run diverged, and the likely cause is the centred hierarchy at "
                 f"{call.span.source.name}:{call.span.line}, where {scales[0]} is the scale of {base.name}. "
-                "Try its non-centred form:\n" + _non_centred(family, call, declared[base.name])
+                "Try its non-centred form:\n" + _non_centred(facts, call, declared[base.name])
             )
     return list(hints.values())[:_MOST_HINTS]
 
@@ -63,22 +58,25 @@ def _operand(node: tree.Expression, index: str) -> str:
     return (f"({node.span.text})" if is_compound else node.span.text) + (index if node.type.rank else "")
 
 
-def _non_centred(family: str, call: tree.Call, declaration: tree.Declaration) -> str:
-    variate, *others, location, scale = call.arguments
+def _non_centred(facts: LocationScale, call: tree.Call, declaration: tree.Declaration) -> str:
+    variate, *_, location, scale = call.arguments
     name, own = declaration.name, declaration.declared
     sizes = [", ".join(each.span.text for each in part) for part in (own.dims, own.sizes)]
     kind = (f"array[{sizes[0]}] " if own.dims else "") + own.kind + (f"[{sizes[1]}]" if own.sizes else "")
     left = variate.span.text
-    raw, is_multivariate = left.replace(name, f"{name}_raw", 1), family.startswith("multi")
+    raw, is_multivariate = left.replace(name, f"{name}_raw", 1), facts.form != "sd"
     # Arrays have no arithmetic, and vectors of scales need another operator, so those go element by element.
     loops = variate.type.dims or (not is_multivariate and (location.type.dims or scale.type.rank))
     opening, index = (f"for (i in 1:size({left})) ", "[i]") if loops and variate.type.rank else ("", "")
     factor = _operand(scale, "" if is_multivariate else index)
-    factor = f"cholesky_decompose({scale.span.text})" if family == "multi_normal" else factor
+    factor = f"cholesky_decompose({scale.span.text})" if facts.form == "covariance" else factor
     centre = _operand(location, "" if is_multivariate and not location.type.dims else index)
     value = f"{centre} + {factor} * {raw}{index}".removeprefix("0 + ")
-    value = f"exp({value})" if family == "lognormal" else value
-    standard = _STANDARD[family].format(*(each.span.text for each in others))
+    value = f"exp({value})" if facts.is_log else value
+    law, arguments = facts.standard(*(each.span.text for each in call.arguments[1:]))
+    standard = (
+        f"{law.name}({', '.join(each if isinstance(each, str) else f'{each:g}' for each in arguments)})"
+    )
     statement = f"{opening}{raw}{index} ~ {standard};" if is_multivariate else f"{raw} ~ {standard};"
     same_loop = "  // in the same loops as now" * isinstance(variate, tree.Index)
     return (

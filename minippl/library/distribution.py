@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Array
 from minippl.compiler.ir.kernel import kernel
+from minippl.library.conjugacy import AFFINE, Family, Form, Pair, Power
 from minippl.library.define import require_same_size
+from minippl.library.location import LocationScale, ScaleForm
 from minippl.library.registry import Definition, Signature, define
 
 Staged = Callable[..., Any]
@@ -73,6 +75,13 @@ class Distribution:
         self.limits: Staged = lambda *_: tuple(
             None if math.isinf(each) else each for each in (self.variate.lower, self.variate.upper)
         )
+        # Takes the arguments and two bounds, where there is a better way than to invert the tails.
+        self.draw_between: Staged | None = None
+        self.location_scale: LocationScale | None = None
+        self.pairs: list[Pair] = []  # its conjugate roles
+        self.kinds: tuple[str, ...] = ()  # the constrained types that its draws fill, if it needs one
+        self.narrower_kinds: tuple[str, ...] = ()  # those that fill only a part of its support
+        self.allows_partly_missing = False  # whether some elements of one vector variate may be missing
         suffix = "_lpmf" if self.is_discrete else "_lpdf"
         self.log_total = self._define_sum(suffix, log_density, list(domains.values()))
 
@@ -80,6 +89,35 @@ class Distribution:
         """Give `limits`, where they depend on the other arguments."""
         self.limits = limits
         return limits
+
+    def located(
+        self,
+        location: int,
+        scale: int,
+        form: ScaleForm = "sd",
+        standard: Staged | None = None,
+        is_normal: bool = False,
+        is_log: bool = False,
+    ) -> None:
+        """Give the places of its location and scale. By default the standard form has 0 and 1 there."""
+
+        def at_origin(*arguments: Any) -> tuple[Distribution, Sequence[Any]]:
+            return self, [{location: 0.0, scale: 1.0}.get(at, each) for at, each in enumerate(arguments, 1)]
+
+        facts = LocationScale(location, scale, form, standard or at_origin, is_normal, is_log)
+        self.location_scale = facts
+        if is_normal:
+            forms = dict.fromkeys((location,) if is_log else (0, location), (AFFINE,))
+            self.pairs.append(Pair(Family.NORMAL, forms, whiten=facts.whiten, outcome=facts.outcome))
+
+    def conjugate(self, family: Family, at: int, forms: tuple[Form, ...], adds: Staged) -> None:
+        """Give what it adds to a conditional of v, where argument number `at` has one of these forms."""
+        self.pairs.append(Pair(family, {at: forms}, adds))
+
+    def conjugate_power(self, at: int, power: float, adds: Staged) -> None:
+        """The same for a gamma conditional and the form c v^power. The inverse power gives inv_gamma."""
+        self.conjugate(Family.GAMMA, at, (Power(power),), adds)
+        self.conjugate(Family.INV_GAMMA, at, (Power(-power),), adds)
 
     def requires(self, function: Staged) -> Staged:
         """Give the checks that involve several of the arguments after the variate."""

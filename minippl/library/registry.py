@@ -31,6 +31,8 @@ class Definition(NamedTuple):
     distribution: Any = None  # the Distribution, for its _lpdf, _cdf, _rng and so on
 
 
+OTHER_NAMES = {"gaussian": "normal", "laplace": "double_exponential"}  # for hints
+
 _DEFINITIONS: dict[str, list[Definition]] = {}
 
 
@@ -47,6 +49,12 @@ def lookup(name: str) -> list[Definition]:
 
 def names() -> list[str]:
     return list(_index())
+
+
+def distributions() -> list[Any]:
+    """Every `Distribution`. This imports them all, which no fit should."""
+    densities = (each for name in names() if name.endswith(("_lpdf", "_lpmf")) for each in lookup(name))
+    return [each.distribution for each in densities if hasattr(each.distribution, "domains")]
 
 
 @cache

@@ -44,11 +44,8 @@ def truncated_draw(distribution: Distribution, arguments: Sequence[Any], lower: 
     else:
         lower, upper = real(-math.inf if lower is None else lower), real(math.inf if upper is None else upper)
     require(lower <= upper, f"{distribution.name} {_NO_MASS}", lower, upper)
-    if distribution.name in ("normal", "std_normal"):
-        mu, sigma = arguments or (0.0, 1.0)
-        return _clamped(
-            mu + sigma * _normal_between((lower - mu) / sigma, (upper - mu) / sigma), lower, upper
-        )
+    if distribution.draw_between:
+        return _clamped(distribution.draw_between(*arguments, lower, upper), lower, upper)
     return _draw_between(distribution, tuple(arguments), lower, upper)
 
 
@@ -57,7 +54,7 @@ def _clamped(x: Any, lower: Any, upper: Any) -> Any:
 
 
 @routine
-def _normal_between(lower: float, upper: float) -> float:
+def normal_between(lower: float, upper: float) -> float:
     """By rejection from whichever proposal suits the interval. Each accepts at least about one in three."""
     side, x = select(lower + upper < 0, -1.0, 1.0), 0.0
     if side < 0:

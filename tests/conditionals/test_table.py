@@ -8,8 +8,8 @@ from support.conditionals import compare_with_joint
 
 import minippl
 from minippl.conditionals.conjugacy import prove
-from minippl.conditionals.table import PAIRS
 from minippl.graph.plated import graph_of
+from minippl.library.registry import distributions
 
 y, n, A = np.array([0.5, 1.5, 2.0]), np.array([1, 3, 2]), np.eye(3) + 0.2
 X, squares, inv = np.array([[1.0, 2, 0], [0, 1, 1], [3, -1, 1]]), np.sum((y - 1) ** 2), np.linalg.inv
@@ -141,12 +141,7 @@ def test_parameters_and_density(family):
 
 def test_every_distribution_of_the_table_has_a_case():
     text = " ".join(each[1] for cases in CASES.values() for each in cases)
-    assert {
-        pair.distribution
-        for pairs in PAIRS.values()
-        for pair in pairs
-        if f"~ {pair.distribution}(" not in text
-    } == set()
+    assert [each.name for each in distributions() if each.pairs and f"~ {each.name}(" not in text] == []
 
 
 TRAPS = [

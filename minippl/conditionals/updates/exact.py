@@ -9,12 +9,13 @@ from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.statistics import FIRST, LOWER, SECOND, UPPER
-from minippl.conditionals.updates import truncated
 from minippl.conditionals.updates.steps import Site
+from minippl.library import conditional_draws
+from minippl.library.conjugacy import Family
 
 
 @kernel
-def draw_elements(_: float, family: str, gather: int, site: Site, sums: Stored, moves: Any) -> None:
+def draw_elements(_: float, family: Family, gather: int, site: Site, sums: Stored, moves: Any) -> None:
     """`moves` is a direction laid out like x, and the unknown's own part of it."""
     direction, own = moves
     for colour in range(len(site.starts) - 1):
@@ -26,7 +27,7 @@ def draw_elements(_: float, family: str, gather: int, site: Site, sums: Stored, 
         require(call_closure(gather, site.x, site.z, sums, direction, members[0]) == 0, "")
         for j in range(len(members)):
             unit = members[j]
-            site.values[unit] = truncated.draw(
+            site.values[unit] = conditional_draws.draw(
                 family,
                 sums[FIRST, unit],
                 sums[SECOND, unit],

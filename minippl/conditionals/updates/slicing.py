@@ -15,8 +15,8 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import floor, select, sqrt
 from minippl.conditionals.scores import MANY_CHANGED, ONE_CHANGED
 from minippl.conditionals.updates.steps import Site
-from minippl.conditionals.updates.truncated import strictly_between
 from minippl.library import random
+from minippl.library.conditional_draws import strictly_between
 from minippl.library.transforms import bounds
 from minippl.library.transforms.kinds import transform
 

@@ -27,17 +27,6 @@ _RANGES = {
     "positive_ordered": (0, math.inf),
 }
 
-# The types whose values are all in the support of a distribution that is not confined to an interval.
-_STRUCTURES = {
-    "dirichlet": ("simplex", "row_stochastic_matrix", "column_stochastic_matrix"),
-    "lkj_corr": ("corr_matrix",),
-    "lkj_corr_cholesky": ("cholesky_factor_corr",),
-    **dict.fromkeys(("wishart", "inv_wishart"), ("cov_matrix", "corr_matrix")),
-    **dict.fromkeys(
-        ("wishart_cholesky", "inv_wishart_cholesky"), ("cholesky_factor_cov", "cholesky_factor_corr")
-    ),
-}
-
 
 def lint(program: tree.Program) -> list[str]:
     """The likely slips in a checked program, in the order of their lines."""
@@ -129,15 +118,16 @@ def _outside_support(program: tree.Program, flow: Dataflow) -> _Warnings:
         for name in roots(density.arguments[0]):
             if name not in declared or declared[name].type.base in ("int", "tuple"):
                 continue
-            if advice := _narrower(declared[name], family, lower, upper):
+            if advice := _narrower(declared[name], density, lower, upper):
                 problem = f"'{name}' may take values that this '{family}' rules out, which stalls sampling"
                 yield density.span, f"{problem}. Declare it {advice}."
 
 
-def _narrower(declared: tree.SizedType, family: str, lower: float, upper: float) -> str | None:
+def _narrower(declared: tree.SizedType, density: tree.Call, lower: float, upper: float) -> str | None:
     """How to declare a variable so that it stays in a distribution's support, if it does not already."""
-    if kinds := _STRUCTURES.get(family):
-        return None if declared.kind in kinds else f"as a {kinds[0]}"
+    distribution: Any = getattr(density.overload.callee, "distribution", None)
+    if kinds := getattr(distribution, "kinds", ()):
+        return None if declared.kind in kinds + distribution.narrower_kinds else f"as a {kinds[0]}"
     least, greatest = _declared_range(declared)
     sides = [("lower", lower)] * _exceeds(-least, -lower) + [("upper", upper)] * _exceeds(greatest, upper)
     bounds = [f"{side}={'...' if math.isnan(limit) else f'{limit:g}'}" for side, limit in sides]

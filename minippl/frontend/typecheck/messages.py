@@ -53,8 +53,7 @@ _FOREIGN = {
     "pnorm": "Phi",
     "qnorm": "inv_Phi",
     "inprod": "dot_product",
-    "gaussian": "normal",
-    "laplace": "double_exponential",
+    **registry.OTHER_NAMES,
 }
 
 

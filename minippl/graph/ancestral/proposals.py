@@ -25,15 +25,6 @@ PLAIN_KINDS = ("int", "real", "vector", "row_vector", "matrix")
 ELEMENTWISE_KINDS = (*PLAIN_KINDS, "ordered", "positive_ordered", "sum_to_zero_vector")
 _STOCHASTIC_KINDS = ("simplex", "row_stochastic_matrix", "column_stochastic_matrix")
 BOUNDED_KINDS = (*_STOCHASTIC_KINDS, "unit_vector", "corr_matrix", "cholesky_factor_corr")
-_HOMES = {
-    "dirichlet": _STOCHASTIC_KINDS,
-    "lkj_corr": ("corr_matrix",),
-    "lkj_corr_cholesky": ("cholesky_factor_corr",),
-    "wishart": ("cov_matrix",),
-    "inv_wishart": ("cov_matrix",),
-    "wishart_cholesky": ("cholesky_factor_cov",),
-    "inv_wishart_cholesky": ("cholesky_factor_cov",),
-}
 
 
 def has_generator(term: Term) -> bool:
@@ -44,7 +35,7 @@ def fills(term: Term, leaf: Leaf) -> bool:
     """Whether draws from the term's distribution are of the parameter's kind."""
     if term.distribution.is_discrete and term.distribution.variate.rank:  # it draws only one total
         return False
-    return leaf.declared.kind in _HOMES.get(term.distribution.name, ELEMENTWISE_KINDS)
+    return leaf.declared.kind in (term.distribution.kinds or ELEMENTWISE_KINDS)
 
 
 def from_statement(
@@ -67,7 +58,7 @@ def from_statement(
         for drawn, wanted in zip(value.shape, variate.shape, strict=True):
             message = f"{distribution.name}: the variate has size {{}}, but the arguments give size {{}}"
             builder.require(ops.eq(drawn, wanted), message, wanted, drawn, fatal=True)
-        if distribution.name == "dirichlet":
+        if distribution.variate.lower == 0 and not distribution.is_discrete:
             value = arrays.elementwise(ops.maximum, value, _TINY)
         value = arrays.stored(instead(value))
         return value, distribution.log_density(value, *rest)

@@ -12,12 +12,12 @@ def underflows(model: Bound, record: Record) -> list[str]:
     """A warning if exact draws were often too near a bound for a double, and another unknown needed them."""
     plan, found = plan_for(model), []
     for name, update in plan.items():
-        if update.family not in ("beta", "gamma", "inv_gamma", "dirichlet") or name not in record.variables:
+        if update.family is None or update.family.support[0] != 0 or name not in record.variables:
             continue
         draws, priors = record.variables[name].draws, priors_of(model, name)
         shapes = [each for each in plan if plan[each].kind == "slice" and priors & terms_of(model, each)]
         if shapes and draws.size:
-            near_one = (draws > 1 - 3e-16) & (update.family == "beta")
+            near_one = (draws > 1 - 3e-16) & (update.family.support[1] == 1 and len(update.shape) == 1)
             is_extreme = (draws < 1e-299) | (draws > 1e299) | near_one
             if (share := is_extreme.mean()) > 0.002:
                 found.append(

@@ -9,6 +9,7 @@ from minippl.compiler.ir.arrays import Array, total
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
+from minippl.library.conjugacy import IDENTITY, Family, OneAt
 from minippl.library.containers.log_sums import log_sum_exp, softmax
 from minippl.library.distribution import Domain, distribution
 from minippl.library.multivariate.domains import CHANCES, FINITE_VECTOR
@@ -36,6 +37,9 @@ def pick(weights: Array) -> int:
 @distribution(y=CATEGORY, theta=CHANCES)
 def categorical(y: int, theta: Array) -> float:
     return ops.log(theta[position("categorical", y, len(theta))])
+
+
+categorical.conjugate(Family.DIRICHLET, 1, (IDENTITY,), lambda y, _: (0, OneAt(y)))
 
 
 @categorical.rng

@@ -10,6 +10,7 @@ from minippl.compiler.ir.arrays import Array, Stored, empty, total, zeros
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
+from minippl.library.conjugacy import IDENTITY, Family, inverse_of, rows_of
 from minippl.library.containers.reductions import dot_self
 from minippl.library.define import function
 from minippl.library.distribution import FINITE, distribution
@@ -83,6 +84,16 @@ inv_wishart_cholesky = variant(
 )
 
 
+for _each in (wishart, inv_wishart):
+    _each.kinds, _each.narrower_kinds = ("cov_matrix",), ("corr_matrix",)
+for _each in (wishart_cholesky, inv_wishart_cholesky):
+    _each.kinds, _each.narrower_kinds = ("cholesky_factor_cov",), ("cholesky_factor_corr",)
+wishart.conjugate(Family.WISHART, 0, (IDENTITY,), lambda _, nu, s: (nu - rows_of(s) - 1, inverse_of(s)))
+wishart.conjugate(Family.INV_WISHART, 2, (IDENTITY,), lambda w, nu, _: (nu, w))
+inv_wishart.conjugate(Family.INV_WISHART, 0, (IDENTITY,), lambda _, nu, s: (nu + rows_of(s) + 1, s))
+inv_wishart.conjugate(Family.WISHART, 2, (IDENTITY,), lambda w, nu, _: (nu, inverse_of(w)))
+
+
 @kernel
 def _log_lkj_mass(size: int, eta: float) -> float:
     """The partial correlations are independent, and `count` of them have each symmetric beta density."""
@@ -130,5 +141,6 @@ def lkj_corr_rng(size: Any, eta: Any) -> Any:
     return Array(product.shape, lambda i, j: ops.select(ops.eq(i, j), 1.0, product[i, j]))
 
 
+lkj_corr.kinds, lkj_corr_cholesky.kinds = ("corr_matrix",), ("cholesky_factor_corr",)
 lkj_corr.draw_like = lambda y, eta: lkj_corr_rng(y.shape[0], eta)
 lkj_corr_cholesky.draw_like = lambda lower, eta: lkj_corr_cholesky_rng(lower.shape[0], eta)

@@ -7,6 +7,7 @@ from typing import Any
 from minippl.compiler.ir.arrays import Array, elementwise, empty, total
 from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
+from minippl.library.conjugacy import IDENTITY, Family
 from minippl.library.containers.log_sums import softmax
 from minippl.library.define import require_same_size
 from minippl.library.distribution import distribution
@@ -22,6 +23,10 @@ def dirichlet(theta: Array, alpha: Array) -> float:
     require_same_size("dirichlet", len(theta), len(alpha))
     log_normaliser = positive_lgamma(total(alpha)) - total(elementwise(positive_lgamma, alpha))
     return total(elementwise(lmultiply, alpha - 1, theta)) + log_normaliser
+
+
+dirichlet.kinds = ("simplex", "row_stochastic_matrix", "column_stochastic_matrix")
+dirichlet.conjugate(Family.DIRICHLET, 0, (IDENTITY,), lambda _, alpha: (0, alpha - 1))
 
 
 @kernel

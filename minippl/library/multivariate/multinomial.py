@@ -9,6 +9,7 @@ from minippl.compiler.ir import ops
 from minippl.compiler.ir.arrays import Array, elementwise, empty, stored, total
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.kernel import kernel
+from minippl.library.conjugacy import IDENTITY, Family
 from minippl.library.containers.log_sums import log_softmax, softmax
 from minippl.library.define import function, require_same_size
 from minippl.library.distribution import Distribution, distribution
@@ -27,6 +28,9 @@ def _log_arrangements(who: str, y: Array, weights: Array) -> Any:
 @distribution(y=COUNTS, theta=CHANCES)
 def multinomial(y: Array, theta: Array) -> float:
     return _log_arrangements("multinomial", y, theta) + total(elementwise(lmultiply, y, theta))
+
+
+multinomial.conjugate(Family.DIRICHLET, 1, (IDENTITY,), lambda y, _: (0, y))
 
 
 @distribution(y=COUNTS, gamma=FINITE_VECTOR)

@@ -7,8 +7,9 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from minippl.compiler.ir import ops
-from minippl.compiler.ir.arrays import Array, elementwise, empty, loops, total
+from minippl.compiler.ir.arrays import Array, elementwise, empty, loops, stored, total
 from minippl.library import random
+from minippl.library.conjugacy import IDENTITY, Family, outer_of
 from minippl.library.containers.reductions import dot_self
 from minippl.library.containers.slicing import diagonal
 from minippl.library.define import require_same_size
@@ -29,6 +30,7 @@ from minippl.library.multivariate.domains import (
 )
 from minippl.library.special.gamma import log_rising
 from minippl.library.transforms.matrices import CHOLESKY_FACTOR_COV
+from minippl.library.univariate.normal import standard_normal
 
 FACTOR = of_kind(CHOLESKY_FACTOR_COV, "matrix", 2)
 
@@ -104,6 +106,17 @@ def _multi_normal_prec_rng(mu: Array, omega: Array) -> Any:
     return mu + solve_transposed(factor_of("multi_normal_prec", omega, mu), normals(len(mu)))
 
 
+def _scatter(y: Any, mu: Any, _: Any) -> tuple[Any, Any]:
+    return 1, outer_of(y - mu, y - mu)
+
+
+multi_normal.located(1, 2, "covariance", standard_normal, is_normal=True)
+multi_normal_cholesky.located(1, 2, "cholesky", standard_normal, is_normal=True)
+multi_normal_prec.located(1, 2, "precision_matrix", standard_normal, is_normal=True)
+multi_normal.conjugate(Family.INV_WISHART, 2, (IDENTITY,), _scatter)
+multi_normal_prec.conjugate(Family.WISHART, 2, (IDENTITY,), _scatter)
+
+
 def _student_t(who: str, y: Array, nu: Any, mu: Array, matrix: Array) -> Any:
     factor = factor_of(who, matrix, y, mu)
     half_size = 0.5 * factor.shape[0]
@@ -124,6 +137,19 @@ multi_student_t = variant("multi_student_t", _student_t, _draw_student_t, **_HEA
 multi_student_t_cholesky = variant(
     "multi_student_t_cholesky", _student_t, _draw_student_t, **_HEAVY, L=FACTOR
 )
+
+
+def _standard_student_t(nu: Any, _: Array, matrix: Array) -> tuple[Distribution, tuple[Any, ...]]:
+    unit = Array(matrix.shape, lambda i, j: ops.select(ops.eq(i, j), 1.0, 0.0))
+    return multi_student_t_cholesky, (
+        nu,
+        stored(Array(matrix.shape[:1], lambda _: ops.real(0))),
+        stored(unit),
+    )
+
+
+multi_student_t.located(2, 3, "covariance", _standard_student_t)
+multi_student_t_cholesky.located(2, 3, "cholesky", _standard_student_t)
 
 
 def _process(who: str, y: Array, matrix: Array, w: Array) -> Any:
@@ -156,3 +182,10 @@ def multi_gp_cholesky(y: Array, factor: Array, w: Array) -> float:
 
 multi_gp.draw_like = lambda _, sigma, w: _draw_process("multi_gp", sigma, w)
 multi_gp_cholesky.draw_like = lambda _, factor, w: _draw_process("multi_gp_cholesky", factor, w)
+
+
+for _each in (
+    *(multi_normal, multi_normal_cholesky, multi_normal_prec),
+    *(multi_student_t, multi_student_t_cholesky, multi_gp, multi_gp_cholesky),
+):
+    _each.allows_partly_missing = True

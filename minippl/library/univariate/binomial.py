@@ -7,6 +7,7 @@ from typing import Any
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.ops import log, maximum, minimum, real, select, with_partials
 from minippl.library import random
+from minippl.library.conjugacy import EITHER_SIDE, Family
 from minippl.library.distribution import (
     ANY,
     BINARY,
@@ -41,6 +42,9 @@ def bernoulli(y: int, theta: float) -> float:
     return with_partials(log(chance) + rounding, (theta, select(y == 1, 1.0, -1.0) / chance))
 
 
+bernoulli.conjugate(Family.BETA, 1, EITHER_SIDE, lambda y, _: (y, 1 - y))
+
+
 @bernoulli.tails
 def _bernoulli_tail(is_upper: bool, y: int, theta: float) -> float:
     return log(theta) if is_upper else log1m(theta)
@@ -73,6 +77,9 @@ def _up_to_trials(trials: Any, *_: Any) -> tuple[Any, Any]:
 @distribution(n=COUNT, N=COUNT, theta=PROBABILITY)
 def binomial(n: int, trials: int, theta: float) -> float:
     return _log_ways("binomial", n, trials) + lmultiply(n, theta) + lmultiply1m(trials - n, theta)
+
+
+binomial.conjugate(Family.BETA, 2, EITHER_SIDE, lambda n, trials, _: (n, trials - n))
 
 
 @binomial.tails

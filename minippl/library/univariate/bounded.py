@@ -7,6 +7,7 @@ from typing import Any
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.ops import log
 from minippl.library import random
+from minippl.library.conjugacy import EITHER_SIDE, IDENTITY, SCALAR_FAMILIES, Family, Pair
 from minippl.library.distribution import (
     ANY,
     FINITE,
@@ -25,6 +26,9 @@ from minippl.library.univariate.shared import inside
 @distribution(y=ANY, alpha=FINITE, beta=FINITE)
 def uniform(y: float, alpha: float, beta: float) -> float:
     return inside(alpha <= y <= beta) - log(beta - alpha)
+
+
+uniform.pairs += [Pair(each, {0: (IDENTITY,)}, lambda *_: (0, 0), is_flat=True) for each in SCALAR_FAMILIES]
 
 
 @uniform.requires
@@ -52,6 +56,9 @@ def beta(theta: float, a: float, b: float) -> float:
     return lmultiply(a - 1, theta) + lmultiply1m(b - 1, theta) - log_beta(a, b)
 
 
+beta.conjugate(Family.BETA, 0, EITHER_SIDE, lambda _, a, b: (a - 1, b - 1))
+
+
 @beta.tails
 def _beta_tail(is_upper: bool, theta: float, a: float, b: float) -> float:
     return log_beta_tail(is_upper, a, b, theta, 1 - theta)
@@ -65,3 +72,8 @@ def _beta_draw(a: float, b: float) -> float:
 @reparameterised(beta, theta=PROBABILITY, mu=PROPORTION, kappa=POSITIVE)
 def beta_proportion(mu: Any, kappa: Any) -> tuple[Any, ...]:
     return mu * kappa, (1 - mu) * kappa
+
+
+beta_proportion.conjugate(
+    Family.BETA, 0, EITHER_SIDE, lambda _, mu, kappa: (mu * kappa - 1, (1 - mu) * kappa - 1)
+)

@@ -7,6 +7,7 @@ import math
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.ops import exp, log, log1p, select
 from minippl.library import random
+from minippl.library.conjugacy import ODDS, Family, Power
 from minippl.library.distribution import ANY, COUNT, FINITE, NON_NEGATIVE, POSITIVE, Domain, distribution
 from minippl.library.elementary import lmultiply, log1m_exp, log1p_exp
 from minippl.library.special.gamma import log_beta, log_factorial, log_rising
@@ -18,6 +19,9 @@ from minippl.library.univariate.shared import unless_other
 @distribution(n=COUNT, lambda_=NON_NEGATIVE)
 def poisson(n: int, rate: float) -> float:
     return lmultiply(n, min(rate, 1e308)) - rate - log_factorial(n)
+
+
+poisson.conjugate_power(1, 1, lambda n, c: (n, c))
 
 
 @poisson.tails
@@ -44,6 +48,9 @@ def _poisson_log_draw(alpha: float) -> int:
 @distribution(n=COUNT, alpha=POSITIVE, beta=POSITIVE)
 def neg_binomial(n: int, alpha: float, beta: float) -> float:
     return log_rising(alpha, n) - log_factorial(n) - alpha * log1p(1 / beta) - n * log1p(beta)
+
+
+neg_binomial.conjugate(Family.BETA, 2, (ODDS, Power(-1, 1, True)), lambda n, r, _: (r, n))
 
 
 @neg_binomial.tails

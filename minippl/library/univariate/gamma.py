@@ -6,6 +6,7 @@ from typing import Any
 
 from minippl.compiler.ir.ops import log, select
 from minippl.library import random
+from minippl.library.conjugacy import IDENTITY, Family
 from minippl.library.distribution import (
     ABOVE_ZERO,
     FINITE_NON_NEGATIVE,
@@ -25,6 +26,11 @@ def exponential(y: float, beta: float) -> float:
     return log(beta) - beta * y
 
 
+exponential.conjugate_power(0, 1, lambda c, beta: (0, beta * c))
+exponential.conjugate_power(1, 1, lambda y, c: (1, c * y))
+exponential.conjugate(Family.NORMAL, 0, (IDENTITY,), lambda _, beta: (0, -beta))
+
+
 @exponential.tails
 def _exponential_tail(is_upper: bool, y: float, beta: float) -> float:
     return unless_other(not is_upper, -beta * y)
@@ -38,6 +44,10 @@ def _exponential_draw(beta: float) -> float:
 @distribution(y=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
 def gamma(y: float, alpha: float, beta: float) -> float:
     return alpha * log(beta) - positive_lgamma(alpha) + lmultiply(alpha - 1, y) - beta * y
+
+
+gamma.conjugate_power(0, 1, lambda c, alpha, beta: (alpha - 1, beta * c))
+gamma.conjugate_power(2, 1, lambda y, alpha, c: (alpha, c * y))
 
 
 @gamma.tails
@@ -54,6 +64,10 @@ def _gamma_draw(alpha: float, beta: float) -> float:
 def inv_gamma(y: float, alpha: float, beta: float) -> float:
     decay = beta * (1 / select(y > 0, y, 1.0))
     return alpha * log(beta) - positive_lgamma(alpha) - (alpha + 1) * safe_log(y) - decay + inside(y > 0)
+
+
+inv_gamma.conjugate_power(0, -1, lambda c, alpha, beta: (alpha + 1, beta / c))
+inv_gamma.conjugate_power(2, 1, lambda y, alpha, c: (alpha, c / y))
 
 
 @inv_gamma.tails
@@ -79,3 +93,8 @@ def inv_chi_square(nu: Any) -> tuple[Any, ...]:
 @reparameterised(inv_gamma, y=ABOVE_ZERO, nu=POSITIVE, sigma=POSITIVE)
 def scaled_inv_chi_square(nu: Any, sigma: Any) -> tuple[Any, ...]:
     return 0.5 * nu, 0.5 * nu * sigma * sigma
+
+
+chi_square.conjugate_power(0, 1, lambda c, nu: (nu / 2 - 1, c / 2))
+inv_chi_square.conjugate_power(0, -1, lambda c, nu: (nu / 2 + 1, 0.5 / c))
+scaled_inv_chi_square.conjugate_power(0, -1, lambda c, nu, s: (nu / 2 + 1, nu * s**2 / c / 2))

@@ -8,6 +8,7 @@ from typing import Any
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.ops import exp, log, log1p, select, sqrt
 from minippl.library import random
+from minippl.library.conjugacy import log_of
 from minippl.library.distribution import ABOVE_ZERO, ANY, FINITE, POSITIVE, distribution
 from minippl.library.elementary import expm1, lmultiply, log1p_exp, log_inv_logit, logit, square
 from minippl.library.univariate.shared import hazard_tail, inside, safe_log, standardised, unless_other
@@ -85,6 +86,9 @@ def _loglogistic_draw(alpha: float, beta: float) -> float:
 @distribution(y=ABOVE_ZERO, y_min=POSITIVE, alpha=POSITIVE)
 def pareto(y: float, y_min: float, alpha: float) -> float:
     return log(alpha) + alpha * log(y_min) - (alpha + 1) * safe_log(y) + inside(y >= y_min)
+
+
+pareto.conjugate_power(2, 1, lambda y, least, c: (1, c * log_of(y / least)))
 
 
 @pareto.support

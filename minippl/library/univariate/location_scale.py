@@ -20,6 +20,9 @@ def student_t(y: float, nu: float, mu: float, sigma: float) -> float:
     return log_rising(0.5 * nu, 0.5) - 0.5 * (log(nu) + LOG_PI) - log(sigma) - 0.5 * (nu + 1) * spread
 
 
+student_t.located(2, 3)
+
+
 @student_t.tails
 def _student_t_tail(is_upper: bool, y: float, nu: float, mu: float, sigma: float) -> float:
     # The nudge keeps the slope at the centre, which would otherwise be infinity times 0.
@@ -40,6 +43,9 @@ def cauchy(y: float, mu: float, sigma: float) -> float:
     return -log1p(square(standardised(y, mu, sigma))) - log(sigma) - LOG_PI
 
 
+cauchy.located(1, 2)
+
+
 @cauchy.tails
 def _cauchy_tail(is_upper: bool, y: float, mu: float, sigma: float) -> float:
     return symmetric_tail(is_upper, standardised(y, mu, sigma), lambda t: log(atan2(1.0, t)) - LOG_PI)
@@ -53,6 +59,9 @@ def _cauchy_draw(mu: float, sigma: float) -> float:
 @distribution(y=FINITE, mu=FINITE, sigma=POSITIVE)
 def double_exponential(y: float, mu: float, sigma: float) -> float:
     return -abs(y - mu) * (1 / sigma) - log(sigma) - LOG_2
+
+
+double_exponential.located(1, 2)
 
 
 @double_exponential.tails
@@ -69,6 +78,9 @@ def _double_exponential_draw(mu: float, sigma: float) -> float:
 def skew_double_exponential(y: float, mu: float, sigma: float, tau: float) -> float:
     loss = select(y < mu, 1 - tau, tau) * abs(y - mu)
     return LOG_2 + log(tau) + log1m(tau) - log(sigma) - 2 / sigma * loss
+
+
+skew_double_exponential.located(1, 2)
 
 
 @skew_double_exponential.tails
@@ -89,6 +101,9 @@ def logistic(y: float, mu: float, sigma: float) -> float:
     return 2 * log_inv_logit(z) - z - log(sigma)
 
 
+logistic.located(1, 2)
+
+
 @logistic.tails
 def _logistic_tail(is_upper: bool, y: float, mu: float, sigma: float) -> float:
     z = standardised(y, mu, sigma)
@@ -104,6 +119,9 @@ def _logistic_draw(mu: float, sigma: float) -> float:
 def gumbel(y: float, mu: float, beta: float) -> float:
     z = standardised(y, mu, beta)
     return -max(z, -1e300) - exp(-z) - log(beta)
+
+
+gumbel.located(1, 2)
 
 
 @gumbel.tails

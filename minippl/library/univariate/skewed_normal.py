@@ -40,6 +40,9 @@ def _skewed_log_cdf(z: float, alpha: float) -> float:
     return with_partials(value, (z, by_z), (alpha, by_alpha))
 
 
+skew_normal.located(1, 2)
+
+
 @skew_normal.tails
 def _skew_normal_tail(is_upper: bool, y: float, xi: float, omega: float, alpha: float) -> float:
     side = -1.0 if is_upper else 1.0

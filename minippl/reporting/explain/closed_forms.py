@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from minippl.conditionals import table
-from minippl.graph.linearity import Power
+from minippl.library import conjugacy as table
+from minippl.library.conjugacy import Power
 from minippl.library.types import MATRIX, REAL, VECTOR, Type
 from minippl.reporting.explain.algebra import Algebra, linear, monomial
 from minippl.reporting.explain.formulas import (
@@ -51,7 +51,7 @@ def closed_form(focus: Focus, family: str, unit: Formula, factors: Sequence[Fact
         [total(Algebra.of(each), factor) for each in _adds(factor, pairs, unit)] for factor, pairs in terms
     ]
     a, b = (sum((each[side] for each in added), Algebra.of(0)) for side in (0, 1))
-    found = list(table.parameters(family, a, b, Algebra.of(lengths(unit)[0]) if is_matrix else 0))
+    found = list(table.Family(family).parameters(a, b, Algebra.of(lengths(unit)[0]) if is_matrix else 0))
     if family == "wishart":
         found[1] = found[1].apply("inverse")
     return ClosedForm(_density(family, *(each.formula for each in found)), [], cuts)
@@ -65,7 +65,7 @@ def _density(family: str, *arguments: Formula) -> Formula:
 
 
 def _pairs(family: str, factor: Factor) -> list[table.Pair]:
-    return [each for each in table.PAIRS[family] if each.distribution == factor.body.data]
+    return [each for each in getattr(factor.distribution, "pairs", ()) if each.family == family]
 
 
 def _cases(factor: Factor, unit: Formula, family: str) -> list[Factor]:
@@ -188,13 +188,11 @@ def _weight(factor: Factor, pair: table.Pair) -> Algebra:
             Algebra.atom(each) if each.op == "number" and each != ONE else Algebra.of(each) for each in rest
         )
         return Algebra.of(pair.whiten(Algebra.of(1), *scales)) ** 2
-    if pair.distribution == "multi_normal_cholesky":
+    if factor.body.data == "multi_normal_cholesky":
         return Algebra.of(rest[0]).apply("outer", Algebra.of(rest[0])).apply("inverse")
-    if pair.distribution not in ("multi_normal", "multi_normal_prec"):
+    if factor.body.data not in ("multi_normal", "multi_normal_prec"):
         raise Unsupported
-    return (
-        Algebra.of(rest[0]).apply("inverse") if pair.distribution == "multi_normal" else Algebra.of(rest[0])
-    )
+    return Algebra.of(rest[0]).apply("inverse") if factor.body.data == "multi_normal" else Algebra.of(rest[0])
 
 
 def _normal(focus: Focus, unit: Formula, terms: Terms) -> ClosedForm:

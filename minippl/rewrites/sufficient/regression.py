@@ -60,8 +60,8 @@ def _normal_factors(node: Statement, loops: list[For]) -> Iterator[tuple[list[Fo
         for each in node.body:
             yield from _normal_factors(each, [*loops, node])
     elif isinstance(node, Factor) and loops and node.term.role == "likelihood" and node.body:
-        name = getattr(node.term.distribution, "name", None)
-        if name in ("normal", "lognormal") and len(node.arguments) == 3:
+        facts = getattr(node.term.distribution, "location_scale", None)
+        if facts and facts.is_normal and facts.form == "sd" and len(node.arguments) == 3:
             yield loops, node
 
 
@@ -75,7 +75,7 @@ def _is_replaced(node: Statement, dynamic: set[Any]) -> bool:
 
 class _Regression:
     def __init__(self, forms: Forms, factor: Factor, loops: list[For], position: int) -> None:
-        self.forms, self.loops, self.name = forms, loops, factor.term.distribution.name
+        self.forms, self.loops, self.distribution = forms, loops, factor.term.distribution
         self.rows = [each.index for each in loops]
         ends = [end for each in loops for end in each.operands]
         if any(end in forms.inner or end in forms.dynamic or end.op == "index" for end in ends):
@@ -120,8 +120,8 @@ class _Regression:
             return self.forms.emit(tree, given)
 
         y, constant = ops.real(value(self.y)), builder.const(-LOG_SQRT_2PI)
-        if self.name == "lognormal":
-            builder.require(y > 0, "lognormal: y is {}, but must be positive", y)
+        if self.distribution.location_scale.is_log:
+            builder.require(y > 0, f"{self.distribution.name}: y is {{}}, but must be positive", y)
             y = ops.log(y)
             constant -= y
         scale = ops.real(value(self.scale)) if self.has_known_scale else 1.0
@@ -155,7 +155,7 @@ class _Regression:
             scale = ops.real(1.0 if self.has_known_scale else unknown(self.scale, row, {}))
             builder.require(
                 ops.is_finite(scale) & (scale > 0),
-                f"{self.name}: sigma is {{}}, but must be positive and finite",
+                f"{self.distribution.name}: sigma is {{}}, but must be positive and finite",
                 scale,
             )
             standardised = residual * (1 / scale)

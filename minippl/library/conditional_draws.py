@@ -1,6 +1,6 @@
-"""Exact draws of the scalar families between any bounds, however far out in a tail.
+"""Exact draws of the conjugate families, and of the scalar ones between any bounds, however far out.
 
-Each family is log-concave on its own scale (log, logit or plain), so one rejection sampler serves them all.
+Each of those is log-concave on its own scale (log, logit or plain), so one rejection sampler serves all.
 """
 
 from __future__ import annotations
@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from minippl.compiler.ir.arrays import Stored, total
 from minippl.compiler.ir.builder import require
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, is_finite, libm, log, log1p, select, sqrt
-from minippl.conditionals.table import parameters
 from minippl.library import random
+from minippl.library.conjugacy import Family
 from minippl.library.elementary import log1p_exp
 
 _HUGE, _TINY, _GAP = 1e300, 1e-300, 2.3e-16
@@ -20,21 +21,21 @@ _IMPROPER = "a conditional is improper"
 
 
 @kernel
-def draw(family: str, a: float, b: float, present: float, lower: float, upper: float) -> float:
-    """From the family with the statistics (a, b) of the table. It rejects if that is improper."""
-    if family == "normal":
+def draw(family: Family, a: float, b: float, present: float, lower: float, upper: float) -> float:
+    """From the family with the statistics (a, b). It rejects if that is improper."""
+    if family == Family.NORMAL:
         value = _normal(a, b, present, lower, upper)
-    elif family == "beta":
+    elif family == Family.BETA:
         lower, upper = max(lower, 0.0), min(upper, 1.0)
-        alpha, beta = parameters(family, a, b)
+        alpha, beta = family.parameters(a, b)
         value = _beta(alpha, beta, lower, upper)
-    elif family == "gamma":
+    elif family == Family.GAMMA:
         lower = max(lower, 0.0)
-        shape, rate = parameters(family, a, b)
+        shape, rate = family.parameters(a, b)
         value = _gamma(shape, rate, lower, upper)
     else:
         lower = max(lower, 0.0)
-        shape, scale = parameters(family, a, b)
+        shape, scale = family.parameters(a, b)
         value = 1 / _gamma(shape, scale, 1 / upper, 1 / abs(lower))
     return strictly_between(value, lower, upper)
 
@@ -76,12 +77,12 @@ def _gamma(shape: float, rate: float, lower: float, upper: float) -> float:
 def _beta(first: float, second: float, lower: float, upper: float) -> float:
     value = random.beta(first, second) if first > 0 and second > 0 else math.nan
     if not lower <= value <= upper:
-        total = first + second
-        require(total >= 0, _IMPROPER)
-        mode = min(max(select(first > 0, first / max(total, first), 0.0), lower), upper)
+        both = first + second
+        require(both >= 0, _IMPROPER)
+        mode = min(max(select(first > 0, first / max(both, first), 0.0), lower), upper)
         odds = _logit(mode)
         step = _step_from_mode(
-            lambda d: first * d - total * _growth(mode, odds, d), odds, _logit(lower), _logit(upper)
+            lambda d: first * d - both * _growth(mode, odds, d), odds, _logit(lower), _logit(upper)
         )
         value = 1 / (1 + exp(-(odds + step)))
     return value
@@ -128,3 +129,37 @@ def _flank(drop: Any, room: float) -> Any:
     require(reach < _HUGE, _IMPROPER)
     fall = -drop(reach)
     return reach, fall, select((reach < room) & (fall > 0), reach * exp(-fall) / fall, 0.0)
+
+
+@kernel
+def draw_whole(family: Family, out: Stored, a: Stored, b: Stored) -> None:
+    """Fill a simplex or a covariance matrix. `a` is laid out like it, and counts in its first element."""
+    if family == Family.DIRICHLET:
+        _dirichlet(out, *family.parameters(0.0, b))
+    else:
+        out[:] = _covariance(family, *family.parameters(a[0, 0], b, a.shape[0]))
+
+
+@kernel
+def _dirichlet(out: Stored, alpha: Any) -> None:
+    least, highest = math.inf, -math.inf
+    for k in range(len(out)):
+        least = min(least, alpha[k])
+    require(least > 0, "")
+    for k in range(len(out)):
+        out[k] = random.log_gamma(alpha[k]) if least < 1 else random.gamma(alpha[k])
+        highest = max(highest, out[k])
+    if least < 1:  # all the gamma draws could round to 0
+        for k in range(len(out)):
+            out[k] = exp(out[k] - highest)
+    scale = 1 / total(out)
+    for k in range(len(out)):
+        out[k] = max(out[k] * scale, _TINY)
+
+
+def _covariance(family: Family, freedom: Any, scale: Any) -> Any:
+    from minippl.library.linalg.cholesky import inverse_spd
+    from minippl.library.multivariate import covariance
+
+    require(freedom > scale.shape[0] - 1, "")
+    return getattr(covariance, family).draw(freedom, inverse_spd(scale) if family.inverts_scale else scale)
