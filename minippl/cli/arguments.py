@@ -15,13 +15,37 @@ if TYPE_CHECKING:
     from minippl.api.model import Model
     from minippl.api.posterior import Posterior
 
+_INPUT_SUFFIXES = (".ppl", ".stan", ".bug", ".bugs", ".jags", ".json", ".tsv", ".r", ".rds", ".rdata")
+
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a .ppl or .stan file")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a .ppl, .stan, .bug or .jags file")
     parser.add_argument(
-        "data", metavar="DATA", type=Path, nargs="*", default=[], help="JSON, CSV or TSV files"
+        "data", metavar="DATA", type=Path, nargs="*", default=[], help="JSON, CSV, R or WinBUGS files"
     )
     add_settings(parser)
+    option = parser.add_argument
+    option("--encoding", metavar="NAME", help="of tables and R files, such as cp1250 (default: detected)")
+    option(
+        "--array-order",
+        choices=("rows", "columns"),
+        help="how R dumps and WinBUGS lists fill their arrays (default: as their authors' programs do)",
+    )
+
+
+def attach_reading_options(arguments: argparse.Namespace) -> None:
+    """Moves --encoding and --array-order to the files of data and of values, which carry them from here."""
+    from minippl.data.files import DataFile
+
+    given = vars(arguments)
+    options = given.pop("encoding"), given.pop("array_order")
+
+    def attached(value: Any) -> Any:
+        if isinstance(value, list):
+            return [attached(each) for each in value]
+        return DataFile.of(value, *options) if isinstance(value, Path) else value
+
+    given.update({name: attached(given[name]) for name in ("data", "init", "fix") if name in given})
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -99,7 +123,7 @@ def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
 def load_model(arguments: argparse.Namespace) -> Model:
     from minippl.api.model import Model
 
-    if arguments.model.suffix.lower() in (".json", ".csv", ".tsv", ".nc"):
+    if arguments.model.suffix.lower() in (".json", ".csv", ".tsv", ".nc", ".rds", ".rdata"):
         raise OptionError(
             f"{arguments.model} is not a model.", hint="The model comes first, and then its data."
         )
@@ -118,12 +142,12 @@ def inputs_of(arguments: argparse.Namespace, model: Model) -> list[Any]:
     return [arguments.model, *includes, *arguments.data]
 
 
-def check_output(output: str, arguments: argparse.Namespace, model: Model, *others: Path | None) -> None:
+def check_output(output: str, arguments: argparse.Namespace, model: Model, *others: Any) -> None:
     """Refuses a path for draws that cannot be written, or that holds the model, its includes or its data."""
     from minippl.results.files import check_writable
 
     check_writable(output, [*inputs_of(arguments, model), *filter(None, others)])
-    if (suffix := Path(output).suffix.lower()) in (".ppl", ".stan", ".json", ".tsv"):
+    if (suffix := Path(output).suffix.lower()) in _INPUT_SUFFIXES:
         raise OptionError(
             f"Draws cannot be saved in a {suffix} file.",
             hint="End the name in .nc or .csv. For JSON, use --json and redirect the output.",

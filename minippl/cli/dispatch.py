@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from minippl.cli.arguments import attach_reading_options
 from minippl.cli.commands import COMMANDS
 from minippl.errors import MinipplError, OptionError
 from minippl.version import VERSION
@@ -68,7 +69,9 @@ def _dispatch(argv: list[str]) -> int:
     parser = _Parser(f"minippl {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     parse = getattr(command, "parse", argparse.ArgumentParser.parse_intermixed_args)
-    return command.run(parse(parser, rest)) or 0
+    if "array_order" in (arguments := parse(parser, rest)):
+        attach_reading_options(arguments)
+    return command.run(arguments) or 0
 
 
 def _overview() -> argparse.ArgumentParser:

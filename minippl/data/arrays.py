@@ -27,11 +27,18 @@ _TEXT_HINT = (
 )
 
 
+class Factor:
+    """As in R: codes from 1, with NaN for NA, and the labels that they stand for."""
+
+    def __init__(self, codes: np.ndarray, levels: tuple[str, ...]) -> None:
+        self.codes, self.levels = codes, levels
+
+
 class Array(NamedTuple):
     """Where there are `labels`, the numbers are codes from 1 into them."""
 
     given: Given
-    numbers: np.ndarray  # a float64 copy in C order, with NaN in the gaps
+    numbers: np.ndarray  # a float64 copy in C order, with NaN in the missing elements
     missing: np.ndarray
     labels: tuple[str, ...] = ()
     has_own_order: bool = False  # the labels are the categories of a categorical
@@ -74,6 +81,11 @@ def to_array(given: Given, is_index: bool = False) -> Array:
 
 def _to_array(given: Given, is_index: bool) -> Array:
     value = given.value
+    if isinstance(value, Factor):
+        coded = to_array(given._replace(value=value.codes))
+        return (
+            coded._replace(labels=tuple(map(tidy, value.levels)), has_own_order=True) if is_index else coded
+        )
     if is_index and (categories := _categories(value)) is not None:
         codes = {each: code for code, each in enumerate(categories, 1)}
         coded = to_array(given._replace(value=[codes.get(each) for each in _unwrap(value)]))
@@ -91,6 +103,10 @@ def _to_array(given: Given, is_index: bool) -> Array:
     missing = np.array(missing | np.isnan(numbers) if given.nan_is_missing else missing, order="C")
     numbers[missing] = np.nan
     return Array(given._replace(value=None), numbers, missing, labels)
+
+
+def is_categorical(value: Any) -> bool:
+    return _categories(value) is not None
 
 
 def _categories(value: Any) -> list[Any] | None:

@@ -15,6 +15,24 @@ from minippl.frontend import tree
 _INT_RANGE = (-(2**31), 2**31 - 1)
 
 
+def with_ranks(variables: list[Variable], given: dict[str, Array]) -> dict[str, Array]:
+    """The arrays with their declared numbers of dimensions, and the sizes that can be read off them."""
+    present = [(each, given[each.name]) for each in variables if each.name in given]
+    short = [(each, a) for each, a in present if a.numbers.size > 1 and a.numbers.ndim < len(each.sizes)]
+    arrays = {each.name: with_rank(each, a) for each, a in present if all(each is not e for e, _ in short)}
+    infer_sizes(variables, arrays)
+    known = {name: each.numbers for name, each in arrays.items()}
+    for variable, array in short:  # R drops a dimension of size 1, and so do people
+        is_one = [evaluate(size, known) == 1 for size in variable.sizes]
+        if is_one.count(False) == array.numbers.ndim:
+            lengths = iter(array.numbers.shape)
+            array = array.reshape(tuple(1 if each else next(lengths) for each in is_one))
+        arrays[variable.name] = with_rank(variable, array)
+    if short:
+        infer_sizes(variables, arrays)
+    return arrays
+
+
 def with_rank(variable: Variable, array: Array) -> Array:
     """One value passes for an array of one element, and the reverse. Empty arrays wait for their sizes."""
     rank, shape = len(variable.sizes), array.numbers.shape
@@ -22,6 +40,8 @@ def with_rank(variable: Variable, array: Array) -> Array:
         return array.reshape((1,) * rank)
     if len(shape) == rank or (array.numbers.size == 0 and len(shape) < rank):
         return array
+    if rank == 1 and shape[1:] == (1,):  # as R's scale() leaves it
+        return array.reshape(shape[:1])
     hint = "A matrix is a list of its rows." if len(shape) == 1 and rank == 2 else None
     wanted = (
         f"have {rank} dimension{'s' * (rank > 1)}, {_written(variable)}" if rank else "be a single number"
@@ -90,7 +110,7 @@ def checked(
 
 def _with_shape(variable: Variable, array: Array, known: dict, arrays: dict[str, Array]) -> Array:
     for size in variable.sizes:
-        _refuse_gaps(size, arrays, f"the size of {variable.name} ({variable.place})")
+        _refuse_missing(size, arrays, f"the size of {variable.name} ({variable.place})")
     wanted, shape = [evaluate(size, known) for size in variable.sizes], array.numbers.shape
     for size, value in zip(variable.sizes, wanted, strict=True):
         if value is not None and not 0 <= value <= _INT_RANGE[1]:
@@ -127,10 +147,10 @@ def _wrong_shape(variable: Variable, array: Array, wanted: list, arrays: dict[st
     )
 
 
-def _refuse_gaps(expression: tree.Expression, arrays: dict[str, Array], reader: str) -> None:
+def _refuse_missing(expression: tree.Expression, arrays: dict[str, Array], reader: str) -> None:
     if isinstance(expression, tree.Call) and expression.operator:
         for each in expression.arguments:
-            _refuse_gaps(each, arrays, reader)
+            _refuse_missing(each, arrays, reader)
     elif isinstance(expression, tree.Name) and (array := arrays[expression.name]).missing.any():
         element = array.given.element(int(np.argmax(array.missing)), array.missing.shape)
         raise DataError(f"{element} is missing, but {reader} needs it.", hint="Give it a value.")
@@ -157,7 +177,7 @@ def _check_bounds(variable: Variable, array: Array, known: dict, arrays: dict[st
     ):
         if written is None:
             continue
-        _refuse_gaps(written, arrays, f"a bound of {variable.name} ({variable.place})")
+        _refuse_missing(written, arrays, f"a bound of {variable.name} ({variable.place})")
         bound = evaluate(written, known)
         if (
             bound is None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minippl.data.arrays import to_array
-from minippl.data.given import Found, Given, listing
+from minippl.data.given import Given, listing
 from minippl.data.variables import Variable
 from minippl.errors import DataError
 
@@ -45,13 +45,7 @@ def match(header: Sequence[str], variables: list[Variable], origin: str) -> dict
         positions = found.get(variable.name, [])
         names = [header[each].strip() for each in positions]
         if len(variable.sizes) == 2 and variable.name not in names:
-            numbers = [int(re.findall(r"\d+", fold(each)[len(fold(variable.name)) :])[-1]) for each in names]
-            if sorted(numbers) != list(range(1, len(numbers) + 1)):
-                raise DataError(
-                    f"The columns of {variable.name} in {origin} must be numbered 1, 2, 3 and so on, "
-                    f"but are {listing(names)}."
-                )
-            positions[:] = [position for _, position in sorted(zip(numbers, positions, strict=True))]
+            positions[:] = in_numbered_order(variable.name, positions, names, origin)
         elif len(positions) > 1:
             raise DataError(
                 f"{origin} has {len(names)} columns for {variable.name}: {listing(names)}.",
@@ -64,6 +58,16 @@ def match(header: Sequence[str], variables: list[Variable], origin: str) -> dict
                     hint="Spell it exactly as the model does.",
                 )
     return found
+
+
+def in_numbered_order(variable: str, positions: list[int], names: list[str], origin: str) -> list[int]:
+    numbers = [int(re.findall(r"\d+", fold(each)[len(fold(variable)) :])[-1]) for each in names]
+    if sorted(numbers) != list(range(1, len(numbers) + 1)):
+        raise DataError(
+            f"The columns of {variable} in {origin} must be numbered 1, 2, 3 and so on, "
+            f"but are {listing(names)}."
+        )
+    return [position for _, position in sorted(zip(numbers, positions, strict=True))]
 
 
 def assemble(
@@ -98,13 +102,7 @@ def _row_labels(given: Given) -> list[str]:
 def _fill(variable: Variable, columns: list[Any], origin: str, lines: Sequence[int]) -> Given:
     given = Given(variable.name, columns[0], origin, lines=lines)
     if len(variable.sizes) == 2:
-        arrays = [to_array(given._replace(value=each)) for each in columns]
-        for array in arrays:
-            array.refuse_labels()
-        if len(arrays) > 1 and any(array.numbers.ndim != 1 for array in arrays):
-            raise DataError(f"Each cell in the columns of {given} must hold a single number.")
-        stacked = np.column_stack([array.numbers for array in arrays])
-        return given._replace(value=stacked)
+        return stacked(given, columns)
     if not variable.sizes:
         array = to_array(given)
         array.refuse_labels()
@@ -117,10 +115,11 @@ def _fill(variable: Variable, columns: list[Any], origin: str, lines: Sequence[i
     return given
 
 
-def read_frame(frame: Any, variables: list[Variable]) -> Found:
-    """The variables in a pandas or polars data frame."""
-    origin, labels = "the data frame", list(frame.columns)
-    header = [str(each) for each in labels]
-    found = match(header, variables, origin)
-    columns = {name: [frame[labels[position]] for position in each] for name, each in found.items()}
-    return Found(assemble(variables, columns, origin), header)
+def stacked(given: Given, columns: list[Any]) -> Given:
+    """The matrix that has these columns."""
+    arrays = [to_array(given._replace(value=each)) for each in columns]
+    for array in arrays:
+        array.refuse_labels()
+    if len(arrays) > 1 and any(array.numbers.shape != arrays[0].numbers.shape[:1] for array in arrays):
+        raise DataError(f"Each cell in the columns of {given} must hold a single number.")
+    return given._replace(value=np.column_stack([array.numbers for array in arrays]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,5 +12,15 @@ class Dataset(NamedTuple):
     """The variables of a data block. A tuple `t` is held as its leaves, "t.1", "t.2" and so on."""
 
     values: dict[str, np.ndarray]  # private, C-ordered and read-only; int64 or float64
-    missing: dict[str, np.ndarray]  # a mask for each variable with gaps, where `values` has NaN or 0
+    missing: dict[
+        str, np.ndarray
+    ]  # a mask for each variable with missing elements, where `values` has NaN or 0
     labels: dict[str, list[str]]  # by the name of a size: what the indices from 1 to that size stand for
+    notes: tuple[str, ...] = ()  # how the files were read, for `check` to print
+    warnings: tuple[str, ...] = ()  # what had to be guessed
+
+    def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> Dataset:
+        return self._replace(
+            notes=tuple(dict.fromkeys([*self.notes, *notes])),
+            warnings=tuple(dict.fromkeys([*self.warnings, *warnings])),
+        )

@@ -2,35 +2,102 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from minippl.data.given import quote, read_real
-from minippl.errors import DataError
+from minippl.errors import DataError, OptionError
 
 MAX_FILE_BYTES = 2**30
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # those that spreadsheets write
+_TOP = 200  # lines
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) <= MAX_FILE_BYTES:
-                content = file.read(size or MAX_FILE_BYTES + 1)  # a pipe has no size
-                if len(content) <= MAX_FILE_BYTES:
-                    return content
-    except (OSError, ValueError) as cause:
-        raise DataError(f"Cannot read the data file {path}: {getattr(cause, 'strerror', cause)}.") from None
-    raise DataError(
-        f"{path} is over the limit for a data file, which is {MAX_FILE_BYTES:,} bytes.",
+class DataFile(os.PathLike[str]):
+    """A path, with what the user has said about how to read it."""
+
+    def __init__(
+        self, path: Path, encoding: str | None, array_order: Literal["rows", "columns"] | None
+    ) -> None:
+        self.path, self.encoding, self.array_order = path, encoding, array_order
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], encoding: Any = None, array_order: Any = None) -> DataFile:
+        if isinstance(path, DataFile):
+            encoding, array_order = encoding or path.encoding, array_order or path.array_order
+        if array_order not in (None, "rows", "columns"):
+            raise OptionError(f"array_order must be rows or columns, not {array_order!r}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), "utf-8" if encoding is None else encoding)
+        except (LookupError, TypeError, ValueError):
+            hint = "Some are utf-8, cp1250 (Central European), cp1251 (Cyrillic) and shift_jis."
+            raise OptionError(f"There is no encoding called {encoding!r}.", hint=hint) from None
+        return cls(Path(path), encoding, array_order)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    __str__ = __fspath__
+
+    def read_bytes(self) -> bytes:
+        try:
+            with open(os.path.expanduser(self), "rb") as file:
+                if (size := os.fstat(file.fileno()).st_size) <= MAX_FILE_BYTES:
+                    content = file.read(size or MAX_FILE_BYTES + 1)  # a pipe has no size
+                    if len(content) <= MAX_FILE_BYTES:
+                        return content
+        except (OSError, ValueError) as cause:
+            reason = getattr(cause, "strerror", cause)
+            raise DataError(f"Cannot read the data file {self}: {reason}.") from None
+        raise too_large(str(self))
+
+
+def too_large(subject: str) -> DataError:
+    return DataError(
+        f"{subject} is over the limit for a data file, which is {MAX_FILE_BYTES:,} bytes.",
         hint="Pass larger data as NumPy arrays, from Python.",
     )
 
 
-def read_json(path: Path, wanted: Container[str]) -> dict[str, Any]:
+class Text:
+    """The lines of a file, which can be gone through once. The first are in `top` too."""
+
+    def __init__(self, file: DataFile) -> None:
+        import chardet
+
+        self.file, self.content = file, file.read_bytes()
+        if self.content.startswith(b"CDOo"):
+            raise DataError(f"{file} is a WinBUGS document.", hint="Copy the data to a plain text file.")
+        size = len(self.content) + 1
+        found = (
+            file.encoding
+            or chardet.detect(self.content, max_bytes=size, include_encodings=_ENCODINGS)["encoding"]
+        )
+        self.guessed_encoding = (
+            None if file.encoding or (found or "").lower().startswith("utf") else found or "utf-8"
+        )
+        self._rest = self._decoded(found or "utf-8")
+        self.top = list(islice(self._rest, _TOP))
+        self.top[:1] = [each.removeprefix("\ufeff") for each in self.top[:1]]
+
+    def _decoded(self, encoding: str) -> Iterator[str]:
+        errors = "strict" if self.file.encoding else "backslashreplace"
+        try:
+            yield from io.TextIOWrapper(io.BytesIO(self.content), encoding, errors, "")
+        except UnicodeError:
+            raise DataError(f"{self.file} is not text in the encoding {encoding}.") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self.top, self._rest)
+
+
+def read_json(path: DataFile, encoded: bytes, wanted: Container[str]) -> dict[str, Any]:
     """The variables of a JSON object, or the columns of a list of records."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -40,7 +107,7 @@ def read_json(path: Path, wanted: Container[str]) -> dict[str, Any]:
         return found
 
     try:
-        content = json.loads(read_bytes(path), object_pairs_hook=without_repeats, parse_float=read_real)
+        content = json.loads(encoded, object_pairs_hook=without_repeats, parse_float=read_real)
     except json.JSONDecodeError as cause:
         raise _malformed(path, cause) from None
     except UnicodeDecodeError:
@@ -59,9 +126,9 @@ def read_json(path: Path, wanted: Container[str]) -> dict[str, Any]:
     return content
 
 
-def _malformed(path: Path, cause: json.JSONDecodeError) -> DataError:
+def _malformed(path: DataFile, cause: json.JSONDecodeError) -> DataError:
     before, rest = cause.doc[: cause.pos].rstrip(), cause.doc[cause.pos : cause.pos + 30]
-    hint = "Data are JSON, or a table in a file whose name ends in .csv or .tsv."
+    hint = "The name of a table ends in .csv or .tsv, and that of an R dump in .R."
     if not cause.doc.strip():
         return DataError(f"{path} is empty.")
     if not rest.strip():

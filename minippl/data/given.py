@@ -34,6 +34,9 @@ class Found(NamedTuple):
 
     values: dict[str, Given]  # for the model's variables
     names: list[str]  # all its keys or columns
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    guessed_encoding: str | None = None
 
 
 def read_real(numeral: str) -> float | str:

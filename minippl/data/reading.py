@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from minippl.data.arrays import Array, to_array
-from minippl.data.checking import checked, infer_sizes, with_rank
+from minippl.data.checking import checked, with_rank, with_ranks
 from minippl.data.dataset import Dataset
-from minippl.data.files import read_json
+from minippl.data.files import DataFile, Text
 from minippl.data.given import Given, listing, near_match, quote
 from minippl.data.labels import encode, is_label_list
-from minippl.data.sources import find, find_in_mapping
+from minippl.data.sources import open_file, search, with_options
 from minippl.data.variables import Variable, names_in, variables_of
+from minippl.data.wanted import Declared
 from minippl.errors import DataError
 from minippl.frontend import tree
 
@@ -34,18 +35,16 @@ def read_data(
     gives a value or None, knowing the single ints so far.
     """
     variables = variables_of(declarations)
-    if not isinstance(sources, list | tuple) or isinstance(sources, Dataset):
-        sources = [] if sources is None else [sources]
+    sources, settings = with_options(sources, settings, Declared(variables).names)
     try:
-        arrays, listed, names = _gather(variables, sources, settings or {})
+        arrays, listed, names, dataset = _gather(variables, sources, settings)
         labels = encode(variables, arrays, listed)
-        arrays = {each.name: with_rank(each, arrays[each.name]) for each in variables if each.name in arrays}
-        infer_sizes(variables, arrays)
+        arrays = with_ranks(variables, arrays)
         if fallback:
             _fall_back(variables, arrays, fallback)
         if absent := [each for each in variables if each.name not in arrays]:
             raise _lacking(absent, variables, arrays, names, bool(sources))
-        dataset = Dataset({}, {}, labels)
+        dataset.labels.update(labels)
         for variable in variables:
             array = checked(variable, arrays[variable.name], dataset.values, arrays)
             arrays[variable.name] = array
@@ -58,37 +57,61 @@ def read_data(
     return dataset
 
 
-def read_values(source: str | os.PathLike | Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Values for parameters, from a JSON file or a mapping, as float64 arrays with NaN in any gaps."""
+def read_values(source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Values for parameters, from a file or a mapping, as float64 arrays with NaN in any missing elements."""
+    values, *others = read_starts(source)
+    if others:
+        raise DataError(f"{len(others) + 1} sets of values were given, where one is needed.")
+    return values
+
+
+def read_starts(source: Any) -> list[dict[str, np.ndarray]]:
+    """Sets of values, such as one for each chain, from a mapping, a file or a list of these."""
     if isinstance(source, Mapping):
-        origin, content = "", source
-    elif isinstance(source, str | os.PathLike):
-        origin, content = os.fspath(source), read_json(Path(source), ())
-    else:
-        raise DataError(f"Values must be a dict or the path of a JSON file, not a {type(source).__name__}.")
+        return [_values(source, "")]
+    if isinstance(source, list | tuple) and source:
+        return [values for each in source for values in read_starts(each)]
+    if not isinstance(source, str | os.PathLike):
+        raise DataError(f"Values must be a dict or the path of a file, not a {type(source).__name__}.")
+    file = DataFile.of(source)
+    content, _ = open_file(file, ())
+    if isinstance(content, dict):
+        return [_values(content, str(file))]
+    if isinstance(content, Text):
+        raise DataError(f"{file} must be JSON, an R dump or a list such as list(mu = 0), and not a table.")
+    from minippl.data.r.reading import sets_of_values
+
+    sets, doubts = sets_of_values(content, file)
+    for each in doubts:
+        print(f"warning: {each}", file=sys.stderr)
+    return [_values(each, str(file)) for each in sets]
+
+
+def _values(content: Mapping[str, Any], origin: str) -> dict[str, np.ndarray]:
     values: dict[str, np.ndarray] = {}
     for name, value in content.items():
         if isinstance(value, Mapping):  # a tuple
-            values |= read_values({f"{name}.{position}": item for position, item in value.items()})
-            continue
-        array = to_array(Given(str(name), value, origin))
-        array.refuse_labels()
-        values[name] = array.numbers
+            values |= _values({f"{name}.{position}": item for position, item in value.items()}, origin)
+        elif not str(name).startswith(".RNG."):  # the state of JAGS's generator
+            array = to_array(Given(str(name), value, origin))
+            array.refuse_labels()
+            values[name] = array.numbers
     return values
 
 
 def _gather(
-    variables: list[Variable], sources: Any, settings: Mapping[str, Any]
-) -> tuple[dict[str, Array], dict[str, Given], list[str]]:
-    """The arrays, the sizes that were given as lists of labels, and all the names that the sources hold."""
-    declared = {each.name for each in variables} | {each.declaration.name for each in variables}
+    variables: list[Variable], sources: list[Any], settings: Mapping[str, Any]
+) -> tuple[dict[str, Array], dict[str, Given], list[str], Dataset]:
+    """The arrays, the sizes given as lists of labels, all names in the sources, and the remarks on them."""
+    wanted, remarks = Declared(variables), Dataset({}, {}, {})
+    declared = wanted.names
     for name in sorted(set(settings) - declared):
         close = near_match(name, declared)
         raise DataError(
             f"{quote(name)} is set, but the model's data block does not declare it.",
             hint=close and f"Did you mean {close}?",
         )
-    overrides = find_in_mapping(settings, variables, "as set").values
+    overrides = wanted.pick(settings, "as set")
     counts = {each.name for each in variables if each.is_int and not each.sizes}
     bounds = {each.index_size for each in variables}
     indices = {each.name for each in variables if each.index_size}
@@ -100,19 +123,40 @@ def _gather(
         if given.name in counts and is_label_list(given, given.name in bounds):
             if list(listed.setdefault(given.name, given).value) != list(given.value):
                 raise _conflict(listed[given.name], given)
-        elif not _same(arrays.setdefault(given.name, array := to_array(given, given.name in indices)), array):
-            raise _conflict(arrays[given.name].given, given)
+        else:
+            add_array(arrays, to_array(given, given.name in indices))
 
     for source in sources:
-        found = find(source, variables)
+        found = search(source, wanted)
         names += found.names
+        remarks = remarks.remarking(found.notes, found.warnings)
         for name in list(found.values):
             given = found.values.pop(name)  # so that a long list is freed once it is an array
             if name not in overrides:
                 add(given)
+                if found.guessed_encoding:
+                    labels = given.value if name in listed else arrays[name].labels
+                    remarks = remarks.remarking((), _guessed(labels, given.origin, found.guessed_encoding))
     for given in overrides.values():
         add(given)
-    return arrays, listed, names
+    return arrays, listed, names, remarks
+
+
+def _guessed(labels: Iterable[str], origin: str, encoding: str) -> list[str]:
+    if not (affected := [each for each in labels if not each.isascii() or "\\x" in each]):
+        return []
+    code_page = "Windows-1252 (cp1252)" if "1252" in encoding else encoding
+    return [
+        f"{origin} is not valid UTF-8, and was read as {code_page}, which is a guess. If the labels "
+        f"{listing(affected, 3)} look wrong, name its code page, as in --encoding cp1250 "
+        "(encoding= in Python)."
+    ]
+
+
+def add_array(arrays: dict[str, Array], array: Array) -> None:
+    """Sources must agree where they overlap."""
+    if not _same(earlier := arrays.setdefault(array.given.name, array), array):
+        raise _conflict(earlier.given, array.given)
 
 
 def _fall_back(variables: list[Variable], arrays: dict[str, Array], fallback: Callable[..., Any]) -> None:

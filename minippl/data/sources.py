@@ -3,79 +3,100 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minippl.data.arrays import library_of
 from minippl.data.dataset import Dataset
-from minippl.data.files import read_json
-from minippl.data.given import Found, Given
+from minippl.data.files import DataFile, Text, read_json
+from minippl.data.given import Found
 from minippl.data.variables import Variable
+from minippl.data.wanted import Declared, Wanted
 from minippl.errors import DataError
-from minippl.frontend import tree
 
+if TYPE_CHECKING:
+    from minippl.data.r.values import Value
+
+OPTIONS = ("encoding", "array_order")
 _TABLES = (".csv", ".tsv", ".tab", ".txt")
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".r", ".rds", ".rdata", ".parquet", ".dta", ".sav", ".zip", ".gz")
+_R_BINARY = (".rds", ".rdata", ".rda")
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav", ".zip", ".gz", ".odc")
+
+
+def with_options(
+    sources: Any, settings: Mapping[str, Any] | None, names: Container[str]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The sources as a list, and the settings. Those that say how to read files are moved to the files."""
+    if not isinstance(sources, list | tuple) or isinstance(sources, Dataset):
+        sources = [] if sources is None else [sources]
+    rest = dict(settings or {})
+    options = {name: rest.pop(name) for name in OPTIONS if name in rest and name not in names}
+    files = [
+        DataFile.of(each, **options) if isinstance(each, str | os.PathLike) else each for each in sources
+    ]
+    return files, rest
 
 
 def find(source: Any, variables: list[Variable]) -> Found:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        if path.suffix.lower() in _TABLES:
-            from minippl.data.tables import read_table
+    return search(source, Declared(variables))
 
-            return read_table(path, variables)
-        if path.suffix.lower() in _OTHER_FORMATS:
-            raise DataError(
-                f"{path}: {path.suffix} files are not read.", hint="Save the data as CSV or JSON."
-            )
-        content = read_json(path, {each.declaration.name for each in variables})
-        return find_in_mapping(content, variables, str(path), nan_is_missing=False)
+
+def search(source: Any, wanted: Wanted) -> Found:
+    if isinstance(source, str | os.PathLike):
+        return _search_file(DataFile.of(source), wanted)
     if isinstance(source, Dataset):
         masked = {name: np.ma.array(source.values[name], mask=mask) for name, mask in source.missing.items()}
         content = {**source.values, **masked, **source.labels}
-        return find_in_mapping(content, variables, nan_is_missing=False)
+        return Found(wanted.pick(content, nan_is_missing=False), list(content), source.notes, source.warnings)
     if isinstance(source, Mapping):
-        return find_in_mapping(source, variables)
+        return Found(wanted.pick(source), [str(each) for each in source])
     if library_of(source) and type(source).__name__ != "LazyFrame" and hasattr(source, "columns"):
-        from minippl.data.columns import read_frame
-
-        return read_frame(source, variables)
+        origin, labels = "the data frame", list(source.columns)
+        header = [str(each) for each in labels]
+        found = wanted.match(header, origin)
+        columns = {name: [source[labels[position]] for position in each] for name, each in found.items()}
+        return Found(wanted.assemble(columns, origin), header)
     raise DataError(f"Data must be a path, a dict or a DataFrame, but this is a {type(source).__name__}.")
 
 
-def find_in_mapping(
-    content: Mapping[str, Any], variables: list[Variable], origin: str = "", nan_is_missing: bool = True
-) -> Found:
-    values = {}
-    for variable in variables:
-        name, root = variable.name, variable.declaration.name
-        if name in content:
-            values[name] = Given(name, content[name], origin, nan_is_missing)
-        elif root in content:
-            leaf = _project(Given(root, content[root], origin), variable.path, variable.declaration.declared)
-            values[name] = Given(name, leaf, origin, nan_is_missing)
-    return Found(values, [str(each) for each in content])
+def _search_file(file: DataFile, wanted: Wanted) -> Found:
+    content, guess = open_file(file, wanted.names)
+    if isinstance(content, dict):
+        return Found(wanted.pick(content, str(file), nan_is_missing=False), list(content))
+    if isinstance(content, Text):
+        from minippl.data.tables import read_table
+
+        found = read_table(content, wanted)
+    else:
+        from minippl.data.r.reading import find_in_objects
+
+        found = find_in_objects(content, file, wanted)
+    return found._replace(guessed_encoding=guess)
 
 
-def _project(given: Given, path: tuple[tuple[int, int], ...], declared: tree.SizedType) -> Any:
-    """One leaf of a value made of tuples, with the arrays around it kept."""
-    if not path:
-        return given.value
-    (dims, position), value, count = path[0], given.value, len(declared.items)
-    if dims and isinstance(value, list | tuple):
-        inner = ((dims - 1, position), *path[1:])
-        return [
-            _project(given._replace(name=f"{given.name}[{index}]", value=each), inner, declared)
-            for index, each in enumerate(value, 1)
-        ]
-    if isinstance(value, Mapping) and set(map(str, value)) == {str(each + 1) for each in range(count)}:
-        value = [item for _, item in sorted(value.items(), key=lambda pair: int(pair[0]))]
-    if dims or not isinstance(value, list | tuple) or len(value) != count:
-        wanted = "a list of tuples" if dims else f'a tuple of {count} items, as in {{"1": ..., "2": ...}}'
-        raise DataError(f"{given} must be {wanted}.")
-    item = given._replace(name=f"{given.name}.{position}", value=value[position - 1])
-    return _project(item, path[1:], declared.items[position - 1])
+def open_file(
+    file: DataFile, names: Container[str]
+) -> tuple[dict[str, Any] | list[Value] | Text, str | None]:
+    """The variables of JSON, the objects of R or the text of a table, and the code page if it is a guess.
+
+    WinBUGS's files have no suffix of their own, so text is told by its first lines.
+    """
+    suffix = file.path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        hint = "In WinBUGS, copy the data to a plain text file." if suffix == ".odc" else None
+        raise DataError(f"{file}: {suffix} files are not read.", hint=hint or "Save the data as CSV or JSON.")
+    if suffix == ".json":
+        return read_json(file, file.read_bytes(), names), None
+    from minippl.data.r import reading
+
+    if suffix in _R_BINARY:
+        return reading.parse_binary(file), None
+    text = Text(file)
+    opening = "".join(text.top).lstrip()[:1]
+    if suffix not in _TABLES and opening in ("{", "[", ""):
+        return read_json(file, text.content, names), None
+    if suffix in _TABLES and (suffix == ".csv" or not reading.is_r_text(text.top)):
+        return text, text.guessed_encoding
+    return reading.parse_text(text), text.guessed_encoding

@@ -3,42 +3,35 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
 
-import chardet
-
-from minippl.data.columns import assemble, candidates, match
-from minippl.data.files import read_bytes
+from minippl.data.files import DataFile, Text
 from minippl.data.given import Found, listing, quote
 from minippl.data.numerals import Column, read_columns
-from minippl.data.variables import Variable
+from minippl.data.wanted import Wanted
 from minippl.errors import DataError
 
 _DELIMITERS = "\t,;|"  # in a single column a tab wins, which keeps decimal commas whole
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # those that spreadsheets write
 _HEADER_WITHIN = 50  # lines
 _ROWS_AT_ONCE = 256
 _SUMMARY_ROW = re.compile(r"(grand |sub-?)?(totals?|sum|mean|average)\W*", re.IGNORECASE)
 
 
-def read_table(path: Path, variables: list[Variable]) -> Found:
-    text = _lines(path)
-    top = list(islice(text, _HEADER_WITHIN))
-    start, delimiter = _locate_header(top, variables)
-    rows = _rows(chain(top[start:], text), delimiter, start, path)
+def read_table(text: Text, wanted: Wanted) -> Found:
+    path = text.file
+    start, delimiter = _locate_header(text.top[:_HEADER_WITHIN], wanted)
+    rows = _rows(islice(text, start, None), delimiter, start, path)
     _, header = next(rows, (0, []))
     if not any(cell.strip() for cell in header):
         raise DataError(f"{path} is empty.")
-    found = match(header, variables, str(path))
-    if not found and variables:
+    found = wanted.match(header, str(path))
+    if not found and wanted.names:
         raise DataError(
-            f"{path} has no column for any of the model's data: {listing(each.name for each in variables)}. "
+            f"{path} has no column for any of the model's data: {listing(sorted(wanted.names))}. "
             f"Its columns seem to be {listing(header)}.",
             hint="A table needs a header that names its columns, separated by commas, semicolons or tabs.",
         )
@@ -52,16 +45,10 @@ def read_table(path: Path, variables: list[Variable]) -> Found:
         raise DataError(f"{path} has no rows below its header.")
     values = read_columns(columns, header, delimiter, str(path), lines)
     by_name = {name: [values[position] for position in each] for name, each in found.items()}
-    return Found(assemble(variables, by_name, str(path), lines), [cell.strip() for cell in header])
+    return Found(wanted.assemble(by_name, str(path), lines), [cell.strip() for cell in header])
 
 
-def _lines(path: Path) -> Iterator[str]:
-    content = read_bytes(path)
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    yield from io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "utf-8", "backslashreplace", "")
-
-
-def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]:
+def _locate_header(top: list[str], wanted: Wanted) -> tuple[int, str]:
     """The line and the delimiter that name the most variables, and then the most columns."""
     best, best_score = (0, ","), (0, 0)
     for start in range(len(top)):
@@ -69,13 +56,15 @@ def _locate_header(top: list[str], variables: list[Variable]) -> tuple[int, str]
             with suppress(csv.Error):
                 cells = next(csv.reader(top[start:], delimiter=delimiter, skipinitialspace=True))
                 named = sum(bool(cell.strip()) for cell in cells)
-                score = (len(candidates(cells, variables)), named + (len(cells) > 1))
+                score = (len(wanted.candidates(cells)), named + (len(cells) > 1))
                 if score > best_score:
                     best, best_score = (start, delimiter), score
     return best
 
 
-def _rows(text: Iterator[str], delimiter: str, skipped: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    text: Iterator[str], delimiter: str, skipped: int, path: DataFile
+) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts."""
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
@@ -91,7 +80,7 @@ def _rows(text: Iterator[str], delimiter: str, skipped: int, path: Path) -> Iter
 
 
 def _records(
-    rows: Iterator[tuple[int, list[str]]], header: list[str], path: Path
+    rows: Iterator[tuple[int, list[str]]], header: list[str], path: DataFile
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold data. Anything else is skipped if blank, and refused otherwise."""
     width = max(position for position, cell in enumerate(header, 1) if cell.strip())

@@ -44,7 +44,7 @@ def test_sizes_that_need_the_model_are_left_to_it(read):
         ("vector[3] y;", {"y": 1}, ["never repeated"]),
         ("vector[2] y;", {"y": []}, ["0 values"]),
         ("vector[0] y;", {"y": [1]}, ["1 value"]),
-        ("vector[2] y;", {"y": [[1], [2]]}, ["2 x 1", "1 dimension"]),
+        ("vector[2] y;", {"y": [[1, 2]]}, ["2 x 1", "1 dimension"]),
         ("real s;", {"s": [1, 2]}, ["single number"]),
         ("real s;", {"s": []}, ["single number"]),
         ("matrix[2, 2] X;", {"X": [1, 2, 3, 4]}, ["list of its rows"]),
@@ -98,3 +98,12 @@ def test_sources_must_agree(refusal):
 
 def test_a_setting_must_be_declared(refusal):
     assert "Did you mean K?" in refusal("int K;", {"K": 1}, k=3)
+
+
+def test_a_dimension_of_size_one_may_be_left_out(read, refusal):
+    block = "int N; int K; matrix[N, K] X;"
+    assert read(block, {"K": 1, "X": [1, 2, 3]}).values["X"].tolist() == [[1], [2], [3]]
+    assert read(block, {"N": 1, "X": [1, 2, 3]}).values["X"].tolist() == [[1, 2, 3]]
+    assert read("int N; array[N, 1, 2] int z;", {"z": [[1, 2], [3, 4]]}).values["z"].shape == (2, 1, 2)
+    assert "2 dimensions" in refusal(block, {"N": 2, "K": 2, "X": [1, 2, 3, 4]})
+    assert "2 dimensions" in refusal(block, {"X": [1, 2, 3]})

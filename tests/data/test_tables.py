@@ -126,3 +126,16 @@ def test_a_long_table_is_not_held_as_a_string_for_each_cell(read):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * len(text)
+
+
+def test_labels_that_depend_on_a_guessed_code_page_are_pointed_out(read, refusal):
+    block, text = "int N; int J; array[N] int<lower=1, upper=J> g;", "g,note\nŘím,x\nBrno,y\n"
+    table = ("d.csv", text.encode("cp1250"))
+    (warning,) = read(block, table).warnings
+    assert "1252" in warning and "--encoding" in warning
+    data = read(block, table, encoding="cp1250")
+    assert data.labels == {"J": ["Brno", "Řím"]} and not data.warnings
+    assert not read(block, ("d.csv", text)).warnings
+    assert not read(block, ("d.csv", "g,note\nBrno,Řím\n".encode("cp1250"))).warnings
+    assert "not text in the encoding utf-8" in refusal(block, table, encoding="utf-8")
+    assert read("int encoding;", encoding=3).values["encoding"] == 3

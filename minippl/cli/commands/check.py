@@ -27,16 +27,26 @@ def run(arguments: argparse.Namespace) -> None:
         model.condition(data)  # runs transformed data, and the checks that need compiled code
     else:
         note("No data were given, so only the model was checked.")
+    if data:
+        warn(data.warnings)
+        warnings = [*warnings, *data.warnings]
     if arguments.json:
         found = data and {name: _figures(data, name) for name in data.values}
-        print_json({"data": found, "labels": data and data.labels, "warnings": warnings})
+        print_json(
+            {
+                "data": found,
+                "labels": data and data.labels,
+                "notes": data and data.notes,
+                "warnings": warnings,
+            }
+        )
         return
     print(f"{arguments.model}: the model {'and its data are' if data and data.values else 'is'} valid.")
     if data:
         width = max(map(len, data.values), default=0)
         for name in data.values:
             print(f"  {name:{width}}  {_describe(_figures(data, name))}")
-        for line in describe_labels(data.labels):
+        for line in (*describe_labels(data.labels), *data.notes):
             print(line)
 
 

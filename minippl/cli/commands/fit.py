@@ -41,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--draws", type=at_least(1), metavar="N", help="kept in each chain (default: 1000)")
     option("--warmup", type=at_least(0), metavar="N", help="in each chain (default: the method's own)")
     option("--jobs", type=at_least(1), metavar="N", help="chains run at once (default: one for each core)")
-    option("--init", type=Path, metavar="FILE", help="starting values in JSON, for some or all parameters")
+    option(
+        "--init", type=Path, action="append", metavar="FILE", help="starting values; repeat for each chain"
+    )
     option("--thin", type=at_least(1), metavar="N", help="keep one iteration in N")
     option("--keep", type=names, action="extend", metavar="NAMES", help="keep only these, as in mu,sigma")
     option("--resume", type=Path, metavar="FIT", help="carry on from a saved fit, with no new warm-up")
@@ -54,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model = load_model(arguments)
     output = arguments.output or f"{arguments.model.stem}.nc"
-    check_output(output, arguments, model, arguments.init)
+    check_output(output, arguments, model, *arguments.init or ())
     # Only what was typed is passed on, so that a resumed fit keeps its own settings.
     options = {
         name: value

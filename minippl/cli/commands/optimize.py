@@ -14,7 +14,7 @@ _FIELDS = ("estimate", "se", "log_density", "converged", "boundary", "infinite",
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     parser.add_argument("--mle", action="store_true", help="maximise the likelihood, without the prior")
-    parser.add_argument("--init", type=Path, help="a JSON file of values: climb from these alone")
+    parser.add_argument("--init", type=Path, help="a file of values: climb from these alone")
     parser.add_argument("--seed", type=at_least(0), default=0, help="chooses the starts (default: 0)")
     add_json(parser)
 

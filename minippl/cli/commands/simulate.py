@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(
         "--fix",
         metavar="NAME=VALUE",
-        type=lambda text: Path(text) if text.lower().endswith(".json") else setting(text),
+        type=lambda text: setting(text) if "=" in text and not text.lower().endswith(".json") else Path(text),
         action="append",
         default=[],
-        help="hold a parameter at a value, as in sigma=2 or beta=[1,0]; or name a JSON file of values",
+        help="hold a parameter at a value, as in sigma=2 or beta=[1,0]; or name a file of values",
     )
     option("--write-data", metavar="FILE", help="write the first draw's data set as JSON, for `fit` to read")
     option("-o", "--output", metavar="FILE", help="save the draws in a .nc or .csv file")
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     from minippl.data.reading import read_values
     from minippl.workflow.simulation import require_data_outcomes, simulate
 
-    model, files = load_model(arguments), [each for each in arguments.fix if isinstance(each, Path)]
+    model, files = load_model(arguments), [each for each in arguments.fix if not isinstance(each, tuple)]
     if arguments.output:
         check_output(arguments.output, arguments, model, *files)
     if arguments.write_data:
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
         require_data_outcomes(model._source, "a simulated data set")
     fix: dict[str, Any] = {}
     for each in arguments.fix:
-        fix |= read_values(each if isinstance(each, Path) else dict([each]))
+        fix |= read_values(dict([each]) if isinstance(each, tuple) else each)
     draws = arguments.draws or (1 if arguments.write_data else None)
     simulation = Simulation(
         simulate(model._source, arguments.data, draws, fix, arguments.seed, settings_of(arguments))

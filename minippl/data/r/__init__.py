@@ -1,0 +1,1 @@
+"""Data as R and WinBUGS write them. They are parsed, and never evaluated."""
