@@ -44,7 +44,7 @@ def test_sizes_that_need_the_model_are_left_to_it(read):
         ("vector[3] y;", {"y": 1}, ["never repeated"]),
         ("vector[2] y;", {"y": []}, ["0 values"]),
         ("vector[0] y;", {"y": [1]}, ["1 value"]),
-        ("vector[2] y;", {"y": [[1, 2]]}, ["2 x 1", "1 dimension"]),
+        ("vector[2] y;", {"y": [[1, 2]]}, ["1 x 2", "1 dimension"]),
         ("real s;", {"s": [1, 2]}, ["single number"]),
         ("real s;", {"s": []}, ["single number"]),
         ("matrix[2, 2] X;", {"X": [1, 2, 3, 4]}, ["list of its rows"]),
