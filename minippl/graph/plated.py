@@ -141,7 +141,8 @@ class FactorGraph:
         self.variables = {name: Variable(unknown) for name, unknown in lowered.unknowns.items()}
         self.by_buffer = {each.buffer: each for each in self.variables.values()}
         self.spans = lowered.places.spans
-        with builder.function_body() as self.body:
+        self.notes: dict[Any, list[Any]] = {}  # see lowering/notes.py
+        with builder.function_body() as self.body, builder.noting(self.notes):
             collector = _Trusting(list(self.variables.values()))
             frame = lowered.start(_Separate(lowered, self.variables), collector, *DENSITY_BLOCKS)
             views = {name: each.view for name, each in self.variables.items() if not each.is_whole}
@@ -149,7 +150,7 @@ class FactorGraph:
         self.rows = {
             name: Rows(lowered.unknowns[name], view) for name, view in views.items() if view.ndim > 1
         }
-        self.target = collector.target
+        self.target, self.frame = collector.target, frame
         self.around: dict[Any, tuple[Statement, ...]] = {}  # the compound statements that a node is in
         self.position: dict[Any, int] = {}
         self._scopes: dict[Any, tuple[int, ...]] = {}

@@ -10,6 +10,7 @@ from minippl.compiler.ir.builder import const
 from minippl.errors import ModelError
 from minippl.frontend import tree
 from minippl.library.types import Type
+from minippl.lowering import notes
 from minippl.lowering.frame import Frame, literal_text
 from minippl.lowering.indexing import Pick, index
 from minippl.lowering.terms import Term
@@ -33,7 +34,8 @@ def _evaluate(frame: Frame, node: tree.Expression) -> Any:
         case tree.Name():
             return _callback(frame, node)
         case tree.Call():
-            return call(frame, node.overload, arguments_of(frame, node), node)
+            arguments = arguments_of(frame, node)
+            return notes.applied(node, arguments, lambda: call(frame, node.overload, arguments, node))
         case tree.Logical():
             is_and = node.operator == "&&"
             arms = [lambda: ops.truth(evaluate(frame, node.right)), lambda: const(not is_and)]
@@ -113,4 +115,5 @@ def _container(frame: Frame, node: tree.Container) -> Any:
     if not node.items:
         return arrays.zeros(0)
     kind = node.type._replace(dims=node.type.dims - 1) if node.bracket == "{" else Type("real")
-    return each_leaf(stack, *(evaluate(frame, each, kind) for each in node.items))
+    items = [evaluate(frame, each, kind) for each in node.items]
+    return notes.applied(node, items, lambda: each_leaf(stack, *items))

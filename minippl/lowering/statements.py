@@ -11,7 +11,7 @@ from minippl.compiler.ir.flow import BREAK, CONTINUE, RETURN
 from minippl.compiler.ir.nodes import INT, OPTIONAL_REASON, OUTPUT, REASON
 from minippl.frontend import tree
 from minippl.library.types import MATRIX, VOID
-from minippl.lowering import assignments, densities
+from minippl.lowering import assignments, densities, notes
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, escaped
 from minippl.lowering.origins import assigned_names, is_pure, names_read
@@ -59,7 +59,7 @@ def run(frame: Frame, node: tree.Statement) -> None:
                 run_all(frame, node.body)
                 for each in node.body:
                     if isinstance(each, tree.Declaration):
-                        frame.variables.pop(each.name, None)
+                        notes.name(each, frame.variables.pop(each.name, None))
             case tree.If():
                 otherwise = [] if node.otherwise is None else [node.otherwise]
                 condition = evaluate(frame, node.condition)
@@ -91,6 +91,8 @@ def _effects(loop: tree.For | tree.ForEach | tree.While) -> tuple[list[str], set
 
 def _with_variable(frame: Frame, node: tree.For | tree.ForEach, value: Any) -> None:
     frame.variables[node.variable] = value
+    if isinstance(node, tree.For):
+        notes.name(node, value)
     run(frame, node.body)
     frame.variables.pop(node.variable, None)
 

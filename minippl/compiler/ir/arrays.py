@@ -110,9 +110,10 @@ class Stored(Array):
         return Stored(self.buffer, shape, self.offset, strides)
 
     def position(self, *indices: Any) -> Any:
-        return reduce(
-            ops.add, (ops.mul(i, s) for i, s in zip(indices, self.strides, strict=True)), self.offset
-        )
+        steps = (ops.mul(i, s) for i, s in zip(indices, self.strides, strict=True))
+        found = reduce(ops.add, steps, self.offset)
+        builder.note((self.buffer, found), (self, indices))
+        return found
 
     def __getitem__(self, key: Any) -> Any:
         starts, kept, shape = self._pick(key)

@@ -35,6 +35,7 @@ class _State(threading.local):
         self.known: list[dict[Any, Value]] = [{}]  # values by what they compute, for each open block
         self.memory: dict[Buffer, dict[Value, Value]] = {}  # contents known at this point
         self.place = NOWHERE
+        self.notes: dict[Any, list[Any]] | None = None
 
 
 state = _State()
@@ -124,6 +125,21 @@ def outermost() -> Iterator[None]:
         yield
     finally:
         vars(state).update(inner)
+
+
+@contextmanager
+def noting(notes: dict[Any, list[Any]]) -> Iterator[None]:
+    """Keep what `note` is told inside, so that the IR can be printed in the model's own terms."""
+    outer, state.notes = state.notes, notes
+    try:
+        yield
+    finally:
+        state.notes = outer
+
+
+def note(subject: Any, fact: Any) -> None:
+    if state.notes is not None:
+        state.notes.setdefault(subject, []).append(fact)
 
 
 @contextmanager
