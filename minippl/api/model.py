@@ -43,8 +43,9 @@ class Model:
     def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
         """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
         from minippl.api.posterior import Posterior
+        from minippl.rewrites.sufficient.regression import reduce_regressions
 
-        return Posterior(self._source.bind(data, settings))
+        return Posterior(self._source.bind(data, settings, (reduce_regressions,)))
 
     def simulate(
         self, data: Any = None, /, *, draws: int = 1000, fix: Any = None, seed: int | None = None

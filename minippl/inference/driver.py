@@ -20,6 +20,7 @@ from minippl.inference.starts import UNBOUNDED
 from minippl.inference.threads import cores
 from minippl.results.record import Record
 from minippl.results.result import Result
+from minippl.rewrites import order
 
 if TYPE_CHECKING:
     from minippl.inference.target import Target
@@ -44,6 +45,7 @@ _COMMON = (
     Option("keep", _names, None, ""),
     Option("target_ess", whole_number(1), None, ""),
     Option("evidence", bool, False, ""),
+    Option("as_written", bool, False, ""),
 )
 _JOBS = Option("jobs", whole_number(1), None, "")
 
@@ -74,11 +76,12 @@ def sample(
     common = {option.name: option.read(given.pop(option.name, None)) for option in _COMMON}
     if common["seed"] is None:
         common["seed"] = int.from_bytes(os.urandom(4)) >> 1
-    if model.gaps and not _expects_every_unknown(method, given):
-        from minippl.rewrites.prune import without_idle_gaps
-
-        model = without_idle_gaps(model)
-    backend = _choose(model, method, given, _note if progress else lambda line: None)
+    note = _note if progress else lambda line: None
+    if common["as_written"] or not _expects_every_unknown(method, given):
+        model = order.rewritten(model, method, common["as_written"])
+    for line in order.lines(model):
+        note(line)
+    backend = _choose(model, method, given, note)
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
     settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}

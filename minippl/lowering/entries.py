@@ -23,9 +23,11 @@ from minippl.lowering.frame import Frame
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector, Term, log_density
 from minippl.lowering.unknowns import Constrained, Unconstrained, Unconstraining, Unknown
-from minippl.rewrites.sufficient.regression import collapse_regressions
 
 DENSITY_BLOCKS = ("transformed parameters", "model")
+
+# Changes how the log density, which is added up in the cell, is computed, but not its value.
+Pass = Callable[[Lowered, Function, Buffer], Function]
 
 
 def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bool = True) -> Stages:
@@ -58,14 +60,21 @@ def log_density_body(
     return target, ops.select(ops.is_nan(total), -math.inf, total)
 
 
-def gradient(lowered: Lowered) -> Stages:
+def _after(passes: Sequence[Pass], lowered: Lowered, function: Function, target: Buffer) -> Function:
+    function = flatten_branches(function)
+    for each in passes:
+        function = each(lowered, function, target)
+    return function
+
+
+def gradient(lowered: Lowered, *passes: Pass) -> Stages:
     """`(u, z, gradient)` gives the log density with its Jacobian, and fills the gradient."""
     u, z, result = Buffer(REAL, "u"), Buffer(INT, "z"), Buffer(REAL, "gradient")
     with builder.function_body() as body:
         Stored(result, [lowered.dim])[:] = 0.0
         target, total = log_density_body(lowered, Unconstrained(u, z))
-    function = flatten_branches(Function("gradient", [u, z, result], body, total))
-    return with_gradient(collapse_regressions(function, target), target, u, result)
+    function = Function("gradient", [u, z, result], body, total)
+    return with_gradient(_after(passes, lowered, function, target), target, u, result)
 
 
 def _value_function(
@@ -77,10 +86,10 @@ def _value_function(
     return Function("density", [reals, z], body, total), target
 
 
-def density(lowered: Lowered) -> Stages:
+def density(lowered: Lowered, *passes: Pass) -> Stages:
     """`(u, z)` gives the log density with its Jacobian."""
     function, target = _value_function(lowered, Unconstrained, Collector)
-    return staged(collapse_regressions(flatten_branches(function), target), [target])
+    return staged(_after(passes, lowered, function, target), [target])
 
 
 class _WithoutJacobian(Collector):

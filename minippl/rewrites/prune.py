@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored, empty
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
@@ -23,17 +22,16 @@ from minippl.graph.ancestral import priors, proposals
 from minippl.graph.dependence import dependence
 from minippl.lowering import entries
 from minippl.results.names import listed
-from minippl.results.record import Record
-from minippl.runtime import outputs
+from minippl.rewrites.frame import Rewritten
 from minippl.runtime.bound import Bound
 from minippl.runtime.compiler import Compiler
 
 _NO_INT = -(2**31)
 
 
-def without_idle_gaps(bound: Bound) -> Bound:
+def prune(bound: Bound) -> Rewritten | None:
     idle = frozenset(each.name for each in bound.unknowns if each.is_missing and _is_idle(bound, each.name))
-    return Observed(bound, idle) if idle else bound
+    return Observed(bound, idle) if idle else None
 
 
 def _is_idle(bound: Bound, name: str) -> bool:
@@ -50,13 +48,16 @@ def _is_idle(bound: Bound, name: str) -> bool:
     return name in bound.stated_once and all(map(only_draws_it, factors_of(owned)))
 
 
-class Observed(Bound):
+class Observed(Rewritten):
     """Its unknowns lack the idle gaps, and its draws and records have them."""
 
     def __init__(self, whole: Bound, idle: frozenset[str]) -> None:
-        self.whole, program = whole, whole.lowered.program
+        program = whole.lowered.program
         compiler = whole.compiler.once(idle, lambda: Compiler(program, whole.dataset.missing, idle))
-        super().__init__(compiler, whole.dataset, whole.name)
+        sampled = Bound(compiler, whole.dataset, whole.name, passes=whole.passes)
+        line = f"Left out the missing values of {listed(sorted(idle))}, which nothing else reads."
+        update = "left out, as nothing else reads it, then drawn exactly"
+        super().__init__(whole, sampled, line, dict.fromkeys(idle, update))
         gaps = [each for each in whole.unknowns if each.name in idle]
         is_gap = [_covered(whole.dim, [each.free for each in gaps])]
         for size, is_discrete in ((whole.constrained_dim, False), (whole.discrete_dim, True)):
@@ -66,38 +67,30 @@ class Observed(Bound):
             self.closure(entries.constrain).address,
             whole.closure(priors.completion, fixed).address,
             whole.closure(entries.overlay).address,
-            whole.generate.address,
         )
         flags = np.array([each.name in idle for each in whole.unknowns], np.int64)
         passed = (np.empty(0), np.empty(0, np.int64)) * 2
-        self._generate = Step(_generate, passed, closures, *is_gap, np.concatenate(is_gap[1:]), flags)
+        self._draw_back = Step(_draw_back, passed, closures, *is_gap, np.concatenate(is_gap[1:]), flags)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return without_idle_gaps, (self.whole,)
+    @property
+    def draw_back(self) -> int:
+        return self._draw_back.address
 
-    compile_seconds = property(lambda self: self.compiler.seconds + self.whole.compile_seconds)
-
-    def generate_draws(
-        self, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None = None
-    ) -> dict[str, np.ndarray]:
-        draws = outputs.generate_draws(self.whole, self._generate.address, u, z, workspace, faults)
+    def check_draws(self, draws: Mapping[str, np.ndarray]) -> list[str]:
+        faults = super().check_draws(draws)
         undrawn = [name for name in self.lowered.skipped if (draws[name] == _NO_INT).any()]
-        if undrawn and faults is not None:  # reals are NaN there, which has a warning of its own
+        if undrawn:  # reals are NaN there, which has a warning of its own
             faults.append(
                 f"In some draws the missing values of {listed(sorted(undrawn))} could not be drawn, and are "
                 f"{_NO_INT}. Check that the arguments of their distribution are valid."
             )
-        return draws
-
-    def record(self, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
-        return self.whole.record(draws, **fields)
+        return faults
 
 
 class _Closures(NamedTuple):
     constrain: int
     complete: int
     overlay: int
-    generate: int
 
 
 def _covered(size: int, places: list[Any]) -> np.ndarray:
@@ -119,12 +112,11 @@ def _spread(values: Stored, is_gap: Stored, whole: Stored, fill: Any) -> None:
 
 
 @kernel
-def _generate(
-    u: Stored, z: Stored, reals: Stored, ints: Stored, closures: _Closures,
+def _draw_back(
+    u: Stored, z: Stored, whole_u: Stored, whole_z: Stored, closures: _Closures,
     u_gaps: Stored, x_gaps: Stored, z_gaps: Stored, wanted: Stored, flags: Stored,
-) -> float:  # fmt: skip
-    x, whole_u, whole_x = empty(len(x_gaps)), empty(len(u_gaps)), empty(len(x_gaps))
-    whole_z = empty(len(z_gaps), type="int")
+) -> None:  # fmt: skip
+    x, whole_x = empty(len(x_gaps)), empty(len(x_gaps))
     call_closure(closures.constrain, u, z, x)
     _spread(u, u_gaps, whole_u, math.nan)
     _spread(x, x_gaps, whole_x, math.nan)
@@ -133,4 +125,3 @@ def _generate(
         call_closure(closures.overlay, whole_x, whole_z, whole_u, flags)
     else:
         _spread(z, z_gaps, whole_z, _NO_INT)
-    return call_closure(closures.generate, whole_u, whole_z, reals, ints)

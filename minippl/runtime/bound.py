@@ -1,146 +1,93 @@
-"""A compiled model with its data: what back-ends reach as `posterior.native`."""
+"""A compiled model with its data: all that a back-end sees."""
 
 from __future__ import annotations
 
-import math
-import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.compiler.codegen.native import Closure, run_interruptibly, word
-from minippl.compiler.codegen.workspace import Failure, Workspace
-from minippl.compiler.ir.nodes import INT, Buffer, Value
+from minippl.compiler.codegen.native import Closure, run_interruptibly
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.data.dataset import Dataset
-from minippl.errors import DataError, InferenceError, MinipplError, ModelError
+from minippl.errors import InferenceError, MinipplError
 from minippl.lowering import entries
-from minippl.lowering.declarations import Leaf
-from minippl.runtime.compiler import Build, Compiler, binding
+from minippl.runtime.binding import Binding, Part
+from minippl.runtime.compiler import Compiler
 
 if TYPE_CHECKING:
     from minippl.results.record import Record
     from minippl.runtime.prior import Prior
 
 
-class Part(NamedTuple):
-    """An unknown's place in the flat vectors (see `lowering/unknowns.py`). Missing data have one axis."""
-
-    name: str
-    shape: tuple[int, ...]
-    is_discrete: bool
-    is_missing: bool
-    values: slice  # of x, or of z
-    free: slice | np.ndarray  # of u; a member of an array of tuples has positions
-    leaf: Leaf
+__all__ = ["Bound", "Part"]
 
 
-class Bound:
-    def __init__(self, compiler: Compiler, dataset: Dataset, name: str, checks_density: bool = True) -> None:
-        self.compiler, self.lowered, self.dataset, self.name = compiler, compiler.lowered, dataset, name
-        self.environment: dict[Value | Buffer, int] = {}
-        self._alive: list[Any] = [dataset]  # what the environment points into
-        self._closures: dict[Hashable, Closure] = {}
-        self._lock = threading.RLock()
-        # Transformed data and the setups allocate here. Its seed is fixed, so that data are data.
-        self._memory = Workspace(0, verbose=True)
-        self._supply_data()
-        words = self.run_once(Closure(compiler.unit(binding).main, self.environment))
-        self.environment.update(zip(self.lowered.handed, words, strict=True))
-        self.shapes = {name: tuple(map(self.number, shape)) for name, shape in self.lowered.shapes.items()}
-        self.dim, self.constrained_dim = (
-            self.number(self.lowered.dim),
-            self.number(self.lowered.constrained_dim),
-        )
-        self.unknowns = [self._part(name) for name in self.lowered.unknowns]
-        self.discrete_dim = self.number(self.lowered.discrete_range.shape[1])
-        self.discrete_lower, self.discrete_upper = self.array(self.lowered.discrete_range)
-        self.stated_once: set[str] = set()  # the variables whose gaps each have just one statement
+class Bound(Binding):
+    def __init__(
+        self,
+        compiler: Compiler,
+        dataset: Dataset,
+        name: str,
+        checks_density: bool = True,
+        passes: tuple[entries.Pass, ...] = (),
+    ) -> None:
+        super().__init__(compiler, dataset, name)
+        self.passes = passes
+        self.may_be_rewritten = True
         if self.gaps:
             from minippl.runtime.missing import settle_supports
 
             settle_supports(self)
-        if checks_density:  # those checks that depend on data alone
-            self.closure(entries.density if self.discrete_dim else entries.gradient)
+        if checks_density:
+            self.check_data()
 
-    def supply(self, buffer: Buffer, array: np.ndarray) -> None:
-        """Let functions that capture `buffer` see a contiguous array."""
-        self._alive.append(array)
-        self.environment[buffer] = array.ctypes.data
+    def check_data(self) -> None:
+        """Run those checks of the log density that depend on data alone."""
+        self.closure(entries.density if self.discrete_dim else entries.gradient, *self.passes)
 
-    def _supply_data(self) -> None:
-        self.gaps: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
-        for name, (source, shape, mask, unguarded) in self.lowered.inputs.items():
-            array = self.dataset.values[name]
-            self.environment.update(zip(shape, array.shape, strict=True))
-            if isinstance(source, Value):
-                self.environment[source] = word(array.item(), source.type)
-            else:  # every array has room for one element
-                self.supply(source, array if array.size else np.zeros(1, array.dtype))
-            if mask and unguarded:
-                self.supply(unguarded, array)
-                self.supply(mask, self.dataset.missing[name].astype(np.int64, order="C"))
-            if mask and name not in self.lowered.skipped:
-                positions = np.flatnonzero(self.dataset.missing[name]).astype(np.int64)
-                self.gaps[name] = positions, np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
-                staged = self.lowered.unknowns[name].gaps
-                assert staged is not None
-                self.environment[staged.positions.shape[0]] = len(positions)
-                for view, contents in zip(staged, self.gaps[name], strict=True):
-                    self.supply(view.buffer, contents)
+    def share(self, other: Bound) -> None:
+        """Take on another's data and functions, but none of its cached properties."""
+        kind = type(other)
+        vars(self).update({name: each for name, each in vars(other).items() if not hasattr(kind, name)})
 
-    def number(self, value: Value) -> int:
-        """What an int of the binding function came to."""
-        return int(value.data) if value.op == "const" else self.environment[value]
+    def with_passes(self, *passes: entries.Pass) -> Bound:
+        """The same model, whose log density and gradient go through these passes."""
+        other = Bound.__new__(Bound)
+        other.share(self)
+        other.passes = passes
+        return other
 
-    def array(self, view: Any) -> np.ndarray:
-        """A dense array of the binding function, in place."""
-        shape = tuple(map(self.number, view.shape))
-        kind = np.ctypeslib.as_ctypes_type(np.int64 if view.type == INT else np.float64)
-        address = self.environment[view.buffer] + 8 * self.number(view.offset)
-        memory: Any = (kind * max(math.prod(shape), 1)).from_address(address)
-        memory.owner = self._memory, self._alive
-        return np.ctypeslib.as_array(memory)[: math.prod(shape)].reshape(shape)
+    def literally(self) -> Bound:
+        """The model as it was written, which not even a back-end may rewrite."""
+        other = self.written.with_passes()
+        other.may_be_rewritten = False
+        return other
 
-    def _part(self, name: str) -> Part:
-        unknown, shape = self.lowered.unknowns[name], self.shapes[name]
-        start, free, size = map(self.number, (unknown.offset, unknown.free_offset, unknown.free_size))
-        values = slice(start, start + math.prod(shape))
-        place: slice | np.ndarray = slice(free, free + size)
-        if strides := list(map(self.number, unknown.free_strides)):
-            outer = shape[: len(strides)]
-            starts = free + np.tensordot(strides, np.indices(outer), 1)
-            place = (starts[..., None] + np.arange(size // max(math.prod(outer), 1))).ravel()
-        return Part(name, shape, unknown.is_discrete, unknown.gaps is not None, values, place, unknown.leaf)
+    @property
+    def written(self) -> Bound:
+        """The model before any rewrite: its variables are those of the draws."""
+        return self
 
-    def run_once(self, closure: Closure, *arguments: np.ndarray) -> list[int]:
-        """Run a function of the data alone, and give what it exports."""
-        workspace = self._memory
-        try:
-            run_interruptibly(workspace, lambda: closure(workspace, *arguments))
-        except KeyboardInterrupt:  # it would make every later call return at once
-            self._alive.append(workspace)
-            self._memory = Workspace(0, verbose=True)
-            raise
-        if failure := workspace.take_failure():
-            raise self.error(failure, DataError)
-        return closure.exported()
+    @property
+    def gradient(self) -> Closure:
+        """`(u, z, gradient)` gives the log density with its Jacobian, and fills the gradient."""
+        return self.closure(entries.gradient, *self.passes)
 
-    def closure(self, build: Build, *options: Hashable) -> Closure:
-        """The function that `build(lowered, *options)` makes, compiled and bound to the data."""
-        with self._lock:
-            if (build, *options) not in self._closures:
-                main, setup, handed = self.compiler.unit(build, *options)
-                words = self.run_once(Closure(setup, self.environment)) if setup else []
-                environment = {**self.environment, **dict(zip(handed, words, strict=True))}
-                self._closures[build, *options] = Closure(main, environment, (self._memory, self._alive))
-            return self._closures[build, *options]
+    @property
+    def density(self) -> Closure:
+        """`(u, z)` gives the log density with its Jacobian."""
+        return self.closure(entries.density, *self.passes)
 
-    gradient = property(lambda self: self.closure(entries.gradient))
-    density = property(lambda self: self.closure(entries.density))
-    generate = property(lambda self: self.closure(entries.generate))
-    compile_seconds = property(lambda self: self.compiler.seconds)
+    @property
+    def generator(self) -> int:
+        """The address of a closure `(u, z, reals, ints)`, which writes all that is reported."""
+        return self.closure(entries.generate).address
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.compiler.seconds
 
     @cached_property
     def prior(self) -> Prior:
@@ -166,15 +113,6 @@ class Bound:
     def require_proper_prior(self, purpose: str) -> None:
         self.prior.require_proper(purpose)
 
-    def error(self, failure: Failure, kind: type[MinipplError] = ModelError, lead: str = "") -> MinipplError:
-        span = self.lowered.places.spans[failure.place] if failure.place >= 0 else None
-        return kind(lead + (failure.message or "this statement rejected"), span)
-
-    def raise_if_fatal(self, workspace: Workspace) -> None:
-        failure = workspace.take_failure()
-        if failure and failure.is_fatal:
-            raise self.error(failure)
-
     def why_impossible(self, u: np.ndarray, z: np.ndarray) -> MinipplError:
         workspace, diagnose = Workspace(verbose=True), self.closure(entries.diagnosis)
         run_interruptibly(workspace, lambda: diagnose(workspace, u, z))
@@ -196,7 +134,14 @@ class Bound:
         """All that is reported, for each row of `u` and `z`. `faults` gets why any were rejected."""
         from minippl.runtime.outputs import generate_draws
 
-        return generate_draws(self, self.generate.address, u, z, workspace, faults)
+        draws = generate_draws(self.written, self.generator, u, z, workspace, faults)
+        if faults is not None:
+            faults += self.check_draws(draws)
+        return draws
+
+    def check_draws(self, draws: Mapping[str, np.ndarray]) -> list[str]:
+        """Warnings about what a rewrite could not draw back."""
+        return []
 
     def record(self, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
         from minippl.runtime.outputs import record

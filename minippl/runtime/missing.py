@@ -11,10 +11,10 @@ from minippl.graph.missing import ALWAYS, COUNT, SOMETIMES, supports
 from minippl.lowering.program import UNBOUNDED
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+    from minippl.runtime.binding import Binding
 
 
-def settle_supports(bound: Bound) -> None:
+def settle_supports(bound: Binding) -> None:
     """Narrow `bound.gaps` and the discrete ranges; refuse an element that has no distribution."""
     parts = [each for each in bound.unknowns if each.is_missing]
     found = [np.full((bound.dataset.values[each.name].size, 3, 2), np.nan) for each in parts]

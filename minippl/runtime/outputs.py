@@ -21,7 +21,7 @@ from minippl.lowering.origins import values_read
 from minippl.results.record import Datum, Dims, Record, Role, Variable
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+    from minippl.runtime.binding import Binding
 
 
 @kernel
@@ -34,7 +34,7 @@ def _generate_rows(generate: int, u: Stored, z: Stored, reals: Stored, ints: Sto
     return rejected
 
 
-def _reported(bound: Bound) -> list[tuple[Leaf, Role]]:
+def _reported(bound: Binding) -> list[tuple[Leaf, Role]]:
     """In the order in which `generate` writes them."""
     found: list[tuple[Leaf, Role]]
     found = [(each.leaf, "missing data" if each.is_missing else "parameter") for each in bound.unknowns]
@@ -43,7 +43,12 @@ def _reported(bound: Bound) -> list[tuple[Leaf, Role]]:
 
 
 def generate_draws(
-    bound: Bound, generate: int, u: np.ndarray, z: np.ndarray, workspace: Workspace, faults: list[str] | None
+    bound: Binding,
+    generate: int,
+    u: np.ndarray,
+    z: np.ndarray,
+    workspace: Workspace,
+    faults: list[str] | None,
 ) -> dict[str, np.ndarray]:
     ends, columns = {REAL: 0, INT: 0}, {}
     for leaf, _ in _reported(bound):
@@ -67,7 +72,7 @@ def generate_draws(
     }
 
 
-def _why_rejected(bound: Bound, generate: int, *row: np.ndarray) -> str:
+def _why_rejected(bound: Binding, generate: int, *row: np.ndarray) -> str:
     workspace = Workspace(verbose=True)
     native(_generate_rows)(workspace, generate, *row)
     failure = workspace.take_failure()
@@ -90,7 +95,7 @@ def _outcomes(program: tree.Program) -> set[str]:
     return found
 
 
-def record(bound: Bound, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
+def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
     program, dataset = bound.lowered.program, bound.dataset
     variables = {
         leaf.name: Variable(draws[leaf.name], role, dimension_names(leaf))

@@ -14,10 +14,10 @@ from minippl.errors import DataError, OptionError
 from minippl.lowering import entries
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound, Part
+    from minippl.runtime.binding import Binding, Part
 
 
-def _elements(bound: Bound, part: Part, given: np.ndarray) -> np.ndarray:
+def _elements(bound: Binding, part: Part, given: np.ndarray) -> np.ndarray:
     """An unknown's flat values. A data variable with missing elements is given whole."""
     shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
     if given.shape != shape and not (given.size == np.prod(shape) <= 1):
@@ -29,7 +29,7 @@ def _elements(bound: Bound, part: Part, given: np.ndarray) -> np.ndarray:
 
 
 def fill(
-    bound: Bound, values: Mapping[str, Any], x: np.ndarray, z: np.ndarray, needed: Iterable[Part]
+    bound: Binding, values: Mapping[str, Any], x: np.ndarray, z: np.ndarray, needed: Iterable[Part]
 ) -> None:
     """Write the values into x and z. Other variables of the model are passed over, so a draw will do."""
     given = read_values(values)
@@ -47,13 +47,13 @@ def fill(
             (z if part.is_discrete else x)[part.values] = _elements(bound, part, given[part.name])
 
 
-def flatten(bound: Bound, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+def flatten(bound: Binding, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     x, z = np.zeros(bound.constrained_dim), np.zeros(bound.discrete_dim, np.int64)
     fill(bound, values, x, z, bound.unknowns)
     return x, z
 
 
-def discrete_vector(bound: Bound, values: Mapping[str, Any] | None) -> np.ndarray:
+def discrete_vector(bound: Binding, values: Mapping[str, Any] | None) -> np.ndarray:
     z = np.zeros(bound.discrete_dim, np.int64)
     needed = [each for each in bound.unknowns if each.is_discrete]
     if values is None and bound.discrete_dim:
@@ -63,7 +63,7 @@ def discrete_vector(bound: Bound, values: Mapping[str, Any] | None) -> np.ndarra
     return z
 
 
-def named(bound: Bound, x: np.ndarray, z: np.ndarray) -> dict[str, Any]:
+def named(bound: Binding, x: np.ndarray, z: np.ndarray) -> dict[str, Any]:
     """The reverse of `flatten`."""
     values = {}
     for part in bound.unknowns:
@@ -75,27 +75,27 @@ def named(bound: Bound, x: np.ndarray, z: np.ndarray) -> dict[str, Any]:
     return values
 
 
-def _call(bound: Bound, build: Any, *arguments: np.ndarray) -> None:
+def _call(bound: Binding, build: Any, *arguments: np.ndarray) -> None:
     workspace = Workspace(verbose=True)
     bound.closure(build)(workspace, *arguments)
     if failure := workspace.take_failure():
         raise bound.error(failure, DataError)
 
 
-def constrain(bound: Bound, u: np.ndarray, z: np.ndarray) -> np.ndarray:
+def constrain(bound: Binding, u: np.ndarray, z: np.ndarray) -> np.ndarray:
     x = np.empty(bound.constrained_dim)
     _call(bound, entries.constrain, u, z, x)
     return x
 
 
-def unconstrain(bound: Bound, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+def unconstrain(bound: Binding, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     u = np.empty(bound.dim)
     _call(bound, entries.unconstrain, x, z, u)
     return u
 
 
 def overlay(
-    bound: Bound, values: Mapping[str, Any], u: np.ndarray, z: np.ndarray
+    bound: Binding, values: Mapping[str, Any], u: np.ndarray, z: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Unknowns that are not given keep their unconstrained values, and so follow bounds that move."""
     x, z, u = np.full(bound.constrained_dim, np.nan), z.copy(), u.copy()

@@ -17,7 +17,7 @@ from minippl.graph.roles import list_terms
 from minippl.lowering.terms import Term
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+    from minippl.runtime.binding import Binding
 
 _TRIALS = 4  # a prior that cannot be drawn from nearly always shows it at once
 _NEITHER_HINT = (
@@ -27,7 +27,7 @@ _NEITHER_HINT = (
 _IMPROPER_HINT = "Give it a prior, such as `{} ~ normal(0, 10);`."
 
 
-def terms_of(bound: Bound) -> list[Term]:
+def terms_of(bound: Binding) -> list[Term]:
     return list(bound.compiler.once(list_terms, lambda: list_terms(bound.lowered)))
 
 
@@ -36,7 +36,7 @@ def _for(purpose: str, fault: MinipplError, need: str) -> ModelError:
 
 
 class Prior:
-    def __init__(self, bound: Bound) -> None:
+    def __init__(self, bound: Binding) -> None:
         self.bound = bound
 
     def require_split(self, purpose: str) -> None:

@@ -13,6 +13,7 @@ from minippl.errors import DataError
 from minippl.frontend.stan.parser import parse
 from minippl.frontend.tree import Program
 from minippl.frontend.typecheck.checker import check
+from minippl.lowering.entries import Pass
 from minippl.runtime.bound import Bound
 from minippl.runtime.compiler import Compiler
 
@@ -28,9 +29,11 @@ class Source:
             self._compilers[missing] = Compiler(self.program, missing)
         return self._compilers[missing]
 
-    def bind(self, data: Any, settings: Mapping[str, Any] | None = None) -> Bound:
+    def bind(
+        self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
+    ) -> Bound:
         dataset = read_data(self.program.declarations("data"), data, settings or {})
-        return Bound(self.compiler(frozenset(dataset.missing)), dataset, self.name)
+        return Bound(self.compiler(frozenset(dataset.missing)), dataset, self.name, passes=passes)
 
 
 @lru_cache(4)
@@ -43,8 +46,16 @@ def source_of(text: str, name: str) -> Source:
     return Source(program, name)
 
 
-def _bind_again(text: str, name: str, dataset: Dataset) -> Bound:
-    return source_of(text, name).bind(dataset)
+def _bind_again(
+    text: str, name: str, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool
+) -> Bound:
+    model = source_of(text, name).bind(dataset, passes=passes)
+    return model if may_be_rewritten else model.literally()
 
 
-copyreg.pickle(Bound, lambda model: (_bind_again, (model.lowered.program.text, model.name, model.dataset)))
+def _pickled(model: Bound) -> tuple[Any, ...]:
+    text = model.lowered.program.text
+    return _bind_again, (text, model.name, model.dataset, model.passes, model.may_be_rewritten)
+
+
+copyreg.pickle(Bound, _pickled)

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from support.moments import assert_follows, assert_mean
 
 import minippl
-from minippl.rewrites.prune import observed_part
+from minippl.rewrites.order import rewritten
 
 
 def sample(source, data=None, method="auto", **options):
@@ -41,7 +41,7 @@ def test_leaving_out_changes_nothing_about_seeds_resuming_or_pickling():
     whole, first = (posterior.sample(seed=1, draws=draws, progress=False) for draws in (40, 15))
     assert np.array_equal(posterior.sample(resume=first, draws=25, jobs=1, progress=False)["y"], whole["y"])
     assert posterior.native.discrete_dim == 21
-    assert pickle.loads(pickle.dumps(observed_part(posterior))).native.discrete_dim == 6
+    assert pickle.loads(pickle.dumps(rewritten(posterior.native))).discrete_dim == 6
 
 
 @pytest.mark.parametrize("method", ["nuts", "importance", "grid"])
@@ -72,7 +72,7 @@ IDLE = {
 @pytest.mark.parametrize("statements", IDLE)
 def test_which_gaps_are_left_out(statements):
     source = f"data {{ vector[3] y; }} parameters {{ real m; }} model {{ m ~ std_normal(); {statements} }}"
-    assert observed_part(minippl.Model(source).condition(y=[1, None, 2])).dim == 2 - IDLE[statements]
+    assert rewritten(minippl.Model(source).condition(y=[1, None, 2]).native).dim == 2 - IDLE[statements]
 
 
 def test_a_missing_scalar_is_left_out():

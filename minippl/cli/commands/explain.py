@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="show the updates of this method (default: auto)",
     )
+    parser.add_argument("--as-written", action="store_true", help="show the updates with every rewrite off")
     form = parser.add_mutually_exclusive_group()
     add_json(form)  # type: ignore[arg-type]
     form.add_argument("--latex", action="store_true", help="print LaTeX, which needs amsmath")
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(load_model(arguments).graph(arguments.graph))
         return
 
-    found = explain(load_posterior(arguments).native, arguments.method)
+    found = explain(load_posterior(arguments).native, arguments.method, arguments.as_written)
     if arguments.json:
         conditionals = {each.name: {name: getattr(each, name) for name in _FIELDS} for each in found.entries}
         print_json({"method": found.method, "conditionals": conditionals})

@@ -65,7 +65,7 @@ def _compiled(kernel: Callable[..., Any], passed_count: int, layout: Any) -> tup
         captured = [every.index(each) for each in function.captures()]
         return json.dumps(captured).encode() + b"\0" + jit.object_code(assemble([function]))
 
-    sources = fingerprint("compiler", "library", "conditionals")
+    sources = fingerprint("compiler", "library", "conditionals", kernel.__module__.split(".")[1])
     key = f"{jit.host()} {sources} {kernel.__module__} {kernel.__name__} {layout}"
     captured, code = cached("kernels", key, make).split(b"\0", 1)
     return jit.Library(code), json.loads(captured)

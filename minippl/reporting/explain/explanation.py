@@ -14,7 +14,7 @@ from minippl.frontend.limits import deep_recursion
 from minippl.inference.auto import choice_for
 from minippl.reporting.explain.laws import Conjugacy, Law, laws
 from minippl.reporting.explain.reading import Reading
-from minippl.rewrites.prune import without_idle_gaps
+from minippl.rewrites import order
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -42,10 +42,10 @@ class Explanation(NamedTuple):
     entries: list[Entry]
 
 
-def explain(bound: Bound, method: str = "auto") -> Explanation:
+def explain(bound: Bound, method: str = "auto", as_written: bool = False) -> Explanation:
     if not bound.unknowns:
         return Explanation(choice_for(bound).method, "The model has no unknowns.", [])
-    sampled = without_idle_gaps(bound)
+    sampled = order.rewritten(bound, method, as_written)
     choice = choice_for(sampled)
     if method == "nuts" and sampled.discrete_dim:
         raise OptionError(
@@ -66,13 +66,13 @@ def explain(bound: Bound, method: str = "auto") -> Explanation:
             _entry(bound, reading, each, *_how(sampled, name, method, summed))
             for name, each in plan_for(bound).items()
         ]
-    return Explanation(method, sentence, entries)
+    return Explanation(method, " ".join([*order.lines(sampled), sentence]), entries)
 
 
 def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> tuple[str, bool]:
     """The update that an unknown gets, and whether it is part of a sweep."""
-    if name in sampled.lowered.skipped:
-        return "left out, as nothing else reads it, then drawn exactly", False
+    if removed := order.updates(sampled).get(name):
+        return removed, False
     if name in summed:
         return f"summed out {summed[name]}, then drawn back exactly", False
     update = plan_for(sampled)[name]

@@ -26,7 +26,7 @@ class Summed(NamedTuple):
 
 def summable(bound: Bound) -> Structure | None:
     """The structure, if the model has one discrete unknown and summing it out is affordable."""
-    if not (bound.discrete_dim and bound.dim):
+    if not (bound.discrete_dim and bound.dim and bound.may_be_rewritten):
         return None
     structure: Structure | None = bound.compiler.once(structure_of, lambda: structure_of(bound.lowered))
     if structure is None or _governs_a_parameter(bound, structure.owned.variable.name):

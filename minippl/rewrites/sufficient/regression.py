@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Stored
@@ -29,10 +30,19 @@ from minippl.compiler.ir.nodes import (
 )
 from minippl.compiler.passes.staging import dependents
 from minippl.library.elementary import LOG_SQRT_2PI
+from minippl.lowering.program import Lowered
+from minippl.lowering.terms import Term
 from minippl.rewrites.sufficient.linear_forms import UNIT, Forms, NotLinear
 
+_REDUCED: WeakKeyDictionary[Lowered, list[Term]] = WeakKeyDictionary()
 
-def collapse_regressions(function: Function, target: Buffer) -> Function:
+
+def reduced_terms(lowered: Lowered) -> list[Term]:
+    """Those that the functions compiled so far have had replaced."""
+    return _REDUCED.get(lowered, [])
+
+
+def reduce_regressions(lowered: Lowered, function: Function, target: Buffer) -> Function:
     """Rewrite, in place, each normal or lognormal likelihood in a loop that can be proved linear."""
     body = function.body
     candidates = [(top, *found) for top in body for found in _normal_factors(top, [])]
@@ -48,6 +58,7 @@ def collapse_regressions(function: Function, target: Buffer) -> Function:
             continue
         with builder.function_body() as added, builder.at(_place(factor)):
             regression.emit(target)
+        _REDUCED.setdefault(lowered, []).append(factor.term)
         additions.setdefault(top, []).extend(added)
         # What remains checks the data.
         factor.body[:] = [each for each in factor.body if not _is_replaced(each, forms.dynamic)]

@@ -1,0 +1,45 @@
+"""Which rewrites each method gets, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from minippl.rewrites.frame import Rewrite, applied, apply
+from minippl.rewrites.prune import prune
+from minippl.rewrites.sufficient.rewrite import sufficient_statistics
+from minippl.runtime.bound import Bound
+
+_FREE = ("auto", "nuts")  # these may sample any equivalent model; the others are asked for by name
+
+
+class _Entry(NamedTuple):
+    rewrite: Rewrite  # its module is imported by every fit, so it leaves heavy imports until it applies
+    only: Collection[str] | None = None  # the methods that get it; by default, all that are built in
+    never: Collection[str] = ()
+
+
+_ORDER = (
+    _Entry(prune),
+    _Entry(sufficient_statistics, never=("gibbs",)),
+)
+
+
+def rewritten(model: Bound, method: str = "auto", as_written: bool = False) -> Bound:
+    """The model that a built-in method samples."""
+    if as_written:
+        return model.literally()
+    for rewrite, only, never in _ORDER:
+        if (only is None or method in only) and method not in never:
+            model = apply(rewrite, model)
+    return model
+
+
+def lines(model: Bound) -> list[str]:
+    """What the rewrites did, in a sentence each."""
+    return [each.line for each in applied(model)]
+
+
+def updates(model: Bound) -> dict[str, str]:
+    """What became of each unknown that is not sampled."""
+    return {name: update for each in applied(model) for name, update in each.updates.items()}
