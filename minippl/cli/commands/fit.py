@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--resume", type=Path, metavar="FIT", help="carry on from a saved fit, with no new warm-up")
     option("--target-ess", type=at_least(1), metavar="N", help="go on until every parameter has this ESS")
     option("--evidence", action="store_true", default=None, help="estimate the log evidence of an MCMC fit")
+    option("--as-written", action="store_true", default=None, help="turn off every rewrite of the model")
     add_seed(parser)
     add_scheduler(parser)
 
