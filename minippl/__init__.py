@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from minippl import forking as forking  # it must be in place before any thread of ours imports
 from minippl.errors import DataError, InferenceError, MinipplError, ModelError, OptionError
 from minippl.version import VERSION as __version__
 

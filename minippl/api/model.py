@@ -83,5 +83,7 @@ class Model:
 
 
 def fit(model: str | os.PathLike[str] | Model, data: Any = None, **options: Any) -> Fit:
-    """Fit a model, or the model in a file, to data. The options are those of `Posterior.sample`."""
-    return (model if isinstance(model, Model) else Model.from_file(model)).condition(data).sample(**options)
+    """Fit a model, or the model in a file, to data. The options are `Posterior.sample`'s, and how to read."""
+    reading = {name: options.pop(name) for name in ("encoding", "array_order") if name in options}
+    model = model if isinstance(model, Model) else Model.from_file(model)
+    return model.condition(data, **reading).sample(**options)

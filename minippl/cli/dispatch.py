@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import errno
 import gc
 import io
 import os
@@ -41,13 +42,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
-        _discard_output()
-        return _PIPE_CLOSED
     except Exception as fault:
+        if _is_closed_pipe(fault):
+            _discard_output()
+            return _PIPE_CLOSED
         if os.environ.get("MINIPPL_TRACEBACK"):
             raise
         return _report(fault)
+
+
+def _is_closed_pipe(fault: Exception) -> bool:
+    """Windows calls a write to one an invalid argument. A bad path is one too, but has its name."""
+    if sys.platform == "win32" and isinstance(fault, OSError) and fault.errno == errno.EINVAL:
+        return fault.filename is None
+    return isinstance(fault, BrokenPipeError)
 
 
 def _prepare_process() -> None:
@@ -55,7 +63,9 @@ def _prepare_process() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Chains use one BLAS thread each, so a pool would only slow the import of NumPy.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):  # the second is Apple's Accelerate
+        os.environ.setdefault(name, "1")
+    os.environ["MPLBACKEND"] = "Agg"  # plots go to files, and a desktop's back-end may not even load
     atexit.register(gc.freeze)  # collecting garbage on the way out is a seventh of a small fit's time
 
 

@@ -30,8 +30,8 @@ _TEXT_HINT = (
 class Factor:
     """As in R: codes from 1, with NaN for NA, and the labels that they stand for."""
 
-    def __init__(self, codes: np.ndarray, levels: tuple[str, ...]) -> None:
-        self.codes, self.levels = codes, levels
+    def __init__(self, codes: np.ndarray, levels: tuple[str, ...], ordered: bool) -> None:
+        self.codes, self.levels, self.ordered = codes, levels, ordered
 
 
 class Array(NamedTuple):
@@ -42,6 +42,7 @@ class Array(NamedTuple):
     missing: np.ndarray
     labels: tuple[str, ...] = ()
     has_own_order: bool = False  # the labels are the categories of a categorical
+    is_ordinal: bool = False  # and that categorical says that their order matters
 
     def reshape(self, shape: tuple[int, ...]) -> Array:
         return self._replace(numbers=self.numbers.reshape(shape), missing=self.missing.reshape(shape))
@@ -83,13 +84,18 @@ def _to_array(given: Given, is_index: bool) -> Array:
     value = given.value
     if isinstance(value, Factor):
         coded = to_array(given._replace(value=value.codes))
+        levels = tuple(map(tidy, value.levels))
         return (
-            coded._replace(labels=tuple(map(tidy, value.levels)), has_own_order=True) if is_index else coded
+            coded._replace(labels=levels, has_own_order=True, is_ordinal=value.ordered) if is_index else coded
         )
     if is_index and (categories := _categories(value)) is not None:
         codes = {each: code for code, each in enumerate(categories, 1)}
         coded = to_array(given._replace(value=[codes.get(each) for each in _unwrap(value)]))
-        return coded._replace(labels=tuple(tidy(str(each)) for each in categories), has_own_order=True)
+        return coded._replace(
+            labels=tuple(tidy(str(each)) for each in categories),
+            has_own_order=True,
+            is_ordinal=getattr(value.dtype, "ordered", True),
+        )
     value = _unwrap(value)
     labels: tuple[str, ...] = ()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":

@@ -18,6 +18,8 @@ class Dataset(NamedTuple):
     labels: dict[str, list[str]]  # by the name of a size: what the indices from 1 to that size stand for
     notes: tuple[str, ...] = ()  # how the files were read, for `check` to print
     warnings: tuple[str, ...] = ()  # what had to be guessed
+    sorted_sizes: tuple[str, ...] = ()  # those whose labels are in an order that nobody chose
+    seed: int = 0  # of the random numbers in transformed data
 
     def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> Dataset:
         return self._replace(

@@ -58,6 +58,13 @@ def encode(
     return labels
 
 
+def is_only_sorted(order: list[str], labelled: list[Array]) -> bool:
+    """R and pandas sort the levels of a factor too, unless they are told otherwise. Numbers sort rightly."""
+    if any(array.is_ordinal for array in labelled) or all(re.fullmatch(r"[-+.\d]+", each) for each in order):
+        return False
+    return any(order == sorted(order, key=key) for key in (_natural, str, str.casefold))
+
+
 def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
     if listed is not None:
         order = [tidy(each) for each in listed.value]

@@ -14,7 +14,7 @@ from minippl.data.checking import checked, with_rank, with_ranks
 from minippl.data.dataset import Dataset
 from minippl.data.files import DataFile, Text
 from minippl.data.given import Given, listing, near_match, quote
-from minippl.data.labels import encode, is_label_list
+from minippl.data.labels import encode, is_label_list, is_only_sorted
 from minippl.data.sources import open_file, search, with_options
 from minippl.data.variables import Variable, names_in, variables_of
 from minippl.data.wanted import Declared
@@ -38,7 +38,16 @@ def read_data(
     sources, settings = with_options(sources, settings, Declared(variables).names)
     try:
         arrays, listed, names, dataset = _gather(variables, sources, settings)
+        labelled = {each: arrays[each.name] for each in variables if each.index_size and each.name in arrays}
         labels = encode(variables, arrays, listed)
+        sorted_sizes = [
+            size
+            for size, order in labels.items()
+            if size not in listed
+            and is_only_sorted(order, [array for each, array in labelled.items() if each.index_size == size])
+        ]
+        del labelled
+        dataset = dataset._replace(sorted_sizes=(*dataset.sorted_sizes, *sorted_sizes))
         arrays = with_ranks(variables, arrays)
         if fallback:
             _fall_back(variables, arrays, fallback)
@@ -129,6 +138,8 @@ def _gather(
     for source in sources:
         found = search(source, wanted)
         names += found.names
+        if isinstance(source, Dataset):
+            remarks = remarks._replace(sorted_sizes=source.sorted_sizes, seed=source.seed)
         remarks = remarks.remarking(found.notes, found.warnings)
         for name in list(found.values):
             given = found.values.pop(name)  # so that a long list is freed once it is an array

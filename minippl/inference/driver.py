@@ -36,11 +36,12 @@ def _names(given: Any) -> list[str]:
     return sorted({each.strip() for each in names})
 
 
+_SEED = Option("seed", whole_number(0, 2**63 - 1), None, "")
 _COMMON = (
     Option("chains", whole_number(1, MOST_CHAINS), 4, ""),
     Option("draws", whole_number(1), 1000, ""),
     Option("warmup", whole_number(0), None, ""),
-    Option("seed", whole_number(0, 2**63 - 1), None, ""),
+    _SEED,
     Option("thin", whole_number(1), 1, ""),
     Option("keep", _names, None, ""),
     Option("target_ess", whole_number(1), None, ""),
@@ -74,8 +75,7 @@ def sample(
         given = resuming.resumed_settings(earlier) | given
     method = given.pop("method", "auto")
     common = {option.name: option.read(given.pop(option.name, None)) for option in _COMMON}
-    if common["seed"] is None:
-        common["seed"] = int.from_bytes(os.urandom(4)) >> 1
+    common["seed"] = read_seed(common["seed"])
     note = _note if progress else lambda line: None
     if common["as_written"] or not _expects_every_unknown(method, given):
         model = order.rewritten(model, method, common["as_written"])
@@ -105,7 +105,9 @@ def sample(
             "compile": compiled + prepared - began + since,
             "sample": time.perf_counter() - prepared - since,
         }
-        return record._replace(method=backend.name, settings=settings, seconds=seconds)
+        return record._replace(
+            method=backend.name, settings=settings, seconds=seconds, data_seed=model.dataset.seed
+        )
 
     extras = Extras(_read_init(init), common["thin"], common["target_ess"], common["evidence"], earlier)
     if isinstance(backend, ChainBackend):
@@ -122,6 +124,10 @@ def sample(
         return finished(_as_record(backend, model, run, backend.sample(target, run)))
     assert isinstance(backend, BuiltIn)
     return finished(backend.sample(model, run))
+
+
+def read_seed(seed: Any) -> int:
+    return int.from_bytes(os.urandom(4)) >> 1 if seed is None else int(_SEED.read(seed))
 
 
 def _expects_every_unknown(method: Any, given: Mapping[str, Any]) -> bool:

@@ -81,6 +81,7 @@ class Distribution:
         self.pairs: list[Pair] = []  # its conjugate roles
         self.kinds: tuple[str, ...] = ()  # the constrained types that its draws fill, if it needs one
         self.narrower_kinds: tuple[str, ...] = ()  # those that fill only a part of its support
+        self.is_nominal = False  # whether its values only name categories, in no order
         self.allows_partly_missing = False  # whether some elements of one vector variate may be missing
         suffix = "_lpmf" if self.is_discrete else "_lpdf"
         self.log_total = self._define_sum(suffix, log_density, list(domains.values()))

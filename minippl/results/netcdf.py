@@ -32,6 +32,7 @@ _PLAIN_FIELDS = (
 def write_netcdf(record: Record, path: StrPath) -> None:
     groups = {**fit_groups(record), "resume_state": state_group(record)}
     manifest = {field: getattr(record, field) for field in _PLAIN_FIELDS} | {
+        "data_seed": record.data_seed,
         "log_evidence": record.log_evidence,
         "exact_weights": record.weighted is not None and record.weighted.exact,
         "variables": {name: [v.role, v.dims] for name, v in record.variables.items()},
@@ -199,6 +200,7 @@ def _read_record(file: h5py.File) -> Record:
         sample_stats=arrays["sample_stats"],
         log_evidence=manifest["log_evidence"] and Estimate(*manifest["log_evidence"]),
         weighted=weighted,
+        data_seed=manifest.get("data_seed", 0),
         resume=arrays["resume_state"],
         **{field: manifest[field] for field in _PLAIN_FIELDS},
     )
@@ -210,8 +212,11 @@ def _read_array(file: h5py.File, title: str, name: str, shape: list[int], dtype:
     dataset = file[title][name]
     if dataset.shape != tuple(shape):
         raise ValueError(f"{title}/{name} has shape {dataset.shape}, not {tuple(shape)}")
+    values = np.asarray(dataset[()])
+    if values.dtype.kind == "f" and np.dtype(dtype).kind == "i":  # as xarray saves ints with a fill value
+        values = np.where(np.isnan(values), _INT_FILL, values)  # what NaN casts to depends on the processor
     with np.errstate(invalid="ignore"):  # the checksum judges the result
-        values = np.asarray(dataset[()], dtype)
+        values = np.asarray(values, dtype)
     if zlib.crc32(values.ravel().data) != crc:
         raise ValueError(f"the values of {title}/{name} do not match their checksum")
     return values

@@ -89,6 +89,7 @@ class Record(NamedTuple):
     partial: bool = False
     resume: Mapping[str, np.ndarray] = _EMPTY  # the method's own state, to carry on from
     dropped: Sequence[str] = ()  # variables that the user chose not to keep
+    data_seed: int = 0  # of the random numbers in transformed data
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from minippl import forking
 from minippl.compiler.codegen.native import Closure, run_interruptibly, word
 from minippl.compiler.codegen.workspace import Failure, Workspace
 from minippl.compiler.ir.nodes import INT, Buffer, Value
@@ -40,9 +40,9 @@ class Binding:
         self.environment: dict[Value | Buffer, int] = {}
         self._alive: list[Any] = [dataset]  # what the environment points into
         self._made: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
-        # Transformed data and the setups allocate here. Its seed is fixed, so that data are data.
-        self._memory = Workspace(0, verbose=True)
+        self._lock = forking.Lock()
+        # Transformed data and the setups allocate here. The data say from which seed.
+        self._memory = Workspace(dataset.seed, verbose=True)
         self._supply_data()
         words = self.run_once(Closure(compiler.unit(binding).main, self.environment))
         self.environment.update(zip(self.lowered.handed, words, strict=True))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
+from minippl import forking
 from minippl.compiler.codegen.native import Compiled, compile_functions
 from minippl.compiler.ir.nodes import Buffer, Function, Value
 from minippl.compiler.passes.optimise import tidy
@@ -31,7 +31,7 @@ class Compiler:
         self, program: tree.Program, missing: Collection[str], skipped: Collection[str] = ()
     ) -> None:
         self.seconds = 0.0
-        self._lock = threading.RLock()
+        self._lock = forking.Lock()
         self._made: dict[Hashable, Any] = {}
         self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, skipped))
 

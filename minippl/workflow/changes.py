@@ -104,7 +104,10 @@ def _rows_affect_each_other(record: Record, old: Replay, new: Replay, draw: Stat
         at = shared(leaf, before, after)
         before[at] = after[at]
     try:
-        mixed, state = Replay(new.model, Dataset(values, {}, {})), old.fitted(record, slice(1))
+        mixed, state = (
+            Replay(new.model, Dataset(values, {}, {}, seed=record.data_seed)),
+            old.fitted(record, slice(1)),
+        )
         if any(place.shape != old.places[name].shape for name, place in mixed.places.items()):
             return False
         for name, place in mixed.places.items():

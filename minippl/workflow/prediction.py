@@ -54,7 +54,7 @@ def predict(
     parameters = leaves_of(program.declarations("parameters"))
     _require_parameters(parameters, new, keep)
     dataset = read_new_data(record, model, data, settings, new, keep, warnings)
-    replay = Replay(model, dataset)
+    replay = Replay(model, dataset._replace(seed=record.data_seed))
     require_drawable(replay, [each for each in replay.parameters if root(each) in new], _PURPOSE)
     spoilt = computed_from(program, dataset.missing)
     for name in (each for each in replay.outcomes if each not in dataset.values and root(each) in spoilt):

@@ -90,7 +90,9 @@ def dataset_of(record: Record) -> Dataset:
         name: np.array(datum.values, np.int64 if datum.values.dtype.kind == "i" else float, order="C")
         for name, datum in record.data.items()
     }
-    return Dataset(values, gaps, {dim: list(each) for dim, each in record.labels.items()})
+    return Dataset(
+        values, gaps, {dim: list(each) for dim, each in record.labels.items()}, seed=record.data_seed
+    )
 
 
 class Replay:
@@ -98,7 +100,7 @@ class Replay:
 
     def __init__(self, model: Source, dataset: Dataset) -> None:
         self.model, self.dataset, self.terms = model, dataset, likelihood_terms(model)
-        filled = with_stand_ins(model.program, dataset)
+        filled = with_stand_ins(model.program, dataset)._replace(seed=dataset.seed)
         self.bound = bound = Bound(model.compiler(frozenset()), filled, model.name, checks_density=False)
         observed = outcomes.outcome_leaves(bound.lowered, self.terms)
         shapes = [(each.leaf, each.shape) for each in bound.unknowns]

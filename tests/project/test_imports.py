@@ -15,7 +15,7 @@ PACKAGE = Path(minippl.__file__).parent
 
 # Each may import only from those before it.
 LAYERS = [
-    *("version", "errors", "resources", "cache"),
+    *("version", "errors", "resources", "cache", "forking"),
     *("compiler", "library", "frontend", "lowering", "graph", "data", "diagnostics", "results", "runtime"),
     *("conditionals", "rewrites", "inference", "workflow", "reporting", "api", "cli", "__main__", "__init__"),
 ]

@@ -1,9 +1,13 @@
 """What differs between platforms, as far as one platform can provoke it."""
 
+import collections
+import ctypes
 import gc
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -66,3 +70,41 @@ def test_models_compile_for_other_platforms(monkeypatch, triple):
         machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies
     )
     assert re.search(r"\b_?sin\b", compiled)
+
+
+def test_every_function_of_the_c_library_is_bound_by_name():
+    bound = {}
+    library = collections.defaultdict(lambda: ctypes.c_void_p(len(library) + 1))
+    jit.bind_c_library(library, bound.__setitem__)
+    sources = "".join(each.read_text("utf-8") for each in Path(minippl.__file__).parent.rglob("*.py"))
+    assert {"exp", "log", "log1p", "pow", *re.findall(r'libm\("(\w+)"', sources)} <= bound.keys()
+    assert bound["j0"] == library["_j0"].value and bound["exp"] == library["exp"].value
+
+
+FORK = """
+import os, signal, sys, threading, time, minippl
+
+def density(n):
+    source = f"parameters {{ real x; }} model {{ target += {n} * x; }}"
+    return minippl.Model(source).condition().log_density([1.0])
+
+def compile_on():
+    for n in range(6):
+        density(os.getpid() + n)
+
+thread = threading.Thread(target=compile_on)
+thread.start()
+for pause in (0.02, 0.03, 0.01):  # the first falls among the imports
+    time.sleep(pause)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(density(os.getpid()) != os.getpid())
+    assert os.waitpid(child, 0)[1] == 0
+thread.join()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_fork_while_another_thread_compiles():
+    done = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr

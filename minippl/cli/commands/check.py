@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from minippl.api.advice import data_warnings
 from minippl.cli.arguments import add_json, add_model_and_data, load_model, settings_of
 from minippl.cli.output import note, print_json, warn
 from minippl.data.dataset import Dataset
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model = load_model(arguments)
     declarations = model._program.declarations("data")
-    warn(warnings := lint(model._program))
+    warn(warnings := [each.text for each in lint(model._program)])
     data = None
     if arguments.data or arguments.settings or not declarations:
         data = read_data(declarations, arguments.data, settings_of(arguments))
@@ -28,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         note("No data were given, so only the model was checked.")
     if data:
-        warn(data.warnings)
-        warnings = [*warnings, *data.warnings]
+        warn(guesses := data_warnings(model._program, data))
+        warnings += guesses
     if arguments.json:
         found = data and {name: _figures(data, name) for name in data.values}
         print_json(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from minippl.api.fit import Fit
@@ -21,7 +23,7 @@ from minippl.cli.dispatch import INTERRUPTED
 from minippl.cli.methods import parse_with_method_options
 from minippl.cli.output import note, print_fit
 from minippl.data.labels import describe_labels
-from minippl.inference.driver import sample
+from minippl.errors import OptionError
 
 _NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "scheduler")
 
@@ -68,12 +70,29 @@ def run(arguments: argparse.Namespace) -> int:
         options["checkpoint"] = output
     posterior = model.condition(arguments.data, **settings_of(arguments))
     with executor_of(arguments) as executor:
-        fit = Fit(sample(posterior, executor=executor, **options))  # its warnings come after the summary
-    for line in describe_labels(fit._record.labels):
-        note(line)
+        fit = posterior._sample(executor=executor, **options)  # its warnings come after the summary
     try:
-        fit.save(output)
+        _save(fit, output)  # before anything is printed, as a closed pipe would end the command
     finally:  # a full disk should not cost the summary as well
+        for line in describe_labels(fit._record.labels):
+            note(line)
         print_fit(fit, arguments.json)
     note(f"Saved the {'draws so far' if fit.partial else 'fit'} to {output}.")
     return INTERRUPTED if fit.partial else 0
+
+
+def _save(fit: Fit, output: str) -> None:
+    """The draws must outlive a failure, as when another program on Windows has the earlier fit open."""
+    try:
+        fit.save(output)
+    except OptionError as fault:
+        import tempfile
+
+        path = Path(output)
+        name = f"{path.stem[:100]}-{os.urandom(3).hex()}{path.suffix}"
+        for spare in (lambda: path.parent, tempfile.gettempdir):
+            with suppress(OptionError, OSError):
+                fit.save(kept := Path(spare(), name))
+                fault = OptionError(fault.message, hint=f"The fit was saved to {kept} instead.")
+                break
+        raise fault from None

@@ -5,15 +5,16 @@ The user's own setting comes back afterwards. Nothing is imported until a model 
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from minippl import forking
+
 
 class _Limit:
     def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
+        self._lock, self._holders = forking.Lock(), 0
         self._libraries: Any = None
         self._in_force: Any = None
 

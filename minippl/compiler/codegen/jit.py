@@ -8,16 +8,41 @@ from __future__ import annotations
 import ctypes
 import platform
 import sys
-import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from minippl import forking
 from minippl.cache import cached
 
-_LOCK = threading.RLock()
+_LOCK = forking.Lock()
+# Those that we call, and those into which LLVM may turn a call or an instruction.
+C_FUNCTIONS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt", "cbrt", "hypot", "fmod", "fma"),
+    *(
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ),
+    *("erf", "erfc", "tgamma", "floor", "ceil", "round", "trunc", "ldexp", "memcpy", "memmove", "memset"),
+)
+_BESSEL = ("j0", "j1", "y0", "y1")
+
+# llvmlite takes its own lock for every call, even those that the garbage collector makes.
+forking.ALSO_HELD.append(llvm.ffi.lib._lock._lock)
 
 
 @cache
@@ -53,13 +78,19 @@ def lanes() -> int:
     )
 
 
+def bind_c_library(library: Any, add_symbol: Callable[[str, Any], None]) -> None:
+    """On Windows, LLVM would take each function from the C library that was loaded last, however old."""
+    for name in (*C_FUNCTIONS, *_BESSEL):
+        function = library[f"_{name}" if name in _BESSEL else name]
+        add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+
+
 @cache
 def _target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    if sys.platform == "win32":  # its C library has the Bessel functions under other names
-        for name in ("j0", "j1", "y0", "y1"):
-            llvm.add_symbol(name, ctypes.cast(ctypes.cdll.ucrtbase[f"_{name}"], ctypes.c_void_p).value)
+    if sys.platform == "win32":
+        bind_c_library(ctypes.cdll.ucrtbase, llvm.add_symbol)
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from minippl import forking
 from minippl.cache import cached, fingerprint
 from minippl.compiler.codegen import jit
 from minippl.compiler.codegen.workspace import Workspace
@@ -19,7 +20,7 @@ from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function, Value
 _C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
 _SCALARS: Any = float, np.floating, int, np.integer, np.bool_
 _DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
-_STACK_BYTES, _STACK_LOCK = 32 * 2**20, threading.Lock()
+_STACK_BYTES, _STACK_LOCK = 32 * 2**20, forking.Lock()
 
 # What captured values and buffers are, as 64-bit words: an int, the bits of a real, or an address.
 Environment = Mapping[Value | Buffer, int]
@@ -124,7 +125,7 @@ class Native:
     def __init__(self, build: Callable[..., Any]) -> None:
         self._build = build
         self._instances: dict[Any, tuple[Any, Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = forking.Lock()
 
     def __call__(self, workspace: Workspace, *arguments: Any) -> float:
         return self.bind(workspace, *arguments)()

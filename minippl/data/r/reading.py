@@ -71,7 +71,7 @@ def find_in_objects(objects: list[Value], file: DataFile, wanted: Wanted) -> Fou
 def _column(value: Any) -> Any:
     """In a data frame of one row, a column is still a vector."""
     if isinstance(value, Factor):
-        return Factor(np.atleast_1d(value.codes), value.levels)
+        return Factor(np.atleast_1d(value.codes), value.levels, value.ordered)
     return value if isinstance(value, list) else np.atleast_1d(value)
 
 

@@ -71,7 +71,7 @@ class Converter:
             if value.kind != "numbers" or not np.isin(array[array == array], range(1, len(levels) + 1)).all():
                 raise DataError(f"{given} is a factor whose codes do not match its {len(levels)} levels.")
             self._factors.append(name)
-            return Factor(array, tuple(levels))
+            return Factor(array, tuple(levels), "ordered" in value.strings("class"))
         return array if value.kind == "numbers" else array.tolist()
 
     def _matrix(self, given: Given, columns: list[Any]) -> np.ndarray:

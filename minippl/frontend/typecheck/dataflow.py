@@ -13,7 +13,7 @@ _LINEAR = (
     *("head", "tail", "segment", "row", "col", "block", "diagonal"),
 )
 _REARRANGING = ("to_", "rep_", "append_", "sub_")
-_SIZES = ("size", "rows", "cols", "num_elements", "dims")
+SIZES = ("size", "rows", "cols", "num_elements", "dims")
 
 
 def roots(target: tree.Expression) -> Iterator[str]:
@@ -39,11 +39,11 @@ class Dataflow:
             for statement in program.blocks[block]
             for node in statement.walk()
         ]
-        definitions = list(self._definitions())
+        definitions = list(self.definitions())
         while any([self._learn(name, value) for name, value in definitions]):
             definitions.reverse()  # so that a chain settles quickly whichever way it runs
 
-    def _definitions(self) -> Iterator[tuple[str, tree.Expression]]:
+    def definitions(self) -> Iterator[tuple[str, tree.Expression]]:
         for node in self.nodes:
             match node:
                 case tree.Declaration(value=tree.Expression() as value):
@@ -86,6 +86,6 @@ class Dataflow:
 
 
 def _operands(node: tree.Node) -> list[tree.Node]:
-    if isinstance(node, tree.Call) and node.name in _SIZES:
+    if isinstance(node, tree.Call) and node.name in SIZES:
         return []
     return [node.base] if isinstance(node, tree.Index) else list(node.children())

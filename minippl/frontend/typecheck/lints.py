@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from minippl.errors import Span
 from minippl.frontend import tree
 from minippl.frontend.limits import deep_recursion
 from minippl.frontend.typecheck.calls import DENSITIES
-from minippl.frontend.typecheck.dataflow import Dataflow, roots
+from minippl.frontend.typecheck.dataflow import SIZES, Dataflow, roots
 from minippl.library.types import INT
 
 _Warnings = Iterator[tuple[Span, str]]
@@ -28,18 +28,19 @@ _RANGES = {
 }
 
 
-def lint(program: tree.Program) -> list[str]:
+class Slip(NamedTuple):
+    text: str
+    is_silent: bool  # it changes the posterior, and nothing in the draws would show it
+
+
+def lint(program: tree.Program) -> list[Slip]:
     """The likely slips in a checked program, in the order of their lines."""
     with deep_recursion():
         flow = Dataflow(program)
-        found = [
-            *_without_prior(program, flow),
-            *_outside_support(program, flow),
-            *_without_jacobian(flow),
-            *_integer_division(program),
-        ]
+        silent = [*_without_jacobian(program, flow), *_integer_division(program), *_whole_in_loop(program)]
+        found = [*_without_prior(program, flow), *_outside_support(program, flow), *silent]
     found.sort(key=lambda each: (each[0].source.name, each[0].start))
-    return list(dict.fromkeys(f"{span}: {message}" for span, message in found))
+    return list(dict.fromkeys(Slip(f"{each[0]}: {each[1]}", each in silent) for each in found))
 
 
 def _everything(program: tree.Program) -> Iterator[tree.Node]:
@@ -134,22 +135,100 @@ def _narrower(declared: tree.SizedType, density: tree.Call, lower: float, upper:
     return f"with <{', '.join(bounds)}>" if bounds else None
 
 
-def _without_jacobian(flow: Dataflow) -> _Warnings:
-    adjusted = _freely_weighted(flow)
+def _residuals(program: tree.Program, flow: Dataflow) -> set[str]:
+    """The variables defined as data less something, which need no Jacobian."""
+    data = {each.name for each in program.declarations("data") if not each.declared.type.is_scalar}
+    return {
+        name
+        for name, value in flow.definitions()
+        if isinstance(value, tree.Call) and value.operator == "-" and len(value.arguments) == 2
+        if data.intersection(roots(value.arguments[0]))
+    }
+
+
+def _without_jacobian(program: tree.Program, flow: Dataflow) -> _Warnings:
+    adjusted, residuals = _freely_weighted(flow), _residuals(program, flow)
     for node in flow.nodes:
         if isinstance(node, tree.Tilde):
             variate = node.density.arguments[0]
+            if residuals.intersection(roots(variate)):
+                continue
             if flow.is_curved(variate) and not flow.sources(variate) & adjusted:
                 advice = "Add the log of its absolute derivative to target, or make it the parameter."
                 message = f"'{variate.span.text}' is a transform of parameters, with no Jacobian. {advice}"
                 yield variate.span, message
 
 
+def _must_be_ints(node: tree.Node) -> Sequence[tree.Node]:
+    """The parts of a node in which a fraction could not have been meant."""
+    match node:
+        case tree.Index():
+            return node.indices
+        case tree.SizedType():
+            return [*node.dims, *node.sizes]
+        case tree.For():
+            return [node.lower, node.upper]
+        case tree.Declaration(value=tree.Expression() as value) if node.declared.kind == "int":
+            return [value]
+        case tree.Assignment() if node.target.type == INT:
+            return [node.value]
+    return []
+
+
 def _integer_division(program: tree.Program) -> _Warnings:
-    for node in _everything(program):
-        if isinstance(node, tree.Call) and node.operator == "/" and node.type == INT:
+    nodes = list(_everything(program))
+    whole = {each for node in nodes for part in _must_be_ints(node) for each in part.walk()}
+    for node in nodes:
+        if isinstance(node, tree.Call) and node.operator == "/" and node.type == INT and node not in whole:
             advice = "Multiply one side by 1.0 for a fraction, or write %/% if that is meant."
             yield (
                 node.span,
                 f"'{node.span.text.rstrip(';')}' divides ints, which drops the remainder. {advice}",
             )
+
+
+def _whole_in_loop(program: tree.Program) -> _Warnings:
+    """`for (n in 1:N) y[n] ~ normal(mu, 1)` is legal where `mu` has N elements, and adds N * N terms."""
+    lengths: dict[str, str] = {}
+    for loop in _everything(program):
+        if isinstance(loop, tree.Declaration):
+            sizes = [*loop.declared.dims, *loop.declared.sizes]
+            lengths[loop.name] = sizes[0].span.text if len(sizes) == 1 else ""
+        if not isinstance(loop, tree.For):
+            continue
+        extent, inside = loop.upper.span.text, list(loop.body.walk())
+        if isinstance(loop.upper, tree.Call) and loop.upper.name in SIZES:
+            extent = lengths.get(loop.upper.arguments[0].span.text) or extent
+        renewed = {each.name for each in inside if isinstance(each, tree.Declaration)}
+        renewed.update(each.target.span.text for each in inside if isinstance(each, tree.Assignment))
+        for node in inside:
+            parts = [part for each in _vectorised(node) for part in _containers(each)]
+            if all(isinstance(each, tree.Name) and each.name not in renewed for each in parts):
+                for part in (each for each in parts if lengths.get(each.span.text) == extent):
+                    name = part.span.text
+                    problem = f"all of '{name}' is used in each turn of a loop over its {extent} elements"
+                    yield (
+                        part.span,
+                        f"{problem}. Write {name}[{loop.variable}], or take this out of the loop.",
+                    )
+                    break
+
+
+def _vectorised(node: tree.Node) -> list[tree.Expression]:
+    """The expressions of which a node adds one term to the density for each element."""
+    if isinstance(node, tree.Increment):
+        return [node.value]
+    if isinstance(node, tree.Call) and (distribution := getattr(node.overload.callee, "distribution", None)):
+        domains = list(getattr(distribution, "domains", {}).values())
+        if not node.name.endswith("_rng") and len(domains) == len(node.arguments):
+            return [each for each, domain in zip(node.arguments, domains, strict=True) if not domain.rank]
+    return []
+
+
+def _containers(node: tree.Expression) -> list[tree.Expression]:
+    """What gives an expression its several elements."""
+    if node.type.is_scalar:
+        return []
+    if isinstance(node, tree.Call):
+        return [part for each in node.arguments for part in _containers(each)] or [node]
+    return [node]

@@ -40,8 +40,10 @@ def _eliminate(triangles: Stored, swaps: Stored) -> None:
     size = len(triangles)
     if size >= _LEAST_LAPACK_SIZE:
         lapack("dgetrf", size, size, triangles, size, swaps, writes=[triangles, swaps])
-        for i in reversed(range(size)):  # LAPACK's ints come two to a word, and count from 1
-            swaps[i] = (swaps[i // 2] >> (32 * (i % 2)) & 0xFFFFFFFF) - 1
+        # Its ints count from 1. They come two to a word, unless SciPy was built with 64-bit ones.
+        is_packed = swaps[0] >> 32 > 0
+        for i in reversed(range(size)):
+            swaps[i] = ops.select(is_packed, swaps[i // 2] >> (32 * (i % 2)) & 0xFFFFFFFF, swaps[i]) - 1
         return
     for j in range(size):
         best = j

@@ -62,3 +62,6 @@ def _categorical_logit_rng(beta: Array) -> int:
 @categorical_logit.support
 def _categories(weights: Array) -> tuple[int, Any]:
     return 1, weights.shape[-1]
+
+
+categorical.is_nominal = categorical_logit.is_nominal = True

@@ -52,7 +52,7 @@ def survives(text):
     except ModelError as error:
         assert str(error).startswith("<model>")
         return False
-    assert all(each.startswith("<model>") for each in lint(program))
+    assert all(each.text.startswith("<model>") for each in lint(program))
     return True
 
 

@@ -15,7 +15,7 @@ def warnings(parameters, model, transformed=""):
         model {{ {model} }}
     """)
     check(program)
-    return lint(program)
+    return [each.text for each in lint(program)]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,9 @@ def warnings(parameters, model, transformed=""):
         ),
         ("real<lower=0> a;", "real b = 1 / a; b ~ gamma(1, 1);", "'b' is a transform"),
         ("real a, b;", "a * b ~ normal(0, 1);", "'a * b' is a transform"),
+        ("vector[n] a;", "for (i in 1:n) a[i] ~ normal(2 * a + y, 1);", "Write a[i]"),
+        ("vector[n] a;", "for (i in 1:size(a)) a ~ normal(0, 1);", "all of 'a' is used in each turn"),
+        ("vector[n] a;", "for (i in 1:n) target += -square(a);", "Write a[i]"),
         ("", "y ~ normal(1 / n, 1);", "'1 / n' divides ints"),
     ],
 )
@@ -63,6 +66,10 @@ def test_slips(parameters, model, expected):
         ("real a;", "b ~ normal(0, 1);", "real b = 2 * a + y;"),
         ("real<lower=0> a;", "log(a) ~ normal(0, 1); target += -log(a);", ""),
         ("real a;", "b ~ gamma(1, 1);", "real b = exp(a); jacobian += a;"),
+        ("vector[n / 2] a;", "int h = n / 2; a[n / 2] ~ normal(h, 1);", ""),
+        ("vector[n] a;", "for (i in 1:n) a[i] ~ normal(mean(a), 1);", ""),
+        ("simplex[n] a;", "for (i in 1:n) i ~ categorical(a);", ""),
+        ("vector[n] a; array[n] vector[n] b;", "a ~ std_normal(); for (i in 1:n) b[i] ~ normal(a, 1);", ""),
         ("", "y ~ normal(n %/% 2, 1.0 / n);", ""),
     ],
 )
