@@ -181,7 +181,7 @@ class Dependence:
                 self.of(node.condition) if isinstance(node, Check) else union(*map(self.of, node.operands))
             )
         is_term = isinstance(node, Store) and node.buffer is self.graph.target
-        if (is_term or _may_fail(node)) and (owners := self._narrowed(union(inputs, control))):
+        if (is_term or may_fail(node)) and (owners := self._narrowed(union(inputs, control))):
             self.sinks[node] = owners
         for buffer in node.writes:
             deciding = self.decides(node, buffer)
@@ -235,10 +235,11 @@ class Dependence:
         return not loops or (len(loops) == 1 and getattr(loops[0], "index", None) is node.index)
 
 
-def _may_fail(node: Statement, callers: tuple[Function, ...] = ()) -> bool:
+def may_fail(node: Statement, callers: tuple[Function, ...] = ()) -> bool:
+    """Whether it is a check, or a call of a function that has one."""
     if not isinstance(node, Call) or not isinstance(node.callee, Function) or node.callee in callers:
         return isinstance(node, Check)
-    return any(_may_fail(each, (*callers, node.callee)) for each in walk(node.callee.body))
+    return any(may_fail(each, (*callers, node.callee)) for each in walk(node.callee.body))
 
 
 def _is_slot_of(owner: Reference, store: Store) -> bool:

@@ -20,7 +20,7 @@ class _Static(ScopedReplay):
     """Runs without values for the unknowns, if what it needs turns out to depend on data alone."""
 
     def __init__(self, owned: Dependence, wanted: Any) -> None:
-        self.dynamic = _varying(owned)
+        self.dynamic = owned.graph.varying
         guards = [each for each in owned.graph.position if isinstance(each, Check) and each.fatal]
         super().__init__(owned, wanted, [each for each in guards if self._is_fixed(owned.graph, each)])
 
@@ -53,24 +53,6 @@ class _Static(ScopedReplay):
 
 def _buffers_read(function: Function) -> set[Buffer]:
     return {buffer for each in walk(function.body) for buffer in each.reads}
-
-
-def _varying(owned: Dependence) -> set[Any]:
-    """What depends on any unknown, a check counting by its own operands alone."""
-    graph = owned.graph
-    if "varying" not in graph.analyses:
-        found: set[Any] = set(graph.by_buffer)
-        count = -1
-        while count != len(found):
-            count = len(found)
-            for node in walk(graph.body):
-                since = [each for buffer in node.writes for each in graph.between(buffer, node)]
-                touched = (*node.operands, *node.reads, *since)
-                if not isinstance(node, Factor) and not found.isdisjoint(touched):
-                    found.update((node, *node.writes, *([node.index] if isinstance(node, For) else ())))
-        graph.analyses["varying"] = found
-    varying: set[Any] = graph.analyses["varying"]
-    return varying
 
 
 def links(lowered: Lowered, name: str) -> Function | None:
@@ -109,7 +91,7 @@ class _Links(_Static):
 def supports(lowered: Lowered, name: str) -> Function | None:
     """`(x, z, lower, upper)` narrows a discrete unknown's range to what its own distributions allow."""
     owned = dependence(graph_of(lowered), name)
-    graph, varying = owned.graph, _varying(owned)
+    graph, varying = owned.graph, owned.graph.varying
     factors = [
         each
         for each in graph.position

@@ -10,7 +10,8 @@ from minippl.compiler.ir.nodes import BOOL, REAL, Alloc, Buffer, Call, Store, Va
 from minippl.graph.dependence import Dependence
 from minippl.library.conjugacy import AFFINE, COMPLEMENT, IDENTITY, Form, Power
 
-LINEAR_ROUTINES = ("matrix_times_vector", "_matrix_times_matrix")  # (left, right, out)
+MATRIX_TIMES_VECTOR = "matrix_times_vector"
+LINEAR_ROUTINES = (MATRIX_TIMES_VECTOR, "_matrix_times_matrix")  # (left, right, out)
 _HIGHEST_POWER = 4
 
 

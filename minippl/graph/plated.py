@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,15 +16,29 @@ from minippl.compiler.ir import arrays, builder
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ONE, ZERO
 from minippl.compiler.ir.flow import Flow
-from minippl.compiler.ir.nodes import INT, REAL, Alloc, Block, Buffer, Factor, For, Function, Statement, Value
+from minippl.compiler.ir.nodes import (
+    CONTEXT,
+    INT,
+    REAL,
+    Alloc,
+    Block,
+    Buffer,
+    Call,
+    Factor,
+    For,
+    Function,
+    Statement,
+    Value,
+    walk,
+)
 from minippl.compiler.passes.optimise import tidy
 from minippl.frontend import tree
-from minippl.lowering.declarations import Leaf, check_constraints, leaves_of, limits
+from minippl.lowering.declarations import Leaf, check_constraints, leaves_of, limits, value_of
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.frame import Frame
 from minippl.lowering.origins import varies
-from minippl.lowering.program import Lowered
-from minippl.lowering.terms import Collector, Term
+from minippl.lowering.program import REPORTED_BLOCKS, Lowered
+from minippl.lowering.terms import Collector, Term, truncation_bounds
 from minippl.lowering.unknowns import Constrained, Unknown
 
 _ORDERED = ("ordered", "positive_ordered")
@@ -124,6 +139,15 @@ class _Trusting(Collector):
     def __init__(self, variables: Sequence[Variable]) -> None:
         super().__init__()
         self.simplexes = [each for each in variables if each.kind == "simplex"]
+        self.user_densities: dict[Statement, list[Factor]] = {}
+
+    def user_density(self, term: Term, arguments: Sequence[Any], lower_body: Callable[[], None]) -> None:
+        block, start = builder.state.block, len(builder.state.block)
+        super().user_density(term, arguments, lower_body)
+        if len(block) > start and isinstance(arguments[0], Value | Stored):
+            ends = truncation_bounds(term, arguments)[1:]
+            mark = Factor(term, [arguments[0], *(each for each in ends if each is not None)], [])
+            self.user_densities.setdefault(block[start], []).insert(0, mark)
 
     def density(self, term: Term, arguments: Sequence[Any]) -> None:
         distribution = copy.copy(term.distribution)
@@ -137,20 +161,34 @@ class _Trusting(Collector):
 
 
 class FactorGraph:
-    def __init__(self, lowered: Lowered) -> None:
+    """With `of_outputs`, it is of the reported blocks, with a factor for each of their variables."""
+
+    def __init__(self, lowered: Lowered, of_outputs: bool = False) -> None:
         self.variables = {name: Variable(unknown) for name, unknown in lowered.unknowns.items()}
         self.by_buffer = {each.buffer: each for each in self.variables.values()}
         self.spans = lowered.places.spans
+        blocks = REPORTED_BLOCKS[1:] if of_outputs else DENSITY_BLOCKS
         self.notes: dict[Any, list[Any]] = {}  # see lowering/notes.py
         with builder.function_body() as self.body, builder.noting(self.notes):
             collector = _Trusting(list(self.variables.values()))
-            frame = lowered.start(_Separate(lowered, self.variables), collector, *DENSITY_BLOCKS)
+            frame = lowered.start(_Separate(lowered, self.variables), collector, *blocks)
+            for leaf in (each for block in blocks if of_outputs for each in lowered.reported[block]):
+                saved = (
+                    builder.const(value) if isinstance(value := value_of(frame, leaf), int | float) else value
+                )
+                builder.emit(Factor(Term(leaf.declared, "neither", leaf.name), [arrays.stored(saved)], []))
             views = {name: each.view for name, each in self.variables.items() if not each.is_whole}
             views |= {name: Stored(each, lowered.inputs[name][1]) for each, name in frame.completed.items()}
         self.rows = {
             name: Rows(lowered.unknowns[name], view) for name, view in views.items() if view.ndim > 1
         }
         self.target, self.frame = collector.target, frame
+        self.completed = frame.completed  # the copies of data in which the missing elements are filled in
+        self.user_densities = {  # of missing data, by the first statement of the body
+            first: found
+            for first, marks in collector.user_densities.items()
+            if (found := [each for each in marks if _buffer_of(each.arguments[0]) in self.completed])
+        }
         self.around: dict[Any, tuple[Statement, ...]] = {}  # the compound statements that a node is in
         self.position: dict[Any, int] = {}
         self._scopes: dict[Any, tuple[int, ...]] = {}
@@ -187,6 +225,34 @@ class FactorGraph:
         """The factor that a statement is part of."""
         return next((each for each in reversed(self.around[node]) if isinstance(each, Factor)), None)
 
+    def stated_by(self, factor: Factor) -> Buffer | None:
+        """The unknown or partly missing data of which a density's variate is just some elements."""
+        buffer = _buffer_of(factor.arguments[0])
+        is_density = factor.term.distribution or (factor not in self.around)
+        return buffer if is_density and (buffer in self.by_buffer or buffer in self.completed) else None
+
+    @cached_property
+    def varying(self) -> set[Any]:
+        """The statements and buffers that depend on any unknown. A check counts by its operands alone."""
+        nodes = list(walk(self.body))
+        found: set[Any] = {CONTEXT, self.target, *self.by_buffer}
+        found.update(buffer for each in nodes for buffer in each.reads if buffer.kind == "absolute")
+        count = -1
+        while count != len(found):
+            count = len(found)
+            for node in (each for each in nodes if each not in found and not isinstance(each, Factor)):
+                since = [each for buffer in node.writes for each in self.between(buffer, node)]
+                outputs = node.writes if isinstance(node, Call) else ()
+                if not found.isdisjoint((*node.operands, *node.reads, *since, *outputs)):
+                    found.update((node, *node.writes, *([node.index] if isinstance(node, For) else ())))
+        return found
+
+
+def _buffer_of(argument: Value | Stored) -> Buffer | None:
+    if isinstance(argument, Stored):
+        return argument.buffer
+    return argument.data if argument.op == "load" else None
+
 
 def _binary_sources(lowered: Lowered, variables: dict[str, Variable]) -> set[Any]:
     """The buffers and the scalar data that are declared to hold 0 or 1."""
@@ -207,6 +273,14 @@ def graph_of(lowered: Lowered) -> FactorGraph:
     if lowered not in _GRAPHS:
         _GRAPHS[lowered] = FactorGraph(lowered)
     return _GRAPHS[lowered]
+
+
+def outputs_of(lowered: Lowered) -> FactorGraph:
+    graph = graph_of(lowered)
+    if outputs_of not in graph.analyses:
+        graph.analyses[outputs_of] = FactorGraph(lowered, of_outputs=True)
+    found: FactorGraph = graph.analyses[outputs_of]
+    return found
 
 
 def real_ranges(lowered: Lowered) -> Function:

@@ -106,7 +106,7 @@ class Binding:
             place = (starts[..., None] + np.arange(size // max(math.prod(outer), 1))).ravel()
         return Part(name, shape, unknown.is_discrete, unknown.gaps is not None, values, place, unknown.leaf)
 
-    def run_once(self, closure: Closure, *arguments: np.ndarray) -> list[int]:
+    def run_once(self, closure: Closure, *arguments: np.ndarray | int) -> list[int]:
         """Run a function of the data alone, and give what it exports."""
         workspace = self._memory
         try:

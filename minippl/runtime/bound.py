@@ -17,6 +17,7 @@ from minippl.runtime.binding import Binding, Part
 from minippl.runtime.compiler import Compiler
 
 if TYPE_CHECKING:
+    from minippl.graph.ground import Ground
     from minippl.results.record import Record
     from minippl.runtime.prior import Prior
 
@@ -84,6 +85,13 @@ class Bound(Binding):
     def generator(self) -> int:
         """The address of a closure `(u, z, reals, ints)`, which writes all that is reported."""
         return self.closure(entries.generate).address
+
+    @property
+    def ground(self) -> Ground:
+        """It costs a compilation, so ask the plated graph first."""
+        from minippl.runtime.ground import ground_of
+
+        return ground_of(self)
 
     @property
     def compile_seconds(self) -> float:
