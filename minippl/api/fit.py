@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minippl.results.names import checked_labels
 from minippl.results.record import Record
 from minippl.results.result import Result
+
+if TYPE_CHECKING:
+    from minippl.workflow.comparison import Comparison
 
 
 class Fit(Result):
@@ -38,6 +41,12 @@ class Fit(Result):
                 self._record, predictive.posterior_predictive(self)
             )
         return to_arviz(groups)
+
+    def criteria(self) -> Comparison:
+        """LOO, and then WAIC and DIC. It compiles the model again."""
+        from minippl.workflow.comparison import assess
+
+        return assess(self)
 
     def predict(
         self, new_data: Any = None, /, *, new: Any = (), keep: Any = (), seed: int | None = None

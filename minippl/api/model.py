@@ -77,9 +77,9 @@ class Model:
         return f"<minippl.Model {self._name} with parameters {parameters or '(none)'}>"
 
     def _repr_html_(self) -> str:
-        from html import escape
+        from minippl.api.display import model_html
 
-        return f"<p><b>{escape(self._name)}</b></p><pre>{escape(self._program.text)}</pre>"
+        return model_html(self._program, self._name)
 
 
 def fit(model: str | os.PathLike[str] | Model, data: Any = None, **options: Any) -> Fit:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from minippl.api.advice import data_warnings, require_something_to_fit
 from minippl.api.fit import Fit
+from minippl.errors import OptionError
 from minippl.frontend import tree
 from minippl.inference.target import Target
 from minippl.runtime.bound import Bound
 
 if TYPE_CHECKING:
+    from minippl.api.display import Explained
     from minippl.inference.optimize.optimize import Optimum
 
 
@@ -63,6 +65,15 @@ class Posterior(Target):
         require_something_to_fit(program, self.native.name)
         _warn(data_warnings(program, self.native.dataset))
         return optimize(self.native, mle, seed, init)
+
+    def explain(self, method: str = "auto", *, as_written: bool = False) -> Explained:
+        """Each unknown's full conditional, and the update that `sample` would give it."""
+        from minippl.api.display import Explained
+        from minippl.reporting.explain.explanation import METHODS, explain
+
+        if method not in METHODS:
+            raise OptionError(f"explain takes one of the methods {', '.join(METHODS)}, not {method!r}.")
+        return Explained(explain(self.native, method, as_written))
 
     def __repr__(self) -> str:
         unknowns = ", ".join(self.native.lowered.unknowns) or "nothing"

@@ -71,12 +71,26 @@ def add_variables(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         type=names,
         action="extend",
-        help="only these, as in mu,theta[2]",
+        help="only these, as in mu,theta[2],alpha[1:10]",
     )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_interval(parser: argparse.ArgumentParser) -> None:
+    def width(text: str) -> float:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if not 1e-6 < number < 1:
+            raise argparse.ArgumentTypeError(f"must be between 0 and 1, such as 0.95 or 95%, not {text!r}")
+        return number
+
+    parser.add_argument("--interval", type=width, metavar="P", help="the central interval (default: 0.9)")
+
+
+def add_criteria(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--criteria", "--dic", "--waic", action="store_true", help="give LOO, WAIC and DIC")
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:

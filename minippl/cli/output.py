@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from minippl.api.fit import Fit
+    from minippl.workflow.comparison import Comparison
 
 
 def print_json(document: Any) -> None:
@@ -16,28 +17,40 @@ def print_json(document: Any) -> None:
     print(strict_json(document))
 
 
-def summary_rows(fit: Fit, variables: list[str]) -> dict[str, Any]:
+def summary_rows(fit: Fit, variables: list[str], interval: float | None = None) -> dict[str, Any]:
     from minippl.results.names import element_names, select
 
     chosen = [(element_names(fit._record, name), at) for name, at in select(fit._record, variables).items()]
-    return {names[at]: fit.summary()[names[at]] for names, each in chosen for at in each}
+    summary = fit.summary(interval)
+    return {names[at]: summary[names[at]] for names, each in chosen for at in each}
 
 
-def print_fit(fit: Fit, as_json: bool, variables: list[str] | None = None, every_row: bool = False) -> None:
+def print_fit(
+    fit: Fit,
+    as_json: bool,
+    variables: list[str] | None = None,
+    every_row: bool = False,
+    interval: float | None = None,
+    criteria: Comparison | None = None,
+) -> None:
     from minippl.results.table import MOST_ROWS, headline
 
-    record, summary = fit._record, fit.summary()
+    record, summary = fit._record, fit.summary(interval)
     if as_json:
         document = fit_document(fit)
-        if variables is not None:
-            document["summary"] = summary_rows(fit, variables)
+        document["summary"] = summary if variables is None else summary_rows(fit, variables, interval)
+        if criteria:
+            document["criteria"] = {**criteria[record.model_name], "note": criteria.note}
+            document["warnings"] = [*fit.warnings, *criteria.warnings]
         print_json(document)
     else:
         table = summary.table(variables, None if every_row or variables else MOST_ROWS)
         print(f"{headline(record)}\n\n{table}")
         if evidence := fit.log_evidence:
             print(f"\nlog evidence {evidence.estimate:.3f}, standard error {evidence.se:.2g}")
-    warn(fit.warnings)
+        if criteria:
+            print(f"\n{criteria}")
+    warn([*fit.warnings, *(criteria.warnings if criteria else ())])
 
 
 def note(message: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -30,9 +31,9 @@ def sort_rows(rows: np.ndarray) -> np.ndarray:
     return np.sort(rows, axis=1)
 
 
-def quantiles(ordered: np.ndarray) -> np.ndarray:
-    """The linearly interpolated `PROBABILITIES` quantiles (3, row) of sorted rows; NaN if a row has one."""
-    below, share = np.divmod(np.array(PROBABILITIES) * (ordered.shape[1] - 1), 1)
+def quantiles(ordered: np.ndarray, probabilities: Sequence[float] = PROBABILITIES) -> np.ndarray:
+    """The linearly interpolated quantiles (probability, row) of sorted rows; NaN if a row has one."""
+    below, share = np.divmod(np.array(probabilities) * (ordered.shape[1] - 1), 1)
     low, high = ordered[:, below.astype(int)], ordered[:, below.astype(int) + (share > 0)]
     between = np.where(low == high, low, (1 - share) * low + share * high)
     return np.where(np.isnan(ordered[:, -1]), np.nan, between.T)

@@ -43,6 +43,14 @@ def to_arviz(groups: Mapping[str, Group]) -> Any:
         return import_arviz().InferenceData(**datasets)
 
 
+def loo(data: Any) -> tuple[dict[str, float], np.ndarray]:
+    """The figures of one fit, and its Pareto k for each point."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        found = import_arviz().loo(data, pointwise=True)
+    elpd, penalty = (found.elpd_loo, found.p_loo) if is_legacy() else (found.elpd, found.p)
+    return {"elpd": float(elpd), "se": float(found.se), "p_loo": float(penalty)}, np.asarray(found.pareto_k)
+
+
 def compare(fits: Mapping[str, Any]) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
     """The figures of ArviZ's comparison, the best fit first, and each fit's Pareto k for each point."""
     arviz = import_arviz()

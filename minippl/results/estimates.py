@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,25 @@ def element_figures(record: Record) -> np.ndarray:
             for where, block in element_blocks(weighted.draws[name], 1):
                 _fill(rows[where], _from_points(block, weights, weighted.exact))
     return figures
+
+
+@np.errstate(all="ignore")
+def element_quantiles(record: Record, probabilities: Sequence[float]) -> np.ndarray:
+    """Of shape (probability, element), found as those in `element_figures` are."""
+    parts, weighted = [np.empty((len(probabilities), 0))], record.weighted
+    for name, variable in record.variables.items():
+        if 0 in record.shape:
+            parts.append(np.full((len(probabilities), math.prod(variable.draws.shape[2:])), np.nan))
+        elif (
+            weighted and name in weighted.draws and not (weighted.exact and variable.draws.dtype.kind == "f")
+        ):
+            weights = weighted.weights
+            for _, block in element_blocks(weighted.draws[name], 1):
+                parts.append(_weighted_quantiles(block[:, weights > 0], weights[weights > 0], probabilities))
+        else:
+            for _, block in element_blocks(variable.draws, 2):
+                parts.append(quantiles(sort_rows(block.reshape(len(block), -1)), probabilities))
+    return np.concatenate(parts, axis=1)
 
 
 def element_blocks(draws: np.ndarray, leading: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -107,12 +126,16 @@ def _from_points(points: np.ndarray, weights: np.ndarray, exact: bool) -> dict[s
     }
     if exact and points.dtype.kind == "f":
         return figures  # a grid's quantiles would snap to its points, which the draws do not
+    return figures | dict(zip(_QUANTILES, _weighted_quantiles(points, weights, PROBABILITIES), strict=True))
+
+
+def _weighted_quantiles(
+    points: np.ndarray, weights: np.ndarray, probabilities: Sequence[float]
+) -> np.ndarray:
     order = np.argsort(points, axis=1)
     cdf, rows = weights[order].cumsum(axis=1), np.arange(len(points))
-    for column, p in zip(_QUANTILES, PROBABILITIES, strict=True):
-        found = points[rows, order[rows, (cdf < p).sum(axis=1)]]
-        figures[column] = np.where(np.isnan(points).any(axis=1), np.nan, found)
-    return figures
+    found = [points[rows, order[rows, (cdf[:, :-1] < p).sum(axis=1)]] for p in probabilities]
+    return np.where(np.isnan(points).any(axis=1), np.nan, found)
 
 
 class _Draw(Mapping[str, Any]):

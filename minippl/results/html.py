@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from minippl.results.summary import Summary
 
 # Notebooks would otherwise typeset whatever a label has between dollar signs.
-_NO_MATHS = 'class="tex2jax_ignore mathjax_ignore"'
+NO_MATHS = 'class="tex2jax_ignore mathjax_ignore"'
 
 
 def table_html(summary: Summary, rows: int | None = MOST_ROWS) -> str:
-    header, *body = table_cells(summary, None, rows)
+    return cells_html(table_cells(summary, None, rows))
+
+
+def cells_html(table: list[list[str]]) -> str:
+    header, *body = table
     lines = []
     for name, *figures in body:
         if figures:
@@ -26,7 +30,7 @@ def table_html(summary: Summary, rows: int | None = MOST_ROWS) -> str:
         else:
             lines.append(f'<tr><td colspan="{len(header)}" style="text-align:left">{escape(name)}</td></tr>')
     head = "".join(f"<th>{column}</th>" for column in header)
-    return f"<table {_NO_MATHS}><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+    return f"<table {NO_MATHS}><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
 
 
 def warnings_html(warnings: Sequence[str]) -> str:
@@ -39,7 +43,11 @@ def evidence_html(record: Record) -> str:
     return f"<p>Log evidence: {evidence.estimate:.3f} ± {evidence.se:.3f}</p>" if evidence else ""
 
 
+def framed_html(table: list[list[str]], warnings: Sequence[str], title: str = "", after: str = "") -> str:
+    heading = title and f"<p><strong>{escape(title)}</strong></p>"
+    ending = after and f"<p>{escape(after)}</p>"
+    return f"<div {NO_MATHS}>{heading}{warnings_html(warnings)}{cells_html(table)}{ending}</div>"
+
+
 def fit_html(record: Record, summary: Summary, warnings: Sequence[str]) -> str:
-    title = f"<p><strong>{escape(headline(record))}</strong></p>"
-    table = table_html(summary, 30)
-    return f"<div {_NO_MATHS}>{title}{warnings_html(warnings)}{table}{evidence_html(record)}</div>"
+    return framed_html(table_cells(summary, None, 30), warnings, headline(record)) + evidence_html(record)

@@ -80,7 +80,7 @@ def _shown(label: str) -> str:
 
 
 def select(record: Record, wanted: Iterable[str]) -> dict[str, list[int]]:
-    """The flat positions, by variable, of variables (`alpha`) and elements (`alpha[3]`, `alpha[Cook]`)."""
+    """The flat positions, by variable, of `alpha`, `alpha[3]`, `alpha[Cook]`, `alpha[1:10]` or `M[2,]`."""
     chosen: dict[str, list[int]] = {}
     for text in wanted:
         name, bracket, _ = (part.strip() for part in text.partition("["))
@@ -91,13 +91,31 @@ def select(record: Record, wanted: Iterable[str]) -> dict[str, list[int]]:
         if bracket:
             known = [*elements, *element_names(record, name, labelled=True)]
             found = [i for i, element in enumerate(known) if _squeezed(element) == _squeezed(text)]
-            if not found:
+            positions = [found[0] % len(elements)] if found else _in_slice(text, elements)
+            if not positions:
                 raise UnknownVariableError(
                     f"the fit has no element `{text}`", hint=f"It has {listed(elements)}."
                 )
-            positions = [found[0] % len(elements)]
         chosen[name] = list(dict.fromkeys([*chosen.get(name, []), *positions]))
     return chosen
+
+
+def _in_slice(text: str, elements: list[str]) -> list[int]:
+    """An empty index takes a whole axis, and so do those left off the end."""
+    inside = re.fullmatch(r"[^[]*\[([\d:,]*)\]", "".join(text.split()))
+    ranges = (
+        [re.fullmatch(r"(\d{0,9})(?::(\d{0,9}))?", each) for each in inside[1].split(",")] if inside else []
+    )
+    bounds = [(int(r[1] or 1), int((r[1] if r[2] is None else r[2]) or 2**62)) for r in ranges if r]
+    if not bounds or len(bounds) < len(ranges):
+        return []
+    indices = ([int(each) for each in re.findall(r"\d+", name.partition("[")[2])] for name in elements)
+    return [
+        position
+        for position, index in enumerate(indices)
+        if len(index) >= len(bounds)
+        and all(low <= at <= high for at, (low, high) in zip(index, bounds, strict=False))
+    ]
 
 
 def _squeezed(text: str) -> str:

@@ -70,9 +70,12 @@ class Result:
 
         return Summary(self._record)
 
-    def summary(self) -> Summary:
-        """A mapping from each element's name to its mean, sd, quantiles and diagnostics."""
-        return self._summary
+    def summary(self, interval: float | None = None) -> Summary:
+        """A mapping from each element's name to its mean, sd, quantiles and diagnostics.
+
+        `interval=0.95` gives `q2.5` and `q97.5` in place of `q5` and `q95`.
+        """
+        return self._summary if interval is None else self._summary.with_interval(interval)
 
     def expectation(self, function: Callable[[Mapping[str, Any]], Any]) -> Estimate:
         """The posterior mean of `function(draw)`, where `draw[name]` is one draw of a variable."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
-from minippl.results.estimates import COLUMNS, element_figures
+from minippl.errors import OptionError
+from minippl.results.estimates import COLUMNS, element_figures, element_quantiles
 from minippl.results.names import UnknownVariableError, element_names, listed
 from minippl.results.record import Record
 from minippl.results.table import MOST_ROWS, table_cells, text_table
@@ -22,6 +25,26 @@ class Summary(Mapping[str, dict[str, float | None]]):
         sizes = [math.prod(variable.draws.shape[2:]) for variable in record.variables.values()]
         spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
         self._rows = {name: range(*span) for name, span in zip(record.variables, spans, strict=True)}
+
+    def with_interval(self, width: float) -> Summary:
+        """The same, with the ends of this central interval in place of `q5` and `q95`."""
+        if not (isinstance(width, int | float) and 0 < width < 1):
+            raise OptionError(f"An interval must be between 0 and 1, such as 0.95, not {width!r}.")
+        ends = (1 - width) / 2, (1 + width) / 2
+        names = dict(zip(("q5", "q95"), (f"q{100 * each:.10g}" for each in ends), strict=True))
+        if "q50" in names.values():
+            raise OptionError(f"An interval of {width} is too narrow to tell from the median.")
+        other = copy.copy(self)
+        other._figures = self._figures.astype([(names.get(each, each), float) for each in COLUMNS])
+        for name, values in zip(names.values(), element_quantiles(self._record, ends), strict=True):
+            other._figures[name] = values
+        return other
+
+    def to_dataframe(self) -> Any:
+        """A pandas frame with a row for each element, and NaN for a figure that does not apply."""
+        import pandas as pd
+
+        return pd.DataFrame(self._figures, self._labelled, copy=True)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -40,7 +63,7 @@ class Summary(Mapping[str, dict[str, float | None]]):
         else:
             hint = f"Its rows are {listed(list(self))}."
             raise UnknownVariableError(f"the summary has no row `{element}`", hint=hint)
-        figures = zip(COLUMNS, self._figures[row].item(), strict=True)
+        figures = zip(self._figures.dtype.names or (), self._figures[row].item(), strict=True)
         return {column: value if math.isfinite(value) else None for column, value in figures}
 
     def __iter__(self) -> Iterator[str]:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minippl.results.estimates import COLUMNS
 from minippl.results.names import select
 from minippl.results.record import Record
 
@@ -40,7 +39,7 @@ def table_cells(summary: Summary, variables: Iterable[str] | None, most: int | N
     if variables is not None:
         wanted = select(record, [variables] if isinstance(variables, str) else variables)
         chosen = {name: [summary._rows[name][i] for i in positions] for name, positions in wanted.items()}
-    columns = [c for c in COLUMNS if record.layout == "chains" or c not in _CHAIN_COLUMNS]
+    columns = [c for c in figures.dtype.names or () if record.layout == "chains" or c not in _CHAIN_COLUMNS]
     sizes = [len(rows) for rows in chosen.values()]
     cells = [["", *columns]]
     for name, rows in chosen.items():

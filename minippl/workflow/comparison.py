@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,10 +13,12 @@ from minippl.errors import MinipplError, OptionError
 from minippl.graph.points import is_literal, variate_text
 from minippl.results import arviz_lines
 from minippl.results.groups import fit_groups, pointwise_group
+from minippl.results.html import framed_html
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.results.table import text_table
 from minippl.runtime.source import source_of
+from minippl.workflow.criteria import NOTE, information_criteria, waic_warnings
 from minippl.workflow.gaps import observed_names
 from minippl.workflow.pointwise import Pointwise, pointwise
 from minippl.workflow.replay import likelihood_terms
@@ -25,6 +28,7 @@ _FORMATS = {
     "elpd": ".1f", "se": ".1f", "p_loo": ".1f", "elpd_diff": "z.1f", "dse": ".1f", "weight": ".2f",
     "max_k": ".2f", "log_evidence": ".2f", "log_bayes_factor": "z.2f", "bayes_factor_se": ".2g",
 }  # fmt: skip
+_CRITERIA = dict.fromkeys(("waic", "p_waic", "dic", "p_dic"), ".1f")
 
 
 class Comparison(Mapping[str, dict[str, float | None]]):
@@ -42,26 +46,63 @@ class Comparison(Mapping[str, dict[str, float | None]]):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __repr__(self) -> str:
-        columns = [c for c in _FORMATS if any(row[c] is not None for row in self.values())]
+    @property
+    def note(self) -> str:
+        """How to read WAIC and DIC, if it has them."""
+        return NOTE if any("dic" in row for row in self.values()) else ""
+
+    def _cells(self) -> list[list[str]]:
+        formats = {
+            c: f
+            for c, f in (_FORMATS | _CRITERIA).items()
+            if any(r.get(c) is not None for r in self.values())
+        }
         rows = [
-            [name, *("-" if row[c] is None else format(row[c], _FORMATS[c]) for c in columns)]
+            [name, *("-" if row[c] is None else format(row[c], f) for c, f in formats.items())]
             for name, row in self.items()
         ]
-        return text_table([["", *columns], *rows])
+        return [["", *formats], *rows]
+
+    def to_dataframe(self) -> Any:
+        """A pandas frame with a row for each fit, and NaN for a figure that it lacks."""
+        import pandas as pd
+
+        return pd.DataFrame.from_dict(self._rows, orient="index", dtype=float)
+
+    def __repr__(self) -> str:
+        return f"{text_table(self._cells())}\n\n{textwrap.fill(self.note, 100)}".rstrip()
+
+    def _repr_html_(self) -> str:
+        return framed_html(self._cells(), self.warnings, after=self.note)
 
 
-def compare(*fits: Result | Mapping[str, Result]) -> Comparison:
-    """Compare fits, which go by their models' names, or the fits in a mapping from names."""
+def _scores(name: str, fit: Result) -> Pointwise:
+    if math.prod(fit._record.shape) < _FEWEST_DRAWS:
+        raise OptionError(f"{name} has too few draws to compare: LOO needs at least {_FEWEST_DRAWS}")
+    try:
+        return pointwise(fit._record)
+    except MinipplError as fault:
+        raise type(fault)(f"in {name}, {fault.message}", fault.span, fault.hint) from None
+
+
+def _criteria(record: Record, scores: Pointwise, flat: np.ndarray) -> dict[str, float | None]:
+    return information_criteria(flat, scores.deviance, record.layout == "chains" and record.shape[1] > 1)
+
+
+def assess(fit: Result) -> Comparison:
+    """LOO, WAIC and DIC of one fit."""
+    record, name = fit._record, fit._record.model_name
+    flat = _flat(name, scores := _scores(name, fit))
+    figures, shapes = arviz_lines.loo(_for_arviz(record, flat))
+    row = {**figures, "max_k": float(shapes.max()), **_criteria(record, scores, flat)}
+    pareto = _pareto_warnings(shapes, math.prod(record.shape))
+    return Comparison({name: row}, [*scores.warnings, *pareto, *waic_warnings(flat)])
+
+
+def compare(*fits: Result | Mapping[str, Result], criteria: bool = False) -> Comparison:
+    """Compare fits, named after their models or by a mapping. `criteria` adds WAIC and DIC."""
     named = _named(fits)
-    scores: dict[str, Pointwise] = {}
-    for name, fit in named.items():
-        if math.prod(fit._record.shape) < _FEWEST_DRAWS:
-            raise OptionError(f"{name} has too few draws to compare: LOO needs at least {_FEWEST_DRAWS}")
-        try:
-            scores[name] = pointwise(fit._record)
-        except MinipplError as fault:
-            raise type(fault)(f"in {name}, {fault.message}", fault.span, fault.hint) from None
+    scores = {name: _scores(name, fit) for name, fit in named.items()}
     flat = {name: _flat(name, each) for name, each in scores.items()}
     first, *others = named
     for name in others:
@@ -83,6 +124,9 @@ def compare(*fits: Result | Mapping[str, Result]) -> Comparison:
             rows[name]["log_bayes_factor"] = evidence[name].estimate - evidence[best].estimate
             rows[name]["bayes_factor_se"] = math.hypot(evidence[name].se, evidence[best].se) * (name != best)
         found = [*scores[name].warnings, *_pareto_warnings(shapes[name], math.prod(flat[name].shape[:2]))]
+        if criteria:
+            rows[name] |= _criteria(named[name]._record, scores[name], flat[name])
+            found += waic_warnings(flat[name])
         if named[name].warnings:
             found.append("The fit itself has warnings, which `minippl summary` shows.")
         warnings += [f"{name}: {each}" for each in found]

@@ -35,6 +35,7 @@ class Pointwise(NamedTuple):
     arrays: dict[str, np.ndarray]  # (chain, draw, ...), by the outcome's name or the variate's text
     observed: np.ndarray | None  # a number for each point that tells its variate from others
     warnings: list[str]
+    deviance: np.ndarray  # (chain, draw): -2 times the log likelihood, with no unknown summed out
 
 
 def log_likelihood(fit: Result) -> dict[str, np.ndarray]:
@@ -56,6 +57,7 @@ def pointwise(record: Record) -> Pointwise:
     if np.isnan(scores[:, replay.tag_count :][:, is_point[replay.tag_count :]]).any():
         raise _unsteady(replay)
     np.copyto(scores, 0.0, where=np.isnan(scores))  # a statement that did not run in that draw
+    deviance = -2 * scores.sum(axis=1, where=is_point).reshape(record.shape)
     has_ints = any(
         replay.places[name].leaf.kind == INT for name in (*replay.parameters, *replay.dataset.missing)
     )
@@ -65,7 +67,7 @@ def pointwise(record: Record) -> Pointwise:
     arrays = by_name(replay, scores, is_point)
     observed = [variates[slots][is_point[slots]] for _, slots in sorted(replay.slots().items())]
     shaped = {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in arrays.items()}
-    return Pointwise(shaped, np.concatenate(observed), warnings)
+    return Pointwise(shaped, np.concatenate(observed), warnings, deviance)
 
 
 def _own(record: Record) -> Pointwise:
@@ -78,7 +80,7 @@ def _own(record: Record) -> Pointwise:
     cause = f"which `{OWN_NAME}` reads"
     advice = f"Remove `{OWN_NAME}` to have it summed out where that is possible."
     warnings = _bias_warnings(record, conditioned, math.prod(draws.shape[2:]), cause, advice)
-    return Pointwise({OWN_NAME: draws}, None, warnings)
+    return Pointwise({OWN_NAME: draws}, None, warnings, -2 * draws.reshape(*record.shape, -1).sum(axis=2))
 
 
 def _bias_warnings(record: Record, names: list[str], points: int, cause: str, advice: str) -> list[str]:

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import pickle
@@ -12,6 +13,7 @@ from support.fits import autoregressive, fit_of, importance_fit, varied_fit
 from minippl.cli.output import fit_document
 from minippl.errors import MinipplError, OptionError
 from minippl.results.export import strict_json
+from minippl.results.names import select
 from minippl.results.record import Variable, Weighted
 
 
@@ -192,3 +194,31 @@ def test_expectation_of_an_array_and_of_nonsense():
     assert (found.se > 0).tolist() == [[False, True], [False, False], [True, False]]
     with pytest.raises(OptionError, match="must return a number"):
         fit.expectation(lambda draw: None)
+
+
+def test_an_interval_of_any_width():
+    x = np.random.default_rng(0).normal(size=(2, 50, 3))
+    fit = fit_of(x=x)
+    frame = fit.summary(0.89).to_dataframe()
+    np.testing.assert_allclose(frame[["q5.5", "q94.5"]].T, np.quantile(x, [0.055, 0.945], (0, 1)))
+    assert list(frame.index) == list(fit.summary()) and "q2.5" in repr(fit.summary(0.95))
+    weighted = importance_fit(np.random.default_rng(0))
+    assert weighted.summary(0.9).to_dataframe().round(9).equals(weighted.summary().to_dataframe().round(9))
+    with pytest.raises(OptionError, match="between 0 and 1"):
+        fit.summary(95)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("M[2, 2:3]", [5, 6]),
+        ("M[,4]", [3, 7]),
+        ("M[2]", [4, 5, 6, 7]),
+        ("M[:1,3:]", [2, 3]),
+        ("M[3:9]", None),
+    ],
+)
+def test_slices(text, expected):
+    record = fit_of(M=np.zeros((1, 2, 2, 4)))._record
+    with contextlib.nullcontext() if expected else pytest.raises(OptionError, match="no element"):
+        assert select(record, [text]) == {"M": expected}

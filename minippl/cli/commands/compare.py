@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from minippl.cli.arguments import add_json
+from minippl.cli.arguments import add_criteria, add_json
 from minippl.cli.output import print_json, warn
 from minippl.errors import OptionError
 
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "fits", metavar="FIT", type=Path, nargs="+", help=".nc files that `minippl fit` saved"
     )
+    add_criteria(parser)
     add_json(parser)
 
 
@@ -25,9 +26,10 @@ def run(arguments: argparse.Namespace) -> None:
     paths = {each.stem if stems.count(each.stem) == 1 else str(each): each for each in arguments.fits}
     if len(paths) < 2:
         raise OptionError("compare needs at least two different fits.")
-    comparison = compare({name: load(path) for name, path in paths.items()})
+    comparison = compare({name: load(path) for name, path in paths.items()}, criteria=arguments.criteria)
     if arguments.json:
-        print_json({"comparison": comparison, "warnings": comparison.warnings})
+        note = {"note": comparison.note} if arguments.criteria else {}
+        print_json({"comparison": comparison, "warnings": comparison.warnings} | note)
     else:
         print(comparison)
     warn(comparison.warnings)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from minippl.api.fit import Fit
 from minippl.cli.arguments import (
+    add_interval,
     add_json,
     add_model_and_data,
     add_seed,
@@ -25,7 +26,7 @@ from minippl.cli.output import note, print_fit
 from minippl.data.labels import describe_labels
 from minippl.errors import OptionError
 
-_NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "scheduler")
+_NOT_FOR_SAMPLING = ("model", "data", "settings", "output", "json", "interval", "scheduler")
 
 parse = parse_with_method_options
 
@@ -33,6 +34,7 @@ parse = parse_with_method_options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_and_data(parser)
     add_json(parser)
+    add_interval(parser)
     option = parser.add_argument
     option(
         "-o", "--output", metavar="FILE", help="a .nc file, or .csv for the draws alone (default: MODEL.nc)"
@@ -76,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     finally:  # a full disk should not cost the summary as well
         for line in describe_labels(fit._record.labels):
             note(line)
-        print_fit(fit, arguments.json)
+        print_fit(fit, arguments.json, interval=arguments.interval)
     note(f"Saved the {'draws so far' if fit.partial else 'fit'} to {output}.")
     return INTERRUPTED if fit.partial else 0
 

@@ -6,6 +6,7 @@ import argparse
 
 from minippl.cli.arguments import (
     add_fit,
+    add_interval,
     add_json,
     add_model_and_data,
     add_seed,
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("-o", "--output", metavar="FILE", help="save the draws in a .nc or .csv file")
     add_variables(parser)
     add_seed(parser)
+    add_interval(parser)
     add_json(parser)
 
 
@@ -62,10 +64,15 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.json:
         density = {"total": total, "points": densities} if count else None
-        document = {"seed": prediction.seed, "summary": summary_rows(prediction, variables)}
+        document = {
+            "seed": prediction.seed,
+            "summary": summary_rows(prediction, variables, arguments.interval),
+        }
         print_json(document | {"log_predictive_density": density, "warnings": prediction.warnings})
     else:
-        table = prediction.summary().table(variables, None if arguments.variables else MOST_ROWS)
+        table = prediction.summary(arguments.interval).table(
+            variables, None if arguments.variables else MOST_ROWS
+        )
         print(f"{headline(prediction._record)}\n\n{table}")
         if count:
             print(

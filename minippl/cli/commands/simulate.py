@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minippl.cli.arguments import (
+    add_interval,
     add_json,
     add_model_and_data,
     add_seed,
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("-o", "--output", metavar="FILE", help="save the draws in a .nc or .csv file")
     add_variables(parser)
     add_seed(parser)
+    add_interval(parser)
     add_json(parser)
 
 
@@ -75,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
     if draws == 1 and not (arguments.json or arguments.variables):
         _print_draw(simulation)
     else:
-        print_fit(simulation, arguments.json, arguments.variables)
+        print_fit(simulation, arguments.json, arguments.variables, interval=arguments.interval)
     for what, path in (("data set", arguments.write_data), ("draws", arguments.output)):
         if path:
             note(f"Saved the {what} to {path}.")
