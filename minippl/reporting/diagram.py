@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from minippl.compiler.ir.nodes import Factor, Value
+from minippl.compiler.passes.prune import needed_by
 from minippl.frontend import tree
 from minippl.frontend.limits import deep_recursion
-from minippl.lowering.densities import is_density
-from minippl.lowering.origins import assigned_names, names_read, values_read
+from minippl.graph.plated import graph_of
+from minippl.lowering.declarations import Leaf
+from minippl.lowering.origins import names_read
+from minippl.lowering.program import Lowered
+from minippl.reporting.explain.names import Home, Names
 
 Kind = Literal["parameter", "outcome", "computed", "input", "term"]
+_KINDS: dict[str, Kind] = {"parameters": "parameter", "transformed parameters": "computed"}
 
 
 class Node(NamedTuple):
@@ -22,98 +28,104 @@ class Node(NamedTuple):
     parents: tuple[str, ...]
 
 
-class _Reader:
-    def __init__(self, program: tree.Program) -> None:
-        self.declared = {each.name: each for block in tree.BLOCKS[:4] for each in program.declarations(block)}
-        self.parameters = {each.name for each in program.declarations("parameters")}
-        self.computed = {each.name for each in program.declarations("transformed parameters")}
-        self.data = {each.name for each in program.declarations("data")}
-        self.sources: dict[str, set[str]] = defaultdict(set)  # of each variable that is assigned
-        self.given: dict[str, set[str]] = defaultdict(set)  # what each variate's statements read
-        self.families: dict[str, dict[str, None]] = defaultdict(dict)
-        self.terms: dict[str, set[str]] = defaultdict(set)
-        for block in tree.BLOCKS[1:5]:
-            for statement in program.blocks[block]:
-                self.visit(statement, set())
+class _Edges:
+    """The factor graph, with a node for each declared variable in place of its values and buffers."""
 
-    def visit(self, node: tree.Node, control: set[str]) -> None:
-        inner = [each for each in node.children() if isinstance(each, tree.Statement)]
-        own = [each for each in node.children() if not isinstance(each, tree.Statement)]
-        read = names_read(own) | control
-        match node:
-            case tree.Declaration():
-                self.sources[node.name] |= names_read([node.value] if node.value else []) | control
-                if node.name in self.parameters:
-                    self.given[node.name] |= read
-            case tree.Assignment():
-                for name in assigned_names(node):
-                    self.sources[name] |= read
-            case tree.ForEach():
-                self.sources[node.variable] |= read
-            case tree.Tilde():
-                self.density(node.density, names_read(own[1:]) | control)
-            case tree.Increment() if is_density(node.value):
-                self.density(node.value, control)  # type: ignore[arg-type]
-            case tree.Increment() | tree.CallStatement():
-                if isinstance(node, tree.Increment) or node.call.name.endswith("_lp"):
-                    self.terms[f"line {node.span.line}"] |= read
-        for each in inner:
-            self.visit(each, read if own else control)
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self.graph = lowered, graph_of(lowered)
+        names = Names(self.graph, lowered.program)
+        self.homes = {each.leaf.name: each for each in names.homes.values() if each.block != "model"}
+        self.holders: dict[Any, str] = {}
+        for name, home in self.homes.items():
+            if not _is_borrowed(home.memory):
+                self.holders.setdefault(home.memory, name)
+        for value, stores in names.stores.items():  # a value that was just stored is not loaded again
+            holder = next((self.holders[each.buffer] for each in stores if each.buffer in self.holders), None)
+            if holder and not _is_borrowed(value):
+                self.holders.setdefault(value, holder)
+        self.read: dict[str, set[str]] = defaultdict(set)  # by the factors of each variate, or of each line
+        self.captions: dict[str, dict[str, None]] = defaultdict(dict)
+        for node in self.graph.position:
+            if isinstance(node, Factor):
+                self._factor(node)
 
-    def density(self, call: tree.Call, control: set[str]) -> None:
-        variate = values_read(call.arguments[0])
-        variates = {
-            name for each in variate for name in ([each] if each in self.declared else self.shown([each]))
-        }
-        read = names_read(call.arguments[1:]) | (names_read(call.arguments[:1]) - variate) | control
-        if len(variates) != 1:
-            self.terms[f"line {call.span.line}"] |= read | variates
-            return
-        (name,) = variates
-        self.given[name] |= read
-        self.families[name][call.name.rpartition("_")[0]] = None
+    def sources(self, nodes: Iterable[Any], beyond: str = "") -> set[str]:
+        stops = {each for each, name in self.holders.items() if name != beyond}
+        return {self.holders[each] for each in needed_by(self.graph.body, nodes, stops) & stops}
+
+    def _factor(self, node: Factor) -> None:
+        term = node.term
+        while term.within:
+            term = term.within
+        is_density = term.distribution is not None or term is not node.term
+        variates = self._variates(node.arguments[0]) if node.term.distribution else set()
+        if term.variable in self.homes and not (term is node.term and len(variates) == 1):
+            variates = {term.variable}
+        name = variates.pop() if is_density and len(variates) == 1 else f"line {term.node.span.line}"
+        self.read[name] |= self.sources([node])
+        if name in self.homes:
+            self.captions[name][term.node.name.rpartition("_")[0]] = None
+
+    def _variates(self, value: Any) -> set[str]:
+        """The variables whose values make it up, as opposed to those that index them."""
+        if not isinstance(value, Value):
+            return self.sources([value.buffer])
+        if value in self.holders or value.op == "load":
+            return self.sources([value if value in self.holders else value.data])
+        return {name for each in value.args for name in self._variates(each)}
 
     def shown(self, names: Iterable[str]) -> set[str]:
-        """These names, with locals and transformed data replaced by what they are computed from."""
-        found, seen, pending = set(), set(), list(names)
-        while pending:
-            if (name := pending.pop()) not in seen:
-                seen.add(name)
-                if name in self.families or name in self.parameters | self.computed | self.data:
-                    found.add(name)
-                else:
-                    pending += self.sources.get(name, ())
+        """These names, with transformed data replaced by the data that they are computed from."""
+        found, bind = set(), self.lowered.bind
+        originals = dict(zip(self.lowered.handed, bind.exports, strict=True))
+        for name in names:
+            home = self.homes[name]
+            if home.block != "transformed data" or name in self.captions:
+                found.add(name)
+            elif home.memory in originals:
+                needed = needed_by(bind.body, [originals[home.memory]])
+                found |= {name for name, each in self.lowered.inputs.items() if each.value in needed}
         return found
 
-    def kind(self, name: str) -> Kind:
-        if name in self.parameters or name in self.computed:
-            return "parameter" if name in self.parameters else "computed"
-        return "outcome" if name in self.families else "input"
+    def parents(self, home: Home) -> set[str]:
+        name, found = home.leaf.name, set[str]()
+        if home.block == "parameters":
+            found = names_read([home.leaf.declared]) & self.homes.keys()
+        elif home.block == "transformed parameters":
+            found = self.sources([home.memory], beyond=name)
+        return self.shown(found | self.read[name]) - {name}
+
+
+def _is_borrowed(node: Any) -> bool:
+    """Whether it is a number, or an element of something else."""
+    return isinstance(node, Value) and (
+        node.op == "const" or (node.op == "load" and node.data.kind != "cell")
+    )
 
 
 def diagram_of(program: tree.Program) -> list[Node]:
     """Sizes show as plates, and not as nodes. Locals and generated quantities are left out."""
     with deep_recursion():
-        reader = _Reader(program)
-    sizes = names_read(size for each in reader.declared.values() for size in _sizes(each.declared))
-    order = [name for name in reader.declared if name not in sizes or name in reader.families]
+        edges = _Edges(Lowered(program))
+    sizes = names_read(size for each in edges.homes.values() for size in each.leaf.sizes)
+    order = [name for name in edges.homes if name not in sizes or name in edges.captions]
 
-    def parents(name: str, read: set[str]) -> tuple[str, ...]:
-        found = reader.shown(read) - {name}
-        return tuple(each for each in order if each in found)
+    def ordered(names: set[str]) -> tuple[str, ...]:
+        return tuple(each for each in order if each in names)
 
-    nodes = [Node(name, "term", "target +=", (), parents(name, read)) for name, read in reader.terms.items()]
+    lines = [name for name in edges.read if name not in edges.homes]
+    nodes = [Node(name, "term", "target +=", (), ordered(edges.shown(edges.read[name]))) for name in lines]
     for name in order:
-        kind, declared = reader.kind(name), reader.declared[name].declared
-        read = reader.given[name] | (reader.sources[name] if kind == "computed" else set())
-        plates = tuple(each.span.text for each in _sizes(declared))[: 1 if kind == "input" else 2]
-        caption = "~ " + ", ".join(reader.families[name]) if name in reader.families else ""
-        nodes.append(Node(name, kind, caption, plates, parents(name, read)))
+        home, is_drawn = edges.homes[name], name in edges.captions
+        kind = _KINDS.get(home.block, "outcome" if is_drawn else "input")
+        plates = tuple(each.span.text for each in _plates(home.leaf))[: 1 if kind == "input" else 2]
+        caption = "~ " + ", ".join(edges.captions[name]) if is_drawn else ""
+        nodes.append(Node(name, kind, caption, plates, ordered(edges.parents(home))))
     used = {name for node in nodes for name in node.parents}
     return [node for node in nodes if node.kind != "input" or node.name in used]
 
 
-def _sizes(declared: tree.SizedType) -> list[tree.Expression]:
+def _plates(leaf: Leaf) -> list[tree.Expression]:
     """A simplex or a covariance matrix is one value, so its own size makes no plate."""
-    is_plain = declared.kind in ("vector", "row_vector", "matrix", "ordered", "positive_ordered")
-    return [*declared.dims, *(declared.sizes if is_plain else [])]
+    is_plain = leaf.declared.kind in ("vector", "row_vector", "matrix", "ordered", "positive_ordered")
+    return [*leaf.dims, *(leaf.declared.sizes if is_plain else [])]

@@ -13,6 +13,7 @@ PART_OF_A_NAME = re.compile(r"(distribution\.name|family)\.(starts|ends)with$")
 # Words that mean something else where they stand.
 HOMONYMS = {
     "uniform": ("importance.py", "proposals.py"),  # a value of the option `proposal`
+    **dict.fromkeys(("beta", "gamma"), ("latex.py",)),  # Greek letters
 }
 
 
@@ -32,7 +33,7 @@ def test_only_the_library_names_distributions():
     faults = [
         f"{path.relative_to(PACKAGE)}: {word}"
         for path in sorted(PACKAGE.rglob("*.py"))
-        if "library" not in path.parts and "explain" not in path.parts
+        if "library" not in path.parts
         for word in named(path.read_text("utf-8"), names)
         if path.name not in HOMONYMS.get(word, ())
     ]

@@ -58,10 +58,13 @@ FUNCTIONS = {
     "sum": np.sum, "sqrt": np.sqrt, "log": np.log, "exp": np.exp, "square": np.square, "pow": np.float_power,
     "inv": lambda x: 1 / x, "inv_sqrt": lambda x: 1 / np.sqrt(x), "inv_logit": special.expit,
     "max": max, "fmax": max, "fmin": min, "size": len, "rows": len, "mean": np.mean, "dot_product": np.dot,
-    "inverse": np.linalg.inv, "identity_matrix": np.eye, "diag_matrix": np.diag, "to_vector": np.ravel,
+    "inverse": np.linalg.inv, "identity_matrix": np.eye, "diag_matrix": np.diag, "to_vector": lambda x: np.ravel(x, "F"),
     "rep_vector": lambda x, n: np.full(n, x), "diag_pre_multiply": lambda v, m: v[:, None] * m,
-    "diag_post_multiply": operator.mul,
+    "diag_post_multiply": operator.mul, "min": min, "to_row_vector": np.ravel, "to_matrix": np.array,
+    "rep_matrix": lambda x, *shape: np.full(shape, x), "abs": abs, "log_sum_exp": special.logsumexp,
+    "cumulative_sum": np.cumsum, "cholesky_decompose": np.linalg.cholesky, "append_row": np.append,
 }  # fmt: skip
+MATRICES = {"X", "S", "cell"}  # the names whose elements are rows
 DISTRIBUTIONS = {
     "normal": stats.norm, "std_normal": stats.norm, "cauchy": stats.cauchy, "beta": stats.beta,
     "student_t": stats.t, "poisson": stats.poisson, "bernoulli": stats.bernoulli, "binomial": stats.binom,
@@ -72,6 +75,8 @@ DISTRIBUTIONS = {
     "poisson_log": lambda x: stats.poisson(np.exp(x)), "discrete_range": lambda a, b: stats.randint(a, b + 1),
     "categorical": lambda p: stats.rv_discrete(values=(np.arange(len(p)) + 1, p)),
     "dirichlet": stats.dirichlet, "multi_normal": stats.multivariate_normal,
+    "multi_normal_cholesky": lambda m, L: stats.multivariate_normal(m, L @ L.T),
+    "multi_normal_prec": lambda m, P: stats.multivariate_normal(m, np.linalg.inv(P)),
     "wishart": stats.wishart, "inv_wishart": stats.invwishart,
 }  # fmt: skip
 
@@ -116,12 +121,21 @@ class Evaluation:
         b = self.of(right)
         if op != "*":
             return OPERATORS[op](a, b)
-        if np.ndim(a) == np.ndim(b) == 1 and self.is_transposed(right):
+        if np.ndim(a) == np.ndim(b) == 1 and self.is_row(right):
             return np.outer(a, b)
         return a @ b if np.ndim(a) and np.ndim(b) else a * b
 
-    def is_transposed(self, node):
-        return node.data == "transpose" and node.children[0].data not in ("items", "row")
+    def is_row(self, node):
+        """For a node whose value has one axis."""
+        if node.data == "transpose":
+            return not self.is_row(node.children[0])
+        if node.data == "index":
+            base, *places = node.children
+            return base.data == "name" and base.children[0] in MATRICES and places[0].data != "span"
+        operands = node.children[::2] if node.data == "binary" else ()
+        return node.data in ("items", "row") or any(
+            np.ndim(self.of(each)) == 1 and self.is_row(each) for each in operands
+        )
 
     def transpose(self, operand):
         return np.transpose(self.of(operand))

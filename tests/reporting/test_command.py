@@ -118,10 +118,10 @@ def tangled():
     "line",
     [
         "a_b | rest  \u221d  (the terms of line 12)",
-        "sigma_x_2 | rest  \u221d  (the terms of line 13)",
+        "sigma_x_2 | rest  ~  normal(0, 2)",
         "* (0 if !(d > 0 && c < 4))",
         "cauchy(c | 0, 1e-12) T[-1, ]",
-        "restricted to a valid unused",
+        "std_normal(e) * (0 if e > 3)",
         "pair.2 | rest  \u221d  normal(pair.1 | 0, pair.2)",
         "exp(log(share[1, 1]) - dot_self(",
     ],

@@ -154,25 +154,49 @@ def test_missing_values():
     assert found["x"]
 
 
+def test_correlated_intercepts_and_slopes():
+    source = """parameters { array[K] vector[2] b; } model {
+        b ~ multi_normal([0, 0]', [[1, 0.5], [0.5, 1]]);
+        for (n in 1:N) y[n] ~ normal(b[g[n], 1] + b[g[n], 2] * x[n], 1); }"""
+    (law,) = check(HEAD + source, DATA)["b"].laws
+    assert show(law.definitions[1][1]).endswith("sum(y[n] * [1, x[n]]' for n in 1:N if g[n] == k)")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y ~ normal(v[g] + v[h], 1); 2 ~ normal(sum(v) + u, 3);",
+        "vector[N] m = v[g]; m = 2 * m; m += u; y ~ normal(m, 1);",
+        "vector[N] m = x; for (n in 1:N) if (flag[n]) m[n] = v[1]; m[2] = u; y ~ normal(m, 1);",
+        "vector[N] m = x; for (k in 1:K) for (n in 2:N) m[n] += X[n, k] * v[k]; y ~ normal(m, w);",
+        "for (n in 1:N) { real m = u; for (k in 1:g[n]) if (k != 2) m -= x[k] * v[k]; y[n] ~ normal(m, 1); }",
+        "X[1] ~ multi_normal(S * v + u, S);"
+        "X[2] ~ multi_normal_cholesky(rep_vector(u, K), cholesky_decompose(S));",
+        "matrix[N, K] m = rep_matrix(v', N) + u * X; to_vector(X) ~ normal(to_vector(m), 2);",
+        "y ~ normal_id_glm(X, u, v, w); col(X, 2) ~ normal(v[3] * X'[1], 1);",
+    ],
+)
+def test_means_that_are_built_up_in_steps(statements):
+    source = (
+        f"parameters {{ vector[K] v; real u; }} model {{ v ~ std_normal(); u ~ normal(1, 2); {statements} }}"
+    )
+    assert all(explained(source).values())
+
+
 @pytest.mark.parametrize(
     ("statements", "derived"),
     [
-        # One instance may read the same element twice.
-        ("y ~ normal(v[g] + v[h], 1);", {}),
-        # The name stands for different things in turn.
-        ("vector[N] m = v[g]; m = 2 * m; y ~ normal(m, 1);", {"m": lambda it: 2 * it["v"][it["g"] - 1]}),
+        ("real m; for (k in 1:K) m = v[k];", lambda it: it["v"][-1]),
+        ("vector[N] m = v[g]; for (n in 2:N) m[n] += m[n - 1];", lambda it: np.cumsum(it["v"][it["g"] - 1])),
         (
-            "vector[N] m = x; for (n in 1:N) if (flag[n]) m[n] = v[1]; y ~ normal(m, 1);",
-            {"m": lambda it: np.where(it["flag"], it["v"][0], it["x"])},
+            "vector[N] m = x; for (k in 1:K) m[h[k]] = v[k];",
+            lambda it: [it["v"][2], *it["v"][:2], *it["x"][3:]],
         ),
-        ("real m; for (k in 1:K) m = v[k]; y ~ normal(m, 1);", {"m": lambda it: it["v"][-1]}),
     ],
 )
 def test_what_cannot_be_derived_is_shown_by_its_factors(statements, derived):
-    source = f"parameters {{ vector[K] v; }} model {{ v ~ std_normal(); {statements} }}"
-    assert explained(source, lambda names: {name: each(names) for name, each in derived.items()}) == {
-        "v": None
-    }
+    source = f"parameters {{ vector[K] v; }} model {{ v ~ std_normal(); {statements} y ~ normal(m, 1); }}"
+    assert explained(source, lambda names: {"m": np.array(derived(names))}) == {"v": None}
 
 
 def random_model(rng):
@@ -209,7 +233,14 @@ def random_model(rng):
             }[name]
         )
         value = pick(pick(*sides), f"{pick('flag[n]', 'n > 3')} ? {pick(*sides)} : {pick('0.5', *sides)}")
-        body = pick(form.format(f"({value})"), f"real local = {value}; {form.format('local')}")
+        at = pick("n", "n - 1", "g[n]", "2")
+        body = pick(
+            form.format(f"({value})"),
+            f"real local = {value}; {form.format('local')}",
+            f"real local = 0.5; if (flag[n - 1]) local = {value}; {form.format('local')}",
+            f"vector[N] all = w / 2; all[{at}] = {value}; {form.format(f'all[{at}]')}",
+            f"matrix[2, N] all; for (i in 1:2) all[i, n] = {value}; {form.format('col(all, n)[2]')}",
+        )
         guard = pick(
             "", "", "if (flag[n])", "if (x[n] > 0 || n == 2)", "if (!count[n]) {} else", "for (j in 1:g[n])"
         )

@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     found = explain(load_posterior(arguments).native, arguments.method, arguments.as_written)
     if arguments.json:
         conditionals = {each.name: {name: getattr(each, name) for name in _FIELDS} for each in found.entries}
-        print_json({"method": found.method, "conditionals": conditionals})
+        print_json({"method": found.method, "rewrites": list(found.rewrites), "conditionals": conditionals})
     elif arguments.latex:
         print(as_latex(found))
     else:

@@ -32,7 +32,7 @@ class _Product(tuple[tuple[Formula, Fraction], ...]):
 
 
 class Algebra:
-    """Has Python's arithmetic, so that the table of conjugate pairs can run on it."""
+    """Has Python's arithmetic, so that a distribution's conjugate pairs can run on it."""
 
     def __init__(self, terms: Iterable[tuple[Iterable[tuple[Formula, Any]], Any]] = ()) -> None:
         self._order: dict[_Product, Fraction] = {}  # a term that has cancelled keeps its place
@@ -191,43 +191,3 @@ def _raised(base: Formula, exponent: Fraction) -> Formula:
     if exponent == _HALF:
         return call("sqrt", base)
     return base if exponent == 1 else Formula("^", (base, number(exponent)))
-
-
-def monomial(value: Formula, unknown: Formula) -> tuple[Algebra, Fraction]:
-    """The c and p for which `value` is c * unknown^p wherever the unknown is positive."""
-    if not value.has(unknown):
-        return Algebra.of(value), Fraction(0)
-    if value == unknown:
-        return Algebra.of(1), Fraction(1)
-    if power := as_power(value):
-        c, p = monomial(power[0], unknown)
-        return c ** power[1], p * power[1]
-    if value.op in ("+", "-", "*", "/") and is_arithmetic(value):
-        (a, p), (b, q) = (monomial(each, unknown) for each in value.args)
-        if value.op in ("*", "/"):
-            return (a * b, p + q) if value.op == "*" else (a / b, p - q)
-        if p == q:
-            return a + b if value.op == "+" else a - b, p
-    raise Unsupported
-
-
-def linear(value: Formula, is_moving: Callable[[Formula], bool]) -> tuple[dict[Formula, Algebra], Algebra]:
-    """`value` as multiples of the parts that move and are no sums or multiples themselves, and the rest."""
-    if not is_moving(value):
-        return {}, Algebra.of(value)
-    if not is_arithmetic(value):
-        return {value: Algebra.of(1)}, Algebra()
-    if value.op in ("+", "-"):
-        (slopes, a), (others, b) = (linear(each, is_moving) for each in value.args)
-        sign = 1 if value.op == "+" else -1
-        both = {part: slopes.get(part, 0) + sign * others.get(part, Algebra()) for part in slopes | others}
-        return both, a + sign * b
-    if value.op == "neg":
-        moving, scale = value.args[0], Algebra.of(-1)
-    else:
-        moving, fixed = value.args if is_moving(value.args[0]) or value.op == "/" else value.args[::-1]
-        if is_moving(fixed) or not fixed.type.is_scalar:
-            return {value: Algebra.of(1)}, Algebra()
-        scale = Algebra.of(fixed) ** (1 if value.op == "*" else -1)
-    slopes, rest = linear(moving, is_moving)
-    return {part: scale * each for part, each in slopes.items()}, scale * rest

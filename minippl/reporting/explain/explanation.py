@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from minippl.conditionals.conjugacy import Proof, line_of
+from minippl.conditionals.conjugacy import Proof
 from minippl.conditionals.groups import groups_for
 from minippl.conditionals.plan import Update, graph_for, plan_for, proof_for
 from minippl.conditionals.regeneration import families
 from minippl.errors import OptionError
 from minippl.frontend.limits import deep_recursion
 from minippl.inference.auto import choice_for
-from minippl.reporting.explain.laws import Conjugacy, Law, laws
-from minippl.reporting.explain.reading import Reading
+from minippl.reporting.explain.laws import Law, laws
+from minippl.reporting.explain.names import Names
+from minippl.reporting.explain.recovery import names_of
 from minippl.rewrites import order
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Explanation(NamedTuple):
     method: str
     choice: str  # in a sentence
     entries: list[Entry]
+    rewrites: Sequence[str] = ()  # a sentence for each
 
 
 def explain(bound: Bound, method: str = "auto", as_written: bool = False) -> Explanation:
@@ -61,12 +63,12 @@ def explain(bound: Bound, method: str = "auto", as_written: bool = False) -> Exp
     method = choice.method if method == "auto" else method
     summed = choice.summed if method == choice.method else {}
     with deep_recursion():
-        reading = Reading(bound.lowered.program, bound.dataset.missing)
+        names = names_of(graph_for(bound), bound.lowered.program)
         entries = [
-            _entry(bound, reading, each, *_how(sampled, name, method, summed))
+            _entry(bound, names, each, *_how(sampled, name, method, summed))
             for name, each in plan_for(bound).items()
         ]
-    return Explanation(method, " ".join([*order.lines(sampled), sentence]), entries)
+    return Explanation(method, sentence, entries, order.lines(sampled))
 
 
 def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> tuple[str, bool]:
@@ -86,13 +88,10 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
     return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True
 
 
-def _entry(bound: Bound, reading: Reading, update: Update, how: str, is_swept: bool) -> Entry:
+def _entry(bound: Bound, names: Names, update: Update, how: str, is_swept: bool) -> Entry:
     part, family = update.part, update.family
     proof = proof_for(bound, part.name) if family and not part.is_discrete else None
-    proved = None
-    if isinstance(proof, Proof):
-        proved = Conjugacy(proof.family, {line_of(graph_for(bound), each) for each in proof.bounds})
-    found = laws(reading, part, proved)
+    found = laws(names, part.name, proof if isinstance(proof, Proof) else None)
     is_derived = all(each.density for each in found)
     notes = []
     if part.is_missing:
@@ -101,9 +100,9 @@ def _entry(bound: Bound, reading: Reading, update: Update, how: str, is_swept: b
         notes.append(f"family: {family}")
     if update.reason and not is_swept and not is_derived:
         notes.append(f"not conjugate: {update.reason}")
-    names = _depends_on(reading, part.name, found)
-    notes += [f"depends on: {', '.join(names) or 'nothing else'}", f"update: {how}"]
-    return Entry(part.name, family, names, how, found, notes)
+    others = _depends_on(names, part.name, found)
+    notes += [f"depends on: {', '.join(others) or 'nothing else'}", f"update: {how}"]
+    return Entry(part.name, family, others, how, found, notes)
 
 
 def _missing(bound: Bound, name: str) -> str:
@@ -134,7 +133,8 @@ def _if_slow(bound: Bound, update: Update) -> str:
     return f"; if that is slow, also {' and '.join(extras)}" if extras else ""
 
 
-def _depends_on(reading: Reading, name: str, found: list[Law]) -> list[str]:
+def _depends_on(names: Names, name: str, found: list[Law]) -> list[str]:
     """The data and the other unknowns in its conditional. Sizes are left out."""
-    read = reading.reach(variable for law in found for each in law.formulas for variable in each.variables)
-    return [key for key, each in reading.given.items() if each in read - reading.sizes and key != name]
+    read = names.behind({variable for law in found for each in law.formulas for variable in each.variables})
+    read -= {variable for each in names.given.values() for size in each.sizes for variable in size.variables}
+    return [key for key, each in names.given.items() if each in read and key != name]

@@ -1,19 +1,23 @@
-"""Expressions that can be compared, rewritten and indexed, which those of the syntax tree cannot."""
+"""Expressions in the model's names that can be compared, rewritten and indexed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property, reduce
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from minippl.library.types import INT, REAL, ROW_VECTOR, Type
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "abs", "exp", "expm1", "inv", "inv_logit", "inv_sqrt", "inv_square", "log", "log10", "log1m", "log1p",
     "logit", "Phi", "pow", "sqrt", "square", "cos", "sin", "tanh",
 }  # fmt: skip
 _RETYPINGS = {"to_vector", "to_row_vector", "to_array_1d"}
+BINDERS = ("sum", "prod", "vector", "rows")
+_COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
@@ -31,10 +35,6 @@ class Variable:
     is_binary: bool = False
     is_computed: bool = False  # a transformed parameter or a local
     is_nameable: bool = True  # its name means one thing wherever it is printed
-    sources: set[Variable] = field(default_factory=set)  # what it is computed from, or under the control of
-    definition: tuple[tuple[Formula, ...], Formula] | None = (
-        None  # the indices and value of its one assignment
-    )
 
     @property
     def formula(self) -> Formula:
@@ -50,8 +50,9 @@ class Formula:
     index          a base, and indices that may each be a `range`, whose ends may be `absent`
     list, member   `data` is the bracket, or the position in a tuple
     T              a density, and the two ends of its truncation
-    sum, prod      a body, then loops (`for`: a name and two ends), then conditions. So is a `vector`.
-    lines          the terms of statements that are not taken apart; `args` are what they read
+    sum, prod      a body, then loops (`for`: a name and two ends), then conditions. So are vector and rows.
+    axis, flat     an index along axis `data` from a place among all elements, and back; then sizes
+    lines          the terms of the line `data`, which is not taken apart; `args` are what it reads
     ascending      its arguments are in the order `data`, which is < or <=
     is             its argument meets the constraint `data`
     """
@@ -60,6 +61,14 @@ class Formula:
     args: tuple[Formula, ...] = ()
     type: Type = field(default=REAL, compare=False)
     data: Any = None
+    sizes: tuple[Formula, ...] = field(default=(), compare=False)  # of its axes, where they are known
+
+    @cached_property
+    def size(self) -> int:
+        return 1 + sum(each.size for each in self.args)
+
+    def sized(self, sizes: Iterable[Formula]) -> Formula:
+        return replace(self, sizes=tuple(sizes))
 
     def walk(self) -> Iterator[Formula]:
         yield self
@@ -74,6 +83,10 @@ class Formula:
         return any(each in parts for each in self.walk())
 
     def with_args(self, args: Sequence[Formula]) -> Formula:
+        if self.op == "axis" and args[0].op == "flat" and args[0].args[len(args) - 1 :] == tuple(args[1:]):
+            return args[0].args[self.data]  # type: ignore[no-any-return]
+        if self.op == "?:":
+            return choice(*args)
         return index(args[0], *args[1:]) if self.op == "index" else replace(self, args=tuple(args))
 
     def substitute(self, changes: Mapping[Formula, Formula]) -> Formula:
@@ -84,7 +97,8 @@ class Formula:
             return self
         if self.op in ("+", "-") and self.type == INT and args[1].op == "number":
             return shifted(args[0], args[1].data if self.op == "+" else -args[1].data)
-        return self.with_args(args)
+        found = self.with_args(args)
+        return found.sized(each.substitute(changes) for each in found.sizes) if found.sizes else found
 
 
 def number(value: Any) -> Formula:
@@ -93,6 +107,7 @@ def number(value: Any) -> Formula:
 
 
 ZERO, ONE, ABSENT = number(0), number(1), Formula("absent")
+UNSET = Formula("call", data="not_a_number")
 
 
 def call(name: str, *args: Formula, type: Type = REAL) -> Formula:
@@ -105,7 +120,9 @@ def compare(left: Formula, op: str, right: Formula) -> Formula:
 
 def transposed(value: Formula) -> Formula:
     base = {"vector": "row_vector", "row_vector": "vector"}.get(value.type.base, value.type.base)
-    return value.args[0] if value.op == "'" else Formula("'", (value,), Type(base))
+    if value.op == "vector" or (value.op == "rows" and base == "vector"):
+        return replace(value, op="rows" if value.op == "vector" else "vector", type=Type(base))
+    return value.args[0] if value.op == "'" else Formula("'", (value,), Type(base), sizes=value.sizes[::-1])
 
 
 def offset_of(value: Formula) -> tuple[Formula | None, Fraction]:
@@ -130,6 +147,104 @@ def excess(left: Formula, right: Formula) -> Fraction | None:
     """`left - right`, if that is plainly a number."""
     (a, i), (b, j) = offset_of(left), offset_of(right)
     return i - j if a == b else None
+
+
+def is_at_least(left: Formula, right: Formula) -> bool:
+    difference = excess(left, right)
+    return difference is not None and difference >= 0
+
+
+def added(left: Formula, right: Formula, sign: int = 1) -> Formula:
+    """The sum or difference of two ints, with the numbers gathered at its end."""
+    (a, i), (b, j) = offset_of(left), offset_of(right)
+    if b is None:
+        return shifted(left, sign * j)
+    if a is None:
+        return shifted(b, i + j) if sign > 0 else Formula("-", (number(i - j), b), INT)
+    if a == b and sign < 0:
+        return number(i - j)
+    return shifted(Formula("+" if sign > 0 else "-", (a, b), INT), i + sign * j)
+
+
+def loop(counter: Formula, first: Formula, last: Formula) -> Formula:
+    return Formula("for", (counter, first, last))
+
+
+def bound_in(value: Formula) -> list[Formula]:
+    """The counters of the sums and such within it."""
+    clauses = (clause for each in value.walk() if each.op in BINDERS for clause in each.args)
+    return [each.args[0] for each in clauses if each.op == "for"]
+
+
+def unravelled(place: Formula, sizes: Sequence[Formula]) -> tuple[Formula, ...]:
+    """The indices of the element at a place in an array whose last index moves fastest."""
+    if len(sizes) == 1:
+        return (place,)
+    return tuple(
+        Formula("axis", (place, *sizes), INT, axis).with_args((place, *sizes)) for axis in range(len(sizes))
+    )
+
+
+def ravelled(indices: Sequence[Formula], sizes: Sequence[Formula]) -> Formula:
+    return Formula("flat", (*indices, *sizes), INT)
+
+
+def written_out(value: Formula) -> Formula:
+    """An `axis` or a `flat` as arithmetic."""
+    if value.op == "axis":
+        found = shifted(value.args[0], -1)
+        for size in value.args[value.data + 2 :]:
+            found = Formula("%/%", (found, size), INT)
+        return shifted(Formula("%", (found, value.args[value.data + 1]), INT) if value.data else found, 1)
+    if value.op == "flat":
+        (found, *indices), sizes = value.args[: len(value.args) // 2], value.args[len(value.args) // 2 + 1 :]
+        for each, size in zip(indices, sizes, strict=True):
+            found = added(Formula("*", (shifted(found, -1), size), INT), each)
+        return found
+    return value
+
+
+def truth_of(condition: Formula) -> bool | None:
+    """None unless it plainly holds or plainly fails."""
+    if condition.op == "number":
+        return bool(condition.data)
+    if condition.op == "&&":
+        truths = [truth_of(each) for each in condition.args]
+        return False if False in truths else None if None in truths else True
+    if condition.op not in _COMPARISONS:
+        return None
+    test, (base, offset), right = _COMPARISONS[condition.op], offset_of(condition.args[0]), condition.args[1]
+    if (difference := excess(*condition.args)) is not None:
+        return bool(test(difference, 0))
+    if base is not None and base.op == "name" and base.data.least is not None and right.op == "number":
+        difference = base.data.least + offset - right.data
+        if difference > 0 or (difference == 0 and condition.op in (">=", "<")):
+            return bool(test(1, 0))
+    return None
+
+
+def every(conditions: Iterable[Formula]) -> Formula:
+    open_ = [each for each in conditions if not truth_of(each)]
+    if any(truth_of(each) is False for each in open_):
+        return ZERO
+    return reduce(lambda a, b: Formula("&&", (a, b), INT), open_) if open_ else ONE
+
+
+def choice(condition: Formula, then: Formula, otherwise: Formula) -> Formula:
+    """An element that was never set is never read, so that arm is dropped."""
+    if (truth := truth_of(condition)) is not None:
+        return then if truth else otherwise
+    if then == otherwise or UNSET in (then, otherwise):
+        return otherwise if then == UNSET else then
+    if then.op != "number" and is_binary(then) and otherwise == ZERO and then.op not in ("name", "index"):
+        return Formula("&&", (condition, then), INT)
+    if then == ONE and is_binary(otherwise) and otherwise.op not in ("name", "index"):
+        return Formula("||", (condition, otherwise), INT)
+    return Formula(
+        "?:",
+        (condition, then, otherwise),
+        then.type if then.type == otherwise.type or not then.type.is_scalar else REAL,
+    )
 
 
 def is_binary(value: Formula) -> bool:
@@ -179,7 +294,7 @@ def _operands(value: Formula) -> Sequence[Formula]:
     args = value.args[1:] if value.op == "?:" else value.args
     shaped = [each for each in args if not each.type.is_scalar]
     if value.op == "call":
-        is_elementwise = value.data in _ELEMENTWISE or (value.data in _RETYPINGS and args[0].type.rank == 1)
+        is_elementwise = value.data in ELEMENTWISE or (value.data in _RETYPINGS and args[0].type.rank == 1)
     elif value.op in ("*", "/"):
         is_elementwise = args[1].type.is_scalar or (value.op == "*" and args[0].type.is_scalar)
     else:
@@ -196,6 +311,8 @@ def _inward(value: Formula, at: Formula) -> Formula | None:
                 return index(*args[:place], _position_in(each, at), *args[place + 1 :])
     if op == "call" and value.data in ("rep_vector", "rep_row_vector", "rep_array") and len(args) == 2:
         return args[0]
+    if op in ("vector", "rows"):
+        return args[0].substitute({args[1].args[0]: at})
     if op == "list" and at.op == "number" and 1 <= at.data <= len(args):
         return args[int(at.data) - 1]
     kind = _indexed(value.type, [at])
@@ -218,11 +335,13 @@ def _position_in(positions: Formula, at: Formula) -> Formula:
     return shifted(Formula("+", (first, at), INT), -1)
 
 
-def lengths(value: Formula) -> list[Formula]:
-    """Ways to write the size of the first axis. A program in which they differ is in error."""
+def lengths(value: Formula, axis: int = 0) -> list[Formula]:
+    """Ways to write the size of an axis. A program in which they differ is in error."""
     op, args = value.op, value.args
-    if op == "name" and value.data.sizes:
-        return [value.data.sizes[0]]
+    if sizes := (value.data.sizes if op in ("name", "stale") else value.sizes)[axis:]:
+        return [sizes[0]]
+    if axis:
+        return []
     if op == "index":
         several = next((each for each in args[1:] if not is_single(each)), None)
         if several is None and args[0].op == "name" and len(args) <= len(args[0].data.sizes):

@@ -57,7 +57,7 @@ def as_latex(explanation: Explanation) -> str:
             rows = " \\\\\n".join(f"  {row}" for law in entry.laws for row in _rows(law))
             notes = "; ".join([*(note for law in entry.laws for note in through(law)), *entry.notes])
             paragraphs.append(f"\\begin{{align*}}\n{rows}\n\\end{{align*}}\n{{\\small {_escaped(notes)}.}}")
-    return "\n\n".join([*paragraphs, _escaped(explanation.choice)])
+    return "\n\n".join([*paragraphs, *map(_escaped, [*explanation.rewrites, explanation.choice])])
 
 
 def _escaped(text: str) -> str:
@@ -119,7 +119,7 @@ def _condition(value: Formula, least: float = CHOICE) -> str:
     if op == "ascending":
         return f" {_TESTS[value.data]} ".join(map(_show, args))
     if op == "is":
-        return rf"\text{{{_escaped(value.data)} }} {_show(args[0])}"
+        return rf"\text{{{_escaped(value.data)} }} {_listed(args)}"
     if op == "!":
         return rf"\lnot {_condition(args[0], PRIMARY)}"
     if op not in _TESTS:
@@ -144,7 +144,7 @@ def _over(value: Formula) -> tuple[str, float]:
     if not loops:  # a factor that is there or not
         condition = r" \land ".join(_condition(each, LEVELS["&&"]) for each in clauses)
         return _scripted(body, "^", _bracketed(condition, "["))
-    if value.op == "vector":
+    if value.op in ("vector", "rows"):
         return rf"{_bracketed(_show(body))}_{{{loops[0][0]} = {loops[0][1]}}}^{{{loops[0][2]}}}", POWER
     signs = [rf"\{value.op}_{{{counter} = {first}}}^{{{last}}}" for counter, first, last in loops]
     if guards:
@@ -196,7 +196,7 @@ def _text(value: Formula) -> tuple[str, float]:
             return f"{_operand(args[0], PRIMARY)}.{value.data}", PRIMARY
         case "list":
             return _bracketed(_listed(args), value.data), PRIMARY
-        case "sum" | "prod" | "vector":
+        case "sum" | "prod" | "vector" | "rows":
             return _over(value)
         case "lines":
             return rf"\text{{{show(value)}}}", PRIMARY

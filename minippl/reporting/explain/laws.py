@@ -8,7 +8,10 @@ from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
-from minippl.reporting.explain.closed_forms import ClosedForm, closed_form
+from minippl.compiler.ir.nodes import Statement
+from minippl.conditionals.conjugacy import Proof
+from minippl.graph.dependence import dependence
+from minippl.reporting.explain.closed_forms import ClosedForm, Range, closed_form
 from minippl.reporting.explain.formulas import (
     ABSENT,
     ONE,
@@ -22,23 +25,12 @@ from minippl.reporting.explain.formulas import (
     number,
     shifted,
 )
-from minippl.reporting.explain.instances import Focus
-from minippl.reporting.explain.reading import Factor, Reading
-from minippl.runtime.bound import Part
+from minippl.reporting.explain.instances import Focus, Plate
+from minippl.reporting.explain.names import Home, Names
 
 _FEW = 30  # elements that may each have a law of their own
 _SHORT = 40  # nodes in a definition that is written out among factors
 _ORDERED = ("ordered", "positive_ordered")
-_SUPPORTS = {"beta": (0, 1), "gamma": (0, math.inf), "inv_gamma": (0, math.inf)}
-
-Range = tuple[Formula, Formula]
-
-
-class Conjugacy(NamedTuple):
-    """What the analysis of the joint density has proved."""
-
-    family: str
-    lines: set[int | None]  # of the checks that bound the unknown
 
 
 class Law(NamedTuple):
@@ -55,40 +47,32 @@ class Law(NamedTuple):
         return [*([self.density] if self.density else self.factors), *values, *self.limits]
 
 
-def laws(reading: Reading, part: Part, proved: Conjugacy | None) -> list[Law]:
-    variable = reading.given[part.name.partition(".")[0]]
-    writer = _Writer(Focus(reading, variable), part, proved)
-    if variable.name == part.name:
-        is_whole = (
-            bool(part.leaf.transform) and not part.is_missing and part.leaf.declared.kind not in _ORDERED
-        )
-        deepest = variable.type.dims if is_whole else variable.type.rank
-        attempts = [(writer.closed, deepest), (writer.closed, deepest - 1)][
-            : 1 + (deepest > 0 and not part.is_missing and not is_whole)
-        ]
-        for write, depth in attempts + [(writer.product, each) for each in range(deepest, 0, -1)]:
-            with suppress(Unsupported):
-                return [write(each) for each in writer.elements(depth)]
-    return [_Writer(Focus(reading, variable, _SHORT), part, proved).product(())]
+def laws(names: Names, name: str, proof: Proof | None) -> list[Law]:
+    owned = dependence(names.graph, name)
+    writer = _Writer(Focus(names, owned), proof)
+    kind, is_whole = writer.variable.type, owned.variable.is_whole
+    deepest = kind.dims if is_whole else kind.rank
+    attempts = [(writer.closed, deepest), (writer.closed, deepest - 1)]
+    attempts = attempts[: 1 + (deepest > 0 and not writer.is_missing and not is_whole)]
+    for write, depth in attempts + [(writer.product, each) for each in range(deepest, 0, -1)]:
+        with suppress(Unsupported):
+            return [write(each) for each in writer.elements(depth)]
+    return [_Writer(Focus(names, owned, _SHORT), proof).product(())]
 
 
 class _Writer:
-    def __init__(self, focus: Focus, part: Part, proved: Conjugacy | None) -> None:
-        self.focus, self.variable, self.part, self.proved = focus, focus.variable, part, proved
-        self.kind, reading = part.leaf.declared.kind, focus.reading
-        self.others = [
-            (owner, limit)
-            for owner, limit in reading.limits
-            if owner is not self.variable and self.variable in reading.reach(limit.variables)
-        ]
+    def __init__(self, focus: Focus, proof: Proof | None) -> None:
+        self.focus, self.variable, self.proof = focus, focus.variable, proof
+        self.home = focus.names.homes[focus.variable]
+        self.kind, self.is_missing = self.home.leaf.declared.kind, self.home.block == "data"
 
     def elements(self, depth: int) -> list[tuple[Formula, ...]]:
         """Indices that stand for any element, unless the model numbers those of a short vector."""
         sizes, name = self.variable.sizes[:depth], self.variable.formula
-        nodes = (node for each in self.focus.factors for part in each.parts for node in part.walk())
+        nodes = (node for each in self.focus.plates for part in each.parts for node in part.walk())
         places = (each.args[1] for each in nodes if each.op == "index" and each.args[0] == name)
         is_short = depth == 1 and sizes[0].op == "number" and 0 < sizes[0].data <= _FEW
-        if is_short and not self.part.is_missing and any(each.op == "number" for each in places):
+        if is_short and not self.is_missing and any(each.op == "number" for each in places):
             return [(number(each + 1),) for each in range(int(sizes[0].data))]
         found: list[Formula] = []
         for size in sizes:
@@ -96,64 +80,88 @@ class _Writer:
         return [tuple(found)]
 
     def closed(self, element: tuple[Formula, ...]) -> Law:
-        unit, factors = index(self.variable.formula, *element), self.focus.of_element(element)
-        others = self.others
-        if self.proved:
-            lines = {self.variable.line, *(owner.line for owner, _ in others)}
-            if not self.proved.lines <= lines:
-                raise Unsupported  # something other than a declaration restricts it
-            others = others if self.proved.lines else []
-        if len(factors) == 1 and _is_just_of(factors[0], unit):
-            body = factors[0].body
-            found = ClosedForm(body.with_args([ABSENT, *body.args[1:]]), [], [factors[0].ends])
-            support = _support(factors, unit)
-        elif self.proved:
-            found = closed_form(self.focus, self.proved.family, unit, factors)
-            support = _SUPPORTS.get(self.proved.family, (-math.inf, math.inf))
+        unit, plates = index(self.variable.formula, *element), self.focus.of_element(element)
+        only = plates[0].distribution if len(plates) == 1 and _is_just_of(plates[0], unit) else None
+        if only:
+            body = plates[0].body
+            found = ClosedForm(body.with_args([ABSENT, *body.args[1:]]), [], [plates[0].ends])
+            support = _support(plates, unit)
+        elif self.proof:
+            found, support = closed_form(self.focus, self.proof, unit, plates), self.proof.family.support
         else:
             raise Unsupported
         ends = _tightest([self._declared(element), *found.cuts], support)
         is_marked = ends != (ABSENT, ABSENT) and unit.type.is_scalar
         density = Formula("T", (found.density, *ends)) if is_marked else found.density
-        limits = (
-            ([] if is_marked else _within(unit, ends))
-            + self._constraint(element, found.density.data)
-            + [each for _, each in others]
+        is_implied = self.kind in only.kinds if only else self.kind not in _ORDERED
+        limits = ([] if is_marked else _within(unit, ends)) + (
+            [] if is_implied else self._constraint(element)
         )
-        return Law(unit, density, found.definitions, (), limits, self._through(limits))
+        limits += self._limits(self.proof.bounds if self.proof else self.focus.checks)
+        return self._finished(Law(unit, density, found.definitions, (), limits))
 
     def product(self, element: tuple[Formula, ...]) -> Law:
         unit = index(self.variable.formula, *element)
-        factors = self.focus.of_element(element) if element else self.focus.factors
-        ends = _tightest([self._declared(element)], _support(factors, unit))
-        if self.part.is_discrete and ends != (ABSENT, ABSENT):
+        plates = self.focus.of_element(element) if element else self.focus.plates
+        ends = _tightest([self._declared(element)], _support(plates, unit))
+        if self.variable.type.base == "int" and ends != (ABSENT, ABSENT):
             ends = self._declared(element)
-        limits, written = (
-            _within(unit, ends) + self._constraint(element) + [each for _, each in self.others],
-            list(map(_written, factors)),
-        )
-        subject = unit if self.variable.name == self.part.name else Variable(self.part.name).formula
-        return Law(subject, None, (), written or [ONE], limits, self._through([*written, *limits]))
+        limits = _within(unit, ends) + self._constraint(element) + self._limits(self.focus.checks)
+        written = list(dict.fromkeys(each.body for each in plates if each.body.op == "lines"))
+        written[:0] = [_written(each) for each in plates if each.body.op != "lines"]
+        return self._finished(Law(unit, None, (), written or [ONE], limits))
 
-    def _through(self, formulas: Sequence[Formula]) -> list[Variable]:
-        return [each for formula in formulas for each in formula.variables if self.focus.is_between(each)]
+    def _finished(self, law: Law) -> Law:
+        heads = [law.subject, *(name for name, _ in law.definitions)]
+        taken = {variable.name for each in heads for variable in each.variables}
+
+        def finished(value: Formula) -> Formula:
+            return self.focus.finished(value, taken)
+
+        law = Law(
+            law.subject,
+            law.density and finished(law.density),
+            [(name, finished(value)) for name, value in law.definitions],
+            *(list(map(finished, each)) for each in (law.factors, law.limits)),
+        )
+        shown = {variable for each in law.formulas for variable in each.variables}
+        return law._replace(through=list(shown & self.focus.recovery.between))
+
+    def _limits(self, checks: Sequence[Statement]) -> list[Formula]:
+        """Those of other variables' declarations, and the domains of functions that are not in sight."""
+        declared = {each.leaf.declared.span: each for each in self.focus.names.homes.values()}
+        parts = (node for plate in self.focus.plates for each in plate.parts for node in each.walk())
+        found, shown = [], {str(each.data) for each in parts if each.op == "call"}
+        for span in dict.fromkeys(self.focus.graph.spans[each.place] for each in checks):  # type: ignore[attr-defined]
+            if (home := declared.get(span)) is None:
+                function = span.text.partition("(")[0]
+                if function not in shown and not self.focus.recovery.between:
+                    what = f"{function} in " * function.isidentifier()
+                    found.append(Formula("is", data=f"the domain of {what}line {span.line}"))
+            elif home is not self.home:
+                name = home.variable.formula
+                self.focus.recovery.between |= {home.variable} if home.variable.is_computed else set()
+                is_kind = Formula("is", (name,), data=home.leaf.declared.kind)
+                found += [is_kind] if home.leaf.transform else _within(name, self._bounds(home))
+        return list(dict.fromkeys(found))
+
+    def _bounds(self, home: Home) -> Range:
+        ends = home.leaf.declared.lower, home.leaf.declared.upper
+        return tuple(self.focus.recovery.declared(each) if each else ABSENT for each in ends)
 
     def _declared(self, element: tuple[Formula, ...]) -> Range:
         """Declared bounds check only the observed values of data."""
-        lower, upper = (ABSENT, ABSENT) if self.part.is_missing else self.focus.reading.bounds[self.variable]
-        lower = ZERO if self.kind == "positive_ordered" and not self.part.is_missing else lower
+        lower, upper = (ABSENT, ABSENT) if self.is_missing else self._bounds(self.home)
+        lower = ZERO if self.kind == "positive_ordered" and not self.is_missing else lower
         rank = self.variable.type.rank  # a bound may have just the last axes, or none
-        return index(lower, *element[rank - lower.type.rank :]), index(
-            upper, *element[rank - upper.type.rank :]
-        )
+        return tuple(index(each, *element[rank - each.type.rank :]) for each in (lower, upper))
 
-    def _constraint(self, element: tuple[Formula, ...], family: str = "") -> list[Formula]:
+    def _constraint(self, element: tuple[Formula, ...]) -> list[Formula]:
         name = self.variable.formula
-        if self.part.is_missing or not self.part.leaf.transform or self.variable.name != self.part.name:
+        if self.is_missing or not self.home.leaf.transform:
             return []
         if self.kind not in _ORDERED or len(element) < self.variable.type.rank:
-            is_implied = family.startswith(("dirichlet", "lkj", "wishart", "inv_wishart"))
-            return [] if is_implied else [Formula("is", (index(name, *element),), data=self.kind)]
+            return [Formula("is", (index(name, *element),), data=self.kind)]
         *row, last = element
         steps = [-1] * (last != ONE) + [0] + [1] * (last != self.variable.sizes[-1])
         return [
@@ -161,15 +169,15 @@ class _Writer:
         ]
 
 
-def _is_just_of(factor: Factor, unit: Formula) -> bool:
+def _is_just_of(plate: Plate, unit: Formula) -> bool:
     """Whether the factor is one draw of the unit from a built-in distribution, given other things."""
-    if factor.distribution is None or factor.loops or factor.guards or factor.body.args[0] != unit:
+    if plate.distribution is None or plate.loops or plate.guards or plate.body.args[0] != unit:
         return False
-    is_one = factor.distribution.variate.rank == unit.type.rank
-    return is_one and not any(each.has(unit) for each in (*factor.body.args[1:], *factor.ends))
+    is_one = plate.distribution.variate.rank == unit.type.rank
+    return is_one and not any(each.has(unit) for each in (*plate.body.args[1:], *plate.ends))
 
 
-def _support(factors: Sequence[Factor], unit: Formula) -> tuple[float, float]:
+def _support(factors: Sequence[Plate], unit: Formula) -> tuple[float, float]:
     """The range outside which the factors are plainly zero."""
     own = [
         each.distribution.variate
@@ -196,6 +204,6 @@ def _within(unit: Formula, ends: Range) -> list[Formula]:
     return [compare(unit, op, end) for op, end in ((">=", lower), ("<=", upper)) if end != ABSENT]
 
 
-def _written(factor: Factor) -> Formula:
-    body = factor.body if factor.ends == (ABSENT, ABSENT) else Formula("T", (factor.body, *factor.ends))
-    return Formula("prod", (body, *factor.loops, *factor.guards)) if factor.loops or factor.guards else body
+def _written(plate: Plate) -> Formula:
+    body = plate.body if plate.ends == (ABSENT, ABSENT) else Formula("T", (plate.body, *plate.ends))
+    return Formula("prod", (body, *plate.loops, *plate.guards)) if plate.loops or plate.guards else body

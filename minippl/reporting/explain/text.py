@@ -25,7 +25,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 def as_text(explanation: Explanation, proportional: str = PROPORTIONAL) -> str:
     with deep_recursion():
         entries = ["\n".join(_entry(each, proportional)) for each in explanation.entries]
-    return "\n\n".join([*entries, explanation.choice])
+    return "\n\n".join([*entries, "\n".join([*explanation.rewrites, explanation.choice])])
 
 
 def _entry(entry: Entry, proportional: str) -> Iterator[str]:
@@ -165,14 +165,12 @@ def _text(value: Formula) -> tuple[str, int]:
             return f"{op * any(each.op == 'for' for each in args)}({_over(value)})", PRIMARY
         case "vector":
             return f"[{_over(value)}]'", PRIMARY
+        case "rows":
+            return f"[{_over(value)}]", PRIMARY
         case "lines":
-            first, last = value.data
-            return (
-                f"(the terms of {f'line {first}' if first == last else f'lines {first} to {last}'})",
-                PRIMARY,
-            )
+            return f"(the terms of line {value.data})", PRIMARY
         case "is":
-            return f"{value.data} {show(args[0])}", CHOICE
+            return " ".join([value.data, *map(show, args)]), CHOICE
         case "ascending":
             return f" {value.data} ".join(_operand(each, SUM) for each in args), CHOICE
         case "?:":

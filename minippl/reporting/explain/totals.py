@@ -8,28 +8,25 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
-    Unsupported,
     call,
-    index,
-    lengths,
     offset_of,
-    transposed,
 )
-from minippl.reporting.explain.reading import Factor
+from minippl.reporting.explain.gathering import as_type, gathered, part
+from minippl.reporting.explain.instances import Plate
 
 
-def total(value: Algebra, factor: Factor) -> Algebra:
-    counters = [each.args[0] for each in factor.loops]
-    inner = tuple(each for each in factor.guards if each.has(*counters))
-    found = _sum(value, factor.loops, inner)
-    outer = [each for each in factor.guards if each not in inner]
+def total(value: Algebra, plate: Plate) -> Algebra:
+    counters = [each.args[0] for each in plate.loops]
+    inner = tuple(each for each in plate.guards if each.has(*counters))
+    found = _sum(value, plate.loops, inner)
+    outer = [each for each in plate.guards if each not in inner]
     if not outer or found == 0:
         return found
     condition, written = outer[0], found.formula
-    if not written.type.is_scalar:
-        raise Unsupported
     for each in outer[1:]:
         condition = Formula("&&", (condition, each), INT)
+    if not written.type.is_scalar:
+        return Algebra.atom(condition) * found
     return Algebra.atom(Formula("?:", (condition, written, ZERO)))
 
 
@@ -51,8 +48,9 @@ def _sum(value: Algebra, loops: tuple[Formula, ...], guards: tuple[Formula, ...]
         return outside * inside
     if body == ONE and guards:
         body, guards = guards[-1], guards[:-1]
-    whole = None if guards else _whole(body, loops)
-    if whole and body.type.is_scalar and (len(loops) == 1 or whole.type == MATRIX):
+    whole = None if guards else part(body, loops)
+    is_whole = whole and not any(each.op == "range" for each in whole.args)
+    if whole and is_whole and body.type.is_scalar and (len(loops) == 1 or whole.type == MATRIX):
         return outside * Algebra.atom(call("sum", whole))
     return outside * Algebra.atom(Formula("sum", (body, *loops, *guards), body.type))
 
@@ -66,52 +64,7 @@ def _count(first: Formula, last: Formula) -> Algebra:
     return Algebra.atom(call("max", count.formula, ZERO))
 
 
-def _whole(value: Formula, loops: tuple[Formula, ...]) -> Formula | None:
-    """The array whose elements `value` runs through, all of them and once each."""
-    counters = tuple(each.args[0] for each in loops)
-    if value.op != "index" or value.args[-len(loops) :] != counters:
-        return None
-    found = index(*value.args[: -len(loops)])
-    for axis, (_, first, last) in enumerate(each.args for each in loops):
-        if first != ONE or last not in lengths(index(found, *counters[:axis])):
-            return None
-    return None if found.has(*counters) else found
-
-
-def only_loop(factor: Factor, counter: Formula, size: Formula) -> Formula:
-    """The factor's loop, if it has no other and no condition, and runs through 1:size."""
-    if factor.guards or [each.args for each in factor.loops] != [(counter, ONE, size)]:
-        raise Unsupported
-    return factor.loops[0]
-
-
 def vector(value: Algebra, over: Formula) -> tuple[Algebra, Formula]:
     """The values over a loop from 1, as a scale and a vector, which is `ONE` where they are all alike."""
     outside, inside = value.split(lambda each: each.has(over.args[0]))
-    try:
-        return outside, _vectorised(inside.formula, over)
-    except Unsupported:
-        return outside, Formula("vector", (inside.formula, over), VECTOR)
-
-
-def _vectorised(value: Formula, over: Formula) -> Formula:
-    if not value.has(over.args[0]):
-        return value
-    if whole := _whole(value, (over,)):
-        if whole.type.dims:
-            return call("to_vector", whole, type=VECTOR)
-        return whole if whole.type == VECTOR else transposed(whole)
-    if value.op in ("index", "*") and len(value.args) == 2:
-        left, right = (_whole(each, (over,)) if each.has(over.args[0]) else each for each in value.args)
-        if value.op == "index" and left == value.args[0] and left.type == VECTOR and right:
-            return index(left, right)
-        if value.op == "*" and right == value.args[1] and left and left.type == MATRIX:
-            return Formula("*", (left, right), VECTOR)
-    if value.op not in ("+", "-", "neg", "*", "/", "^") or not all(
-        each.type.is_scalar for each in value.args
-    ):
-        raise Unsupported
-    args = tuple(_vectorised(each, over) for each in value.args)
-    scalars = [each.type.is_scalar for each in args]
-    needs_dot = {"*": not any(scalars), "/": not scalars[-1], "^": True}.get(value.op, False)
-    return Formula("." * needs_dot + value.op, args, VECTOR)
+    return outside, ONE if inside == 1 else as_type(gathered(inside.formula, [over]), VECTOR)
