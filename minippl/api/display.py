@@ -31,7 +31,9 @@ class Explained:
             for rows in re.findall(r"\\begin\{align\*\}(.+?)\\end\{align\*\}", latex, re.DOTALL):
                 paragraphs += [rf"$$\begin{{aligned}}{rows}\end{{aligned}}$$"] * bool(rows.strip())
             paragraphs.append(_plain(f"{entry.name}: {'; '.join(entry.notes)}."))
-        return "\n\n".join([*paragraphs, _plain(self._explanation.choice)])
+        return "\n\n".join(
+            [*paragraphs, *map(_plain, [*self._explanation.rewrites, self._explanation.choice])]
+        )
 
 
 def _plain(text: str) -> str:
