@@ -104,7 +104,7 @@ class _Runner:
             for name, variable in resumed.variables.items():
                 self._table[name][:, : self.earlier] = variable.draws
             for column, name in enumerate(job.backend.stats):
-                self._table[STATS][:, : self.earlier, column] = resumed.sample_stats[name]
+                self._table[STATS][:, : self.earlier, column] = resumed.sample_stats.get(name, np.nan)
         else:
             self._try_out()
         self.position = _Position(self.earlier, self._chains.start(states, self._show_warm_up))

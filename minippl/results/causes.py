@@ -12,6 +12,10 @@ from minippl.diagnostics.ranks import normal_scores
 from minippl.results.estimates import element_blocks
 from minippl.results.record import Record
 
+_FEWEST_FOR_A_NECK = 400
+# Set on hierarchies with known answers, between the fits that missed the neck and those that had none.
+_STEEP_TOP, _STEEP_OUTLIER = 1.7, 28.0
+
 
 class Suspect(NamedTuple):
     """An element of a parameter, and the mean of its normal scores over the divergent draws."""
@@ -21,9 +25,34 @@ class Suspect(NamedTuple):
     shift: float
 
 
-def divergence_suspects(record: Record) -> list[Suspect]:
-    """The real parameters that are unusually low or high where the sampler diverged, the clearest first."""
-    diverging = np.asarray(record.sample_stats.get("diverging", ()), bool).ravel()
+@np.errstate(all="ignore")
+def in_neck(record: Record) -> np.ndarray:
+    """Marks the draws in the neck of a funnel, if the chains have touched one.
+
+    Where a posterior is densest its gradient is usually small. In a neck it grows with the density, which
+    shows long before a step diverges, and also when the chains have hardly entered.
+    """
+    marked, stats = np.zeros(record.shape, bool), record.sample_stats
+    if "steepness" not in stats or marked.size < _FEWEST_FOR_A_NECK:
+        return marked
+    densest = np.argsort(-stats["lp"], axis=None)[: marked.size // 10]
+    steepness = stats["steepness"] / _median(stats["steepness"])[:, None]  # each chain has its own metric
+    slopes, top = steepness.ravel()[densest], max(len(densest) // 10, 20)
+    if _median(slopes[:top]) > _STEEP_TOP:
+        marked.flat[densest[:top]] = True
+    elif np.count_nonzero(is_steep := slopes > _STEEP_OUTLIER * _median(slopes)) > marked.size // 5000:
+        marked.flat[densest[is_steep]] = True
+    return marked
+
+
+def _median(rows: np.ndarray) -> np.ndarray:
+    """NumPy's own imports its masked arrays, which takes longer than a small fit."""
+    return np.sort(rows)[..., rows.shape[-1] // 2]
+
+
+def divergence_suspects(record: Record, marked: np.ndarray | None = None) -> list[Suspect]:
+    """The real parameters that are unusually low or high in the divergent or marked draws, clearest first."""
+    diverging = np.ravel(record.sample_stats.get("diverging", ()) if marked is None else marked).astype(bool)
     divergent, regular = _spread(np.flatnonzero(diverging), 200), _spread(np.flatnonzero(~diverging), 800)
     if not divergent.size or not regular.size:
         return []

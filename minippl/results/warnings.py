@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.diagnostics.convergence import FEWEST_DRAWS
-from minippl.results.causes import divergence_suspects, on_ridge, wandering
+from minippl.results.causes import divergence_suspects, in_neck, on_ridge, wandering
 from minippl.results.elements import Elements
 from minippl.results.names import element_names, listed
 from minippl.results.record import Record
@@ -177,19 +177,29 @@ def _max_depth(record: Record) -> int:
     return record.settings.get("max_depth") or 10
 
 
+def _where(record: Record, marked: np.ndarray | None) -> str:
+    places = [
+        f"{element_names(record, name, True)[position]} is {'low' if shift < 0 else 'high'}"
+        for name, position, shift in divergence_suspects(record, marked)[:3]
+    ]
+    return f", mostly where {listed(places)}" if places else ""
+
+
 def _sampler_warnings(record: Record) -> Iterator[str]:
     figures, (chains, length) = sampler_figures(record), record.shape
     total = chains * length
     if count := figures.get("divergences"):
-        places = [
-            f"{element_names(record, name, True)[position]} is {'low' if shift < 0 else 'high'}"
-            for name, position, shift in divergence_suspects(record)[:3]
-        ]
-        where = f", mostly where {listed(places)}" if places else ""
         yield (
-            f"{count:,} of {total:,} transitions diverged{where}. The sampler could not follow the posterior "
-            "there, so the results may be biased. Raise --target-accept towards 0.99; if divergences remain, "
-            "reparameterise (a non-centred form for a hierarchy) or use firmer priors."
+            f"{count:,} of {total:,} transitions diverged{_where(record, None)}. The sampler could not "
+            "follow the posterior there, so the results may be biased. Raise --target-accept towards 0.99; "
+            "if divergences remain, reparameterise (a non-centred form for a hierarchy), declare every "
+            "bound, or use firmer priors."
+        )
+    elif (neck := in_neck(record)).any():
+        yield (
+            f"The posterior narrows like a funnel{_where(record, neck)}. The chains seldom enter the neck, "
+            "so the results may give it too little weight or too much. Reparameterise (a non-centred form "
+            "for a hierarchy), or use a prior that keeps the scale away from zero."
         )
     if figures.get("max_depth_hits", 0) > 0.01 * total:
         yield (

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
 _STEP, _LOG_DENSITY = range(2)
+_STEEP = 1e8  # a gradient at the start
 
 
 class Nuts(ChainBackend):
@@ -41,11 +42,12 @@ class Nuts(ChainBackend):
     options = (
         Option("target_accept", between(0, 1), 0.8, "higher values take smaller steps, and diverge less"),
         Option("max_depth", whole_number(1, 20), 10, "a trajectory doubles at most this many times"),
+        Option("max_halvings", whole_number(0, 20), 10, "a step that is too long is halved this many times"),
         Option("metric", one_of(*FORMS), "auto", "auto, diagonal, dense or low-rank"),
     )
     stats: Mapping[str, type] = {
         "lp": float, "energy": float, "tree_depth": int, "n_steps": int, "diverging": bool,
-        "acceptance_rate": float, "step_size": float,
+        "acceptance_rate": float, "step_size": float, "steepness": float,
     }  # fmt: skip
 
     def prepare(self, model: Bound, run: Run) -> None:
@@ -68,6 +70,7 @@ class _Sampler(NamedTuple):
     between: Any
     redraw: Any
     max_depth: Any
+    max_halvings: Any
     point: Any  # the position, and the gradient there
     numbers: Any  # the step size, which is 0 until the chain has begun, and the log density
     metric: Metric
@@ -93,13 +96,30 @@ class NutsChain(Chain):
         first, second = (0 if each is None else each.address for each in (between, redraw))
         self._closures, self._workspace = (gradient, between, redraw), workspace
         target = Target(gradient.address, len(u), z)
-        self._sampler = _Sampler(target, first, second, options["max_depth"], point, numbers, metric)
+        self._sampler = _Sampler(
+            target, first, second, options["max_depth"], options["max_halvings"], point, numbers, metric
+        )
         self._described = Described(self._sampler)
         self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
         self._counts = self._warmup.value.counts
         self.trial_length = SHORTEST if self._counts[LENGTH] >= SHORTEST else 0
 
+    def _approach(self) -> None:
+        """Far from the posterior, as with data in very small units, trajectories make a poor optimiser."""
+        sampler, gradient, (_, dim, z) = self._sampler, self._closures[0], self._sampler.target
+        gradient(self._workspace, sampler.point[0], z, sampler.point[1])
+        if np.abs(sampler.point[1]).max() > _STEEP:
+            from minippl.inference.optimize.lbfgs import Effort, climb
+
+            # It stops well short of the mode, which may be the neck of a funnel.
+            effort = Effort(gain=30.0 * (dim + 10), gradients=2000, memory=8)
+            top = climb(gradient, self._workspace, sampler.point[:1, :dim], z, effort)
+            if top.value[0] > -np.inf:
+                sampler.point[0, :dim], sampler.metric.scale[:dim] = top.u[0], np.sqrt(top.variance[0])
+
     def warm_up(self, count: int) -> int:
+        if self._counts[DONE] == 0 < self._counts[LENGTH]:
+            self._approach()
         native(_iterate)(self._workspace, self._described, self._warmup, count, _NO_BATCH)
         return int(self._counts[LENGTH] - self._counts[DONE])
 
@@ -139,14 +159,16 @@ def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch)
     if step == 0:
         step, log_density = FIRST_STEP, call_closure(target.gradient, point[0], target.z, point[1])
         for i in range(target.dim):
-            metric.scale[i] = 1 / sqrt(1 + min(1e100, abs(point[1, i])))
+            guess = 1 / sqrt(1 + min(1e100, abs(point[1, i])))
+            metric.scale[i] = select(metric.scale[i] > 0, metric.scale[i], guess)
     row, made, diverged = 0, 0, 0
     while row < len(batch.u) or (made < warmup_count and warmup.counts[DONE] < warmup.counts[LENGTH]):
         if sampler.between != 0:
             call_closure(sampler.between, point[0], target.z)
             log_density = call_closure(target.gradient, point[0], target.z, point[1])
         max_depth = select(warmup_count > 0, depth_limit(warmup, sampler.max_depth), sampler.max_depth)
-        outcome = transition(target, metric, tree, point, log_density, step, max_depth)
+        halvings = select(warmup_count > 0, 0, sampler.max_halvings)
+        outcome = transition(target, metric, tree, point, log_density, step, max_depth, halvings)
         log_density, diverged = outcome.log_density, diverged | outcome.diverged
         made += 1
         if warmup_count > 0:
@@ -159,7 +181,7 @@ def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch)
             batch.u[row] = point[0]
             batch.z[row] = target.z
             # Thinning hides no divergence: a draw is marked if any transition that led to it diverged.
-            figures = (*outcome[:4], diverged, outcome.acceptance, step)
+            figures = (*outcome[:4], diverged, outcome.acceptance, step, outcome.steepness)
             for column, figure in enumerate(figures):
                 batch.stats[row, column] = figure
             row, made, diverged = row + 1, 0, 0

@@ -3,21 +3,28 @@
 Momenta and forces are in the metric's whitened coordinates. The tree is built leaf by leaf, without
 recursion: each leaf leaves its momentum, and the sum of all before it, in a slot that lasts for as long as it
 is the first or last leaf of a sub-tree that is still to be joined.
+
+A step that changes the energy too much is made again as 2, 4, 8... smaller ones, as in WALNUTS (Bou-Rabee,
+Carpenter, Kleppe and Liu, arXiv 2506.18746). The trajectory ends where the way back would be divided
+otherwise, which keeps it reversible.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
-from minippl.compiler.ir.arrays import Stored, empty, zeros
-from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.arrays import Stored, copy, empty, zeros
+from minippl.compiler.ir.calls import call_closure, routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select
 from minippl.inference.hmc.metric import BACKWARD, FORWARD, Metric, add_correction
-from minippl.inference.hmc.vectors import padded
+from minippl.inference.hmc.vectors import dot, padded
 from minippl.library.random import normal, random_bits, uniform
 
 _DIVERGENT_ERROR = 1000.0
+_TOLERANCE = 3.0  # of the change in energy within one step
+_START, _END = 0, 1
 
 
 class Target(NamedTuple):
@@ -39,6 +46,8 @@ class Tree(NamedTuple):
     momentum_sum: Any
     gradient: Any
     correction: Any
+    saved: Any  # (start or end of a step, position or momentum or force, width)
+    reached: Any  # after a divided step: the log density, the kinetic energy, and the gradients taken
 
 
 class Outcome(NamedTuple):
@@ -49,7 +58,7 @@ class Outcome(NamedTuple):
     diverged: Any
     acceptance: Any
     symmetric_acceptance: Any  # of the same mean in equilibrium, but less noisy
-    worst_error: Any  # in the energy
+    steepness: Any  # the squared length of the whitened gradient at the new point
 
 
 @kernel
@@ -57,7 +66,7 @@ def new_tree(width: int, max_depth: int) -> Tree:
     slots = 2 * (max_depth + 1)
     tree = Tree(
         empty(2, width), empty(2, width), empty(2, width), empty(slots, width), empty(slots, width),
-        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width),
+        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width), empty(2, 3, width), empty(3),
     )  # fmt: skip
     tree.sums_before[0] = 0.0
     return tree
@@ -65,36 +74,55 @@ def new_tree(width: int, max_depth: int) -> Tree:
 
 @kernel
 def transition(
-    target: Target, metric: Metric, tree: Tree, point: Stored, log_density: float, step: float, max_depth: int
-) -> Outcome:
+    target: Target, metric: Metric, tree: Tree, point: Stored, log_density: float,
+    step: float, max_depth: int, max_halvings: int,
+) -> Outcome:  # fmt: skip
     """Move `point`, whose two rows are a position and the gradient there."""
     lasts = len(tree.slots) >> 1
     first_energy = _begin(target, metric, tree, point) - log_density
     energy, weight, kept, moved = first_energy, 1.0, 0, 0
     depth, leaf, diverged, going = 0, 1, 0, 1
-    acceptance, symmetric, worst_error = 0.0, 0.0, 0.0
-    sides = random_bits()
+    acceptance, symmetric = 0.0, 0.0
+    sides, extra_steps, steepness = random_bits(), 0, dot(tree.forces[0], tree.forces[0])
+    end_energies = empty(2)
+    end_energies[:] = first_energy
     while going and depth < max_depth:
         side = sides >> depth & 1
         tree.slots[0] = tree.momenta[1 - side]
         tree.slots[lasts + depth] = tree.momenta[side]
-        new_weight, new_density, new_energy, height, is_valid = 0.0, 0.0, 0.0, 1, 1
+        new_weight, new_density, new_energy, new_steepness, height, is_valid = 0.0, 0.0, 0.0, 0.0, 1, 1
         while going and leaf < 2 << depth:
             joins = 0
             while leaf >> joins & 1:
                 joins += 1
             slot = select(joins > 0, lasts + joins, height)
-            density, kinetic = _leapfrog(target, metric, tree, side, select(side, step, -step), slot)
+            stride, is_reversible = select(side, step, -step), 1
+            density, kinetic = _leapfrog(target, metric, tree, side, stride, slot, keeps_start=True)
             error = kinetic - density - first_energy
             leaf += 1
-            if -1e300 < error < _DIVERGENT_ERROR:
+            # The step size is tuned on the whole step, or dividing would let it grow without limit.
+            share = select(-1e300 < error < _DIVERGENT_ERROR, exp(min(-error, 300.0)), 0.0)
+            acceptance += min(share, 1.0)
+            symmetric += 2 * min(share, 1.0) / (1 + share)
+            if not abs(kinetic - density - end_energies[side]) < _TOLERANCE and max_halvings > 0:
+                tree.reached[0], tree.reached[1] = density, kinetic
+                is_reversible = _divide(
+                    target, metric, tree, side, stride, slot, end_energies[side], max_halvings
+                )
+                density, kinetic = tree.reached[0], tree.reached[1]
+                extra_steps += int(tree.reached[2])
+                error = kinetic - density - first_energy
                 share = exp(min(-error, 300.0))
-                acceptance += min(share, 1.0)
-                symmetric += 2 * min(share, 1.0) / (1 + share)
-                worst_error = max(worst_error, error)
+            end_energies[side] = kinetic - density
+            if not -1e300 < error < _DIVERGENT_ERROR or extra_steps > 4 << max_halvings:
+                going, is_valid, diverged = 0, 0, 1
+            elif not is_reversible:
+                going, is_valid = 0, 0
+            else:
                 new_weight += share
                 if uniform() * new_weight <= share:
                     new_density, new_energy = density, kinetic - density
+                    new_steepness = dot(tree.forces[side], tree.forces[side])
                     tree.chosen[1 - kept] = tree.positions[side]
                     tree.chosen_gradients[1 - kept] = tree.gradient
                 level = 0
@@ -105,11 +133,10 @@ def transition(
                         going, is_valid = 0, select(level == depth, 1, 0)
                     level += 1
                 height += 1 - joins
-            else:
-                going, is_valid, diverged, worst_error = 0, 0, 1, _DIVERGENT_ERROR
         if is_valid:
             if uniform() * weight < new_weight:
-                log_density, energy, kept, moved = new_density, new_energy, 1 - kept, 1
+                log_density, energy, steepness = new_density, new_energy, new_steepness
+                kept, moved = 1 - kept, 1
             weight += new_weight
             depth += 1
     if moved:
@@ -117,8 +144,62 @@ def transition(
         point[1] = tree.chosen_gradients[kept]
     steps = leaf - 1
     return Outcome(
-        log_density, energy, depth, steps, diverged, acceptance / steps, symmetric / steps, worst_error
-    )
+        log_density, energy, depth, steps + extra_steps, diverged,
+        acceptance / steps, symmetric / steps, steepness,
+    )  # fmt: skip
+
+
+@routine
+def _divide(
+    target: Target, metric: Metric, tree: Tree, side: int, step: float, slot: int, energy: float, most: int
+) -> int:
+    """Replace the step just made by the fewest equal parts that hold the energy steady.
+
+    Where none do, as at a jump in the density, it stays whole. Returns whether the way back is divided alike.
+    """
+    end = tree.positions[side], tree.momenta[side], tree.forces[side]
+    sum_before, gradient = copy(tree.sums_before[slot]), copy(tree.gradient)
+    for row, vector in enumerate(end):
+        tree.saved[_END, row] = vector
+    halvings, is_reversible, gradients = 0, 1, 0
+    for origin in range(2):
+        # The way back is known to hold at the level of the way there.
+        level, limit = 0, select(halvings > 0, halvings, most + 1)
+        last_spread, repeats = 0.0, 0
+        if origin == _START:
+            level, last_spread = 1, min(abs(tree.reached[1] - tree.reached[0] - energy), 1e300)
+        first = select(origin == _START, energy, tree.reached[1] - tree.reached[0])
+        while level < limit and repeats < 2:
+            for row, vector in enumerate(end):
+                vector[:] = tree.saved[origin, row]
+            part, made = select(origin == _START, step, -step) / (1 << level), 0
+            low, high, density, kinetic = first, first, 0.0, 0.0
+            while made < 1 << level and high - low < _TOLERANCE:
+                density, kinetic = _leapfrog(target, metric, tree, side, part, slot, keeps_start=False)
+                now = select(abs(kinetic - density) < 1e300, kinetic - density, math.inf)
+                low, high, made = min(low, now), max(high, now), made + 1
+            gradients += made
+            spread = min(high - low, 1e300)
+            if spread < _TOLERANCE:
+                limit = 0
+                if origin == _START:
+                    halvings, tree.reached[0], tree.reached[1] = level, density, kinetic
+                    gradient[:] = tree.gradient
+                    for row, vector in enumerate(end):
+                        tree.saved[_END, row] = vector
+                else:
+                    is_reversible = 0
+            # An error that halving leaves as it was comes from a jump or a wall.
+            repeats = select(abs(spread - last_spread) < 0.1 * spread, repeats + 1, 0)
+            level, last_spread = level + 1, spread
+        if halvings == 0 and not abs(tree.reached[1] - tree.reached[0] - energy) < 2 * _DIVERGENT_ERROR:
+            break
+    for row, vector in enumerate(end):
+        vector[:] = tree.saved[_END, row]
+    tree.gradient[:], tree.slots[slot], tree.sums_before[slot] = gradient, end[1], sum_before
+    tree.momentum_sum[:] = sum_before + end[1]
+    tree.reached[2] = gradients
+    return is_reversible
 
 
 @kernel
@@ -149,12 +230,15 @@ def _correct(metric: Metric, tree: Tree, gradient: Stored) -> None:
 
 @kernel
 def _leapfrog(
-    target: Target, metric: Metric, tree: Tree, side: int, step: float, slot: int
+    target: Target, metric: Metric, tree: Tree, side: int, step: float, slot: int, keeps_start: bool
 ) -> tuple[Any, Any]:
     """Move one end. Returns the log density and the kinetic energy there."""
     width, half = padded(len(metric.scale)), 0.5 * step
     position, momentum, force = tree.positions[side], tree.momenta[side], tree.forces[side]
     for i in range(width):
+        if keeps_start:
+            for row, vector in enumerate((position, momentum, force)):
+                tree.saved[_START, row, i] = vector[i]
         kicked = momentum[i] + half * force[i]
         momentum[i] = kicked
         position[i] += step * metric.scale[i] * kicked

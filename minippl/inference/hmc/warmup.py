@@ -22,7 +22,7 @@ FIRST_STEP = 0.25
 
 # Positions in `Warmup.counts` and `Warmup.sums`. The last three counts begin again at each fit.
 DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _STEPS, _DIVERGED = range(7)
-_LOG_STEPS, _AVERAGED, _ROUGHNESS = range(3)
+_LOG_STEPS, _AVERAGED = range(2)
 
 _FINAL_SHARE = 0.27
 _MARGIN = 0.8
@@ -46,7 +46,7 @@ class Warmup(NamedTuple):
 
 def new_warmup(width: int, length: int | None, target_accept: float) -> Warmup:
     capacity = min(max(32, _HISTORY_NUMBERS // width), 384) if length != 0 else 0
-    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (3,))
+    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (2,))
     counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0], np.int64)
     return Warmup(counts, sums, history, densities, LONGEST if length is None else length, target_accept)
 
@@ -144,9 +144,6 @@ def _tuned_step(warmup: Warmup, outcome: Outcome, step: float) -> float:
     else:
         excess = (1 - outcome.symmetric_acceptance) / allowed - 1
         move = max(-0.7, -0.3 * excess / sqrt(2.0 + counts[_SINCE_FIT]))
-    # Large errors in the energy are very rare unless the curvature varies. They foretell divergences.
-    roughness = min(max(0.0, (outcome.worst_error - 2.5) / 5), 1.0)
-    warmup.sums[_ROUGHNESS] += (roughness - warmup.sums[_ROUGHNESS]) * 3 / max(counts[LENGTH], 30)
     return min(max(step * exp(move), 1e-100), 1e3)
 
 
@@ -160,7 +157,6 @@ def _averaged_step(warmup: Warmup, step: float) -> float:
     if counts[DONE] < counts[LENGTH]:
         return step
     mean = min(exp(sums[_LOG_STEPS] / sums[_AVERAGED]), _LONGEST_STEP)
-    if_rough = mean * min(max(0.65, 1.04 - 5 * sums[_ROUGHNESS]), 1.0)
     # The margin is waived where it would lengthen the trajectories of a posterior that is close to normal.
     floor = select(mean > 0.9 * _SEVEN_LEAPFROGS, min(mean, _SEVEN_LEAPFROGS), 0.0)
-    return min(if_rough, select(mean > _THREE_LEAPFROGS, mean, max(_MARGIN * mean, floor)))
+    return select(mean > _THREE_LEAPFROGS, mean, max(_MARGIN * mean, floor))
