@@ -6,13 +6,20 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from minippl.errors import OptionError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from numpy.typing import ArrayLike
+
     from minippl.inference.target import Target
     from minippl.results.record import Record
     from minippl.runtime.bound import Bound
 
+Values = Mapping[str, "ArrayLike"]
 Need = Literal["gradients", "conditionals", "proper prior", "bounded support"]
 
 
@@ -37,7 +44,7 @@ class Option(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What the user asked for. A plug-in may rely on the first five fields."""
+    """What the user asked for. A plug-in may rely on the first five fields, and on `init`."""
 
     chains: int
     draws: int
@@ -47,7 +54,8 @@ class Run(NamedTuple):
     jobs: int = 1
     progress: bool = False
     keep: Sequence[str] | None = None
-    executor: Any = None
+    executor: Executor | None = None
+    init: Sequence[Values] = ()  # the starting values of each chain, if the user gave any
 
 
 class Method:
@@ -56,10 +64,13 @@ class Method:
     name: str = ""
     needs: Sequence[Need] = ()
     options: Sequence[Option] = ()
+    has_starts = True  # whether starting values mean anything to it
 
 
 class BuiltIn(Method):
     """It works on the native functions, of a model that may have been rewritten."""
+
+    has_starts = False
 
     def sample(self, model: Bound, run: Run) -> Record:
         raise NotImplementedError
@@ -70,7 +81,7 @@ class Backend(Method):
 
     Option = Option
 
-    def sample(self, posterior: Target, run: Run) -> Any:
+    def sample(self, posterior: Target, run: Run) -> np.ndarray | Values:
         """Equally weighted draws, `run.chains` times `run.draws` of them, in one of two forms.
 
         Either an array of unconstrained points of shape (chain, draw, `posterior.dim`), or a mapping from

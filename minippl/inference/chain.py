@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minippl.compiler.codegen.native import Closure
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.backend import BuiltIn, Run
 from minippl.results.record import Record
@@ -16,13 +17,16 @@ if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
 
+Point = tuple[np.ndarray, np.ndarray]  # u and z
+
+
 class Batch(NamedTuple):
     """Room for some draws, a row for each. A kernel takes it as one argument."""
 
-    u: Any
-    z: Any
-    stats: Any  # reals, a column for each of the back-end's `stats`
-    thin: Any  # the iterations to make for each row
+    u: np.ndarray
+    z: np.ndarray
+    stats: np.ndarray  # reals, a column for each of the back-end's `stats`
+    thin: int  # the iterations to make for each row
 
 
 class Standing(NamedTuple):
@@ -31,6 +35,7 @@ class Standing(NamedTuple):
     log_density: float
     log_mass: float  # the density times the region's volume
     margin: float  # well beyond the error of either
+    point: Point | None = None  # the runner adds the chain's position
 
     def trails(self, other: Standing) -> bool:
         return min(other.log_density - self.log_density, other.log_mass - self.log_mass) > self.margin
@@ -64,6 +69,10 @@ class Chain(ABC):
         """A chain that trails another at the end of its trial is started again."""
         return None
 
+    def position(self) -> Point | None:
+        """Where it is, in the model's coordinates. A chain that trails may be started there."""
+        return None
+
     def diagnostics(self) -> Mapping[str, Any]:
         """Figures about this chain, worked out from its state. A fit lists them chain by chain."""
         return {}
@@ -73,6 +82,7 @@ class ChainBackend(BuiltIn, ABC):
     """A back-end that runs Markov chains. It must pickle, to reach the workers of an executor."""
 
     stats: Mapping[str, type] = {}  # under ArviZ's names, each float, int or bool
+    has_starts = True
 
     @abstractmethod
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
@@ -80,6 +90,10 @@ class ChainBackend(BuiltIn, ABC):
 
     def prepare(self, model: Bound, run: Run) -> None:
         """Compile what the chains will call, so that it is done once and is not timed as sampling."""
+
+    def smooth_density(self, model: Bound) -> Closure | None:
+        """The `(u, z, gradient)` that the chains sample, if z plays no part, to climb to other modes."""
+        return None
 
     def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""

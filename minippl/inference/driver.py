@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minippl.errors import InferenceError, OptionError
-from minippl.inference.backend import Backend, BuiltIn, Method, Option, Run, whole_number
+from minippl.errors import OptionError
+from minippl.inference.backend import Backend, BuiltIn, Method, Option, Run, Values, whole_number
 from minippl.inference.chain import ChainBackend
-from minippl.inference.outputs import Outputs, record_points
+from minippl.inference.outputs import Outputs
 from minippl.inference.registry import BUILT_IN, find_backend
 from minippl.inference.runner import Extras, run_chains
 from minippl.inference.starts import UNBOUNDED
@@ -82,6 +82,8 @@ def sample(
     for line in order.lines(model):
         note(line)
     backend = _choose(model, method, given, note)
+    if common["as_written"] and any(option.name == "max_halvings" for option in backend.options):
+        given.setdefault("max_halvings", 0)  # so that a class sees the divergences
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
     settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}
@@ -93,6 +95,7 @@ def sample(
     run = Run(
         common["chains"], common["draws"], common["warmup"], common["seed"], own,
         _JOBS.read(jobs) or cores(), bool(progress), common["keep"], executor,
+        _read_init(init, common["chains"]),
     )  # fmt: skip
     _require_needs(backend, model, common["evidence"])
     if isinstance(backend, ChainBackend) and executor is None:
@@ -109,19 +112,23 @@ def sample(
             method=backend.name, settings=settings, seconds=seconds, data_seed=model.dataset.seed
         )
 
-    extras = Extras(_read_init(init), common["thin"], common["target_ess"], common["evidence"], earlier)
+    extras = Extras(common["thin"], common["target_ess"], common["evidence"], earlier)
     if isinstance(backend, ChainBackend):
         if checkpoint is not None:
             extras = extras._replace(checkpoint=lambda record: _save(finished(record), checkpoint))
         return finished(run_chains(backend, model, run, extras))
-    for name in ("init", "thin", "target_ess"):
-        if getattr(extras, name) != Extras._field_defaults[name]:
-            raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
-    if executor is not None:
-        raise OptionError(f"{backend.name} cannot run on an executor; minippl's Markov chain methods can.")
+    if run.init and not backend.has_starts:
+        raise OptionError(f"init is for methods that start somewhere, and {backend.name} does not.")
+    if extras.target_ess or executor is not None:
+        name = "target_ess" if extras.target_ess else "an executor"
+        raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
     Outputs(model, run.keep).require_room(run.chains, run.draws)
     if isinstance(backend, Backend):
-        return finished(_as_record(backend, model, run, backend.sample(target, run)))
+        from minippl.inference.plug_ins import run_plug_in
+
+        return finished(run_plug_in(backend, target, model, run, extras))
+    if extras.thin > 1:
+        raise OptionError(f"thin is for Markov chain methods, and {backend.name} is not one.")
     assert isinstance(backend, BuiltIn)
     return finished(backend.sample(model, run))
 
@@ -196,37 +203,14 @@ def is_bounded(model: Bound, part: Part) -> bool:
     return declared.kind in BOUNDED_KINDS or bool(declared.lower and declared.upper)
 
 
-def _read_init(init: Any) -> Mapping[str, Any] | None:
+def _read_init(init: Any, chains: int) -> list[Values]:
+    """One set of values serves every chain. A list has a set for each."""
     if init is None:
-        return None
+        return []
     from minippl.data.reading import read_values
 
-    return read_values(init)
-
-
-def _as_record(backend: Method, model: Bound, run: Run, draws: Any) -> Record:
-    """Whatever a plug-in may return, as a record."""
-    shape = run.chains, run.draws
-
-    def checked(what: str, values: Any, wanted: Sequence[int]) -> np.ndarray:
-        if np.shape(values) != (*shape, *wanted):
-            raise InferenceError(
-                f"{backend.name} returned {what} of shape {np.shape(values)}, not {(*shape, *wanted)}."
-            )
-        return np.asarray(values)
-
-    z = np.zeros((*shape, model.discrete_dim), np.int64)
-    if not isinstance(draws, Mapping):
-        if model.discrete_dim:
-            raise InferenceError(f"{backend.name} returned no draws of the discrete unknowns.")
-        return record_points(model, run, checked("draws", draws, [model.dim]), z)
-    for each in model.unknowns:
-        if each.name not in draws:
-            raise InferenceError(f"{backend.name} returned no draws of {each.name}.")
-    values = {each.name: np.asarray(draws[each.name]) for each in model.unknowns}
-    for name, array in values.items():
-        checked(name, array, array.shape[2:])
-    u = np.zeros((*shape, model.dim))
-    for at in np.ndindex(shape):
-        u[at], z[at] = model.start_from({name: each[at] for name, each in values.items()}, u[at], z[at])
-    return record_points(model, run, u, z)
+    if not isinstance(init, list | tuple):
+        return [read_values(init)] * chains
+    if len(init) not in (1, chains):
+        raise OptionError(f"init has {len(init)} sets of starting values, for {chains} chains.")
+    return [read_values(each) for each in init] * (chains // len(init))

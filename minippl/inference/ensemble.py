@@ -11,7 +11,7 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import DataError, InferenceError, MinipplError
 from minippl.inference.backend import Run
-from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
+from minippl.inference.chain import Batch, Chain, ChainBackend, Point, Standing
 from minippl.inference.outputs import GENERATING, Outputs
 from minippl.inference.starts import find_start
 from minippl.inference.threads import TICK, Result, check, on_threads
@@ -34,7 +34,6 @@ class Job(NamedTuple):
     model: Bound
     run: Run
     thin: int
-    init: Mapping[str, Any] | None
     keeps_points: bool
 
     def allocate(self, outputs: Outputs, *shape: int) -> Table:
@@ -45,12 +44,22 @@ class Job(NamedTuple):
         return table
 
 
+class Attempt(NamedTuple):
+    restarts: int
+    start: Point | None  # or else one is found
+
+
+class OutdatedStateError(DataError):
+    """A saved state is intact, but the sampler or the rewrites have changed since."""
+
+
 class Snapshot(NamedTuple):
     """A chain between two rounds."""
 
     words: np.ndarray  # its whole state, and a checksum
     diagnostics: Mapping[str, Any]
     warnings: Sequence[str]
+    standing: Standing | None = None  # at the end of warm-up
 
 
 class _Walker:
@@ -62,24 +71,30 @@ class _Walker:
         self.share = 0.0  # of warm-up
         self._chain: Chain
 
-    def try_out(self, attempt: int) -> Standing | None:
-        """Find a start, which each attempt does afresh, and make the first iterations of warm-up."""
+    def try_out(self, attempt: Attempt) -> Standing | None:
+        """Begin afresh, and make the first iterations of warm-up."""
         job, workspace = self._job, self.workspaces[0]
-        if attempt:
-            workspace.seed((job.run.seed, self._number, GENERATING + attempt))
-        self._begin(*find_start(job.model, workspace, job.init, "gradients" in job.backend.needs))
-        if not self._chain.trial_length:
-            return None
+        if attempt.restarts:
+            workspace.seed((job.run.seed, self._number, GENERATING + attempt.restarts))
+        if attempt.start:
+            self._begin(*attempt.start)
+        else:
+            init = job.run.init[self._number] if job.run.init else None
+            self._begin(*find_start(job.model, workspace, init, "gradients" in job.backend.needs))
         self._warm_up(self._chain.trial_length)
-        return self._chain.standing()
+        return self._standing()
+
+    def _standing(self) -> Standing | None:
+        standing = self._chain.standing() if self._chain.trial_length else None
+        return standing and standing._replace(point=self._chain.position())
 
     def start(self, words: np.ndarray | None) -> Snapshot:
         """Finish warm-up, or else take over a saved state."""
-        if words is None:
-            self._warm_up(_ALL)
-        else:
+        if words is not None:
             self._restore(words)
-        return self._snapshot()
+            return self._snapshot()
+        self._warm_up(_ALL)
+        return self._snapshot()._replace(standing=self._standing())
 
     def _begin(self, u: np.ndarray, z: np.ndarray) -> None:
         job, self._start, self.share, self._longest = self._job, (u, z), 0.0, 1
@@ -119,10 +134,20 @@ class _Walker:
 
     def _restore(self, words: np.ndarray) -> None:
         model = self._job.model
-        _require_intact(words.size > model.dim + model.discrete_dim and words[-1] == _checksum(words[:-1]))
-        self._begin(words[: model.dim].view(float), words[model.dim :][: model.discrete_dim])
+        if words.size < 2 or words[-1] != _checksum(words[:-1]):
+            raise DataError("Cannot resume: the saved state is damaged.")
+        u, z = words[: model.dim].view(float), words[model.dim :][: model.discrete_dim]
+        # The sampler must not see ints that are out of range, as those of another layout may be.
+        if (
+            len(u) + len(z) >= words.size
+            or (z < model.discrete_lower).any()
+            or (z > model.discrete_upper).any()
+        ):
+            raise OutdatedStateError("The saved state has other unknowns.")
+        self._begin(u, z)
         state, first = self._state(), 0
-        _require_intact(words.size == 1 + sum(each.size for each in state))
+        if words.size != 1 + sum(each.size for each in state):
+            raise OutdatedStateError("The saved state has another size.")
         for each in state:
             each[...] = words[first : first + each.size].view(each.dtype).reshape(each.shape)
             first += each.size
@@ -130,13 +155,6 @@ class _Walker:
 
 def _checksum(words: np.ndarray) -> int:
     return int(words.sum())
-
-
-def _require_intact(condition: bool) -> None:
-    if not condition:
-        raise DataError(
-            "Cannot resume: the saved state is damaged, or comes from another version of minippl."
-        )
 
 
 class Local:
@@ -148,13 +166,12 @@ class Local:
         self._jobs = job.run.jobs
         self._walkers = [_Walker(job, outputs, number) for number in numbers]
 
-    def try_out(self, attempts: Mapping[int, int], show: Show) -> dict[int, Standing | None]:
-        """`attempts` has the chains to try, each with the number of its earlier trials."""
+    def try_out(self, attempts: Mapping[int, Attempt], show: Show) -> dict[int, Standing | None]:
         chains = list(attempts)
         found = self._each(lambda i: self._walkers[chains[i]].try_out(attempts[chains[i]]), len(chains), show)
         return dict(zip(chains, found, strict=True))
 
-    def start(self, states: Sequence[Any], show: Show) -> list[Snapshot]:
+    def start(self, states: Sequence[np.ndarray | None], show: Show) -> list[Snapshot]:
         return self._each(lambda i: self._walkers[i].start(states[i]), len(states), show)
 
     def draw(self, into: Table, show: Show) -> list[Snapshot]:
@@ -177,17 +194,18 @@ class Remote:
     round_seconds = 2.0, 20.0
 
     def __init__(self, job: Job) -> None:
+        assert job.run.executor is not None
         self._executor = job.run.executor
         self._job = job._replace(run=job.run._replace(executor=None, progress=False))
-        self._attempts: dict[int, int] = {}
-        self._states: Sequence[Any] = ()
+        self._attempts: dict[int, Attempt] = {}
+        self._states: Sequence[np.ndarray | None] = ()
 
-    def try_out(self, attempts: Mapping[int, int], show: Show) -> dict[int, Standing | None]:
+    def try_out(self, attempts: Mapping[int, Attempt], show: Show) -> dict[int, Standing | None]:
         self._attempts |= attempts
         tasks = {number: (attempt,) for number, attempt in attempts.items()}
         return dict(self._results(_try_out, tasks, lambda share: show(0)))
 
-    def start(self, states: Sequence[Any], show: Show) -> list[Snapshot]:
+    def start(self, states: Sequence[np.ndarray | None], show: Show) -> list[Snapshot]:
         self._states = states
         return self._advance(0, {}, show)
 
@@ -235,12 +253,12 @@ def _unseen(share: float) -> None:
     """A worker shows no progress."""
 
 
-def _try_out(job: Job, number: int, attempt: int) -> Standing | None:
+def _try_out(job: Job, number: int, attempt: Attempt) -> Standing | None:
     return Local(job, Outputs(job.model, job.run.keep), [number]).try_out({0: attempt}, _unseen)[0]
 
 
 def _advance(
-    job: Job, number: int, attempt: int, words: np.ndarray | None, count: int
+    job: Job, number: int, attempt: Attempt, words: np.ndarray | None, count: int
 ) -> tuple[Snapshot, Table]:
     outputs = Outputs(job.model, job.run.keep)
     chains, table = Local(job, outputs, [number]), job.allocate(outputs, 1, count)

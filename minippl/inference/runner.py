@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from minippl.inference.backend import Run
-from minippl.inference.chain import ChainBackend, Standing
-from minippl.inference.ensemble import STATS, Job, Local, Remote, Snapshot, Table, U, Z
+from minippl.inference.chain import ChainBackend
+from minippl.inference.ensemble import STATS, Job, Local, OutdatedStateError, Remote, Snapshot, Table, U, Z
 from minippl.inference.outputs import Outputs
 from minippl.inference.progress import Progress
+from minippl.inference.trials import Trials
 from minippl.results.record import Record
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 CHECKPOINT_SECONDS = 45.0
 MOST_EXTENSION = 100  # `target_ess` stops at this many times the draws asked for
-MOST_RESTARTS = 8  # of one chain
 _WARM_UP_ITERATIONS = 100  # a low guess, from which the first round's length follows
 _BLOCK_NUMBERS = 2**19
 
@@ -30,7 +30,6 @@ _BLOCK_NUMBERS = 2**19
 class Extras(NamedTuple):
     """The options that only Markov chains have."""
 
-    init: Mapping[str, Any] | None = None
     thin: int = 1
     target_ess: int | None = None
     evidence: bool = False
@@ -41,16 +40,14 @@ class Extras(NamedTuple):
 def run_chains(backend: ChainBackend, model: Bound, run: Run, extras: Extras) -> Record:
     """Add `run.draws` draws to each chain. After Ctrl-C the record is partial, if it has any draws."""
     with Progress(run.progress) as progress:
-        job = Job(
-            backend, model, run._replace(progress=progress.is_visible), extras.thin, extras.init,
-            keeps_points=extras.evidence,
-        )  # fmt: skip
+        job = Job(backend, model, run._replace(progress=progress.is_visible), extras.thin, extras.evidence)
         runner = _Runner(job, extras, progress)
         try:
             runner.start()
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
             record = runner.record()
+            warnings += runner.trials.unvisited(record)
             warnings += backend.doubts(model, run, record)
             if model.discrete_dim:
                 from minippl.inference.gibbs.barriers import unreached
@@ -87,7 +84,7 @@ class _Runner:
         self._outputs, run = Outputs(job.model, job.run.keep), job.run
         self.earlier = extras.resume.shape[1] if extras.resume else 0
         self._outputs.require_room(run.chains, self.earlier + run.draws)
-        self._chains = Remote(job) if run.executor else Local(job, self._outputs, range(run.chains))
+        self._prepare(job)
         self._table = job.allocate(self._outputs, run.chains, self.earlier + run.draws)
         self.position = _Position(self.earlier, [])
         self._began = time.monotonic()
@@ -96,39 +93,33 @@ class _Runner:
         self._warnings: list[str] = []
         self._restarts = extras.resume.diagnostics.get("restarts", []) if extras.resume else []
 
+    def _prepare(self, job: Job) -> None:
+        self._chains = Remote(job) if job.run.executor else Local(job, self._outputs, range(job.run.chains))
+        self.trials = Trials(job, self._chains, self._outputs, self._show_warm_up)
+
     def start(self) -> None:
         job, resumed = self._job, self._extras.resume
-        states: Any = [None] * job.run.chains
-        if resumed:
-            states = np.array(resumed.resume["state"], np.int64, order="C")
-            for name, variable in resumed.variables.items():
-                self._table[name][:, : self.earlier] = variable.draws
-            for column, name in enumerate(job.backend.stats):
-                self._table[STATS][:, : self.earlier, column] = resumed.sample_stats.get(name, np.nan)
-        else:
-            self._try_out()
-        self.position = _Position(self.earlier, self._chains.start(states, self._show_warm_up))
-        if not resumed and (job.run.warmup is None or job.run.warmup >= _WARM_UP_ITERATIONS):
-            seconds = time.monotonic() - self._began
-            self._seconds_per_draw = job.thin * seconds / (job.run.warmup or _WARM_UP_ITERATIONS)
+        self.position = _Position(self.earlier, self._resume(resumed) if resumed else self.trials.warm_up())
+        if not resumed:
+            self._restarts = self.trials.restarts
+            if job.run.warmup is None or job.run.warmup >= _WARM_UP_ITERATIONS:
+                seconds = time.monotonic() - self._began
+                self._seconds_per_draw = job.thin * seconds / (job.run.warmup or _WARM_UP_ITERATIONS)
 
-    def _try_out(self) -> None:
-        """Start again, at random, each chain that is caught where the posterior has next to no mass.
-
-        Chains in modes of comparable mass stay where they are, for R-hat to report.
-        """
-        waiting = dict.fromkeys(range(self._job.run.chains), 0)
-        attempts, standings = dict(waiting), dict[int, Standing]()
-        while waiting:
-            attempts |= waiting
-            found = self._chains.try_out(waiting, self._show_warm_up)
-            standings |= {number: each for number, each in found.items() if each}
-            waiting = {
-                number: attempts[number] + 1
-                for number, each in standings.items()
-                if attempts[number] < MOST_RESTARTS and any(map(each.trails, standings.values()))
-            }
-        self._restarts = list(attempts.values())
+    def _resume(self, record: Record) -> list[Snapshot]:
+        job = self._job
+        for name, variable in record.variables.items():
+            self._table[name][:, : self.earlier] = variable.draws
+        for column, name in enumerate(job.backend.stats):
+            self._table[STATS][:, : self.earlier, column] = record.sample_stats.get(name, np.nan)
+        try:
+            states = np.array(record.resume["state"], np.int64, order="C")
+            return self._chains.start(list(states), self._show_warm_up)
+        except OutdatedStateError:  # warm up again from the last draws, with other random numbers
+            kept = {name: each.draws for name, each in record.variables.items() if each.role == "parameter"}
+            init = [{name: kept[name][chain, -1] for name in kept} for chain in range(job.run.chains)]
+            self._prepare(job._replace(run=job.run._replace(init=init, seed=job.run.seed + self.earlier)))
+            return self.trials.warm_up()
 
     def _show_warm_up(self, share: float) -> None:
         self._progress.show("Warming up", share, 1)

@@ -13,7 +13,7 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select, sqrt
 from minippl.inference.backend import Option, Run, between, one_of, whole_number
-from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
+from minippl.inference.chain import Batch, Chain, ChainBackend, Point, Standing
 from minippl.inference.hmc.metric import FORMS, Metric, form_of, log_volume, new_metric
 from minippl.inference.hmc.trajectory import Target, new_tree, transition
 from minippl.inference.hmc.vectors import aligned_zeros, padded
@@ -52,6 +52,9 @@ class Nuts(ChainBackend):
 
     def prepare(self, model: Bound, run: Run) -> None:
         compile_kernel(model.gradient)
+
+    def smooth_density(self, model: Bound) -> Closure:
+        return model.gradient
 
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         return NutsChain(model.gradient, u, z, workspace, run.warmup, run.options)
@@ -126,8 +129,14 @@ class NutsChain(Chain):
     def standing(self) -> Standing:
         target, density = self._sampler.target, recent_log_density(self._warmup.value)
         # The volume leaves out discrete unknowns, which matters unless they are summed out.
-        margin = 12 + target.dim + (2 * len(target.z) if self._sampler.between else 0)
+        margin = (
+            12 + target.dim + (2 * len(target.z) if self._sampler.between and not self._sampler.redraw else 0)
+        )
         return Standing(density, density + log_volume(self._sampler.metric), margin)
+
+    def position(self) -> Point:
+        target = self._sampler.target
+        return self._sampler.point[0, : target.dim].copy(), target.z.copy()
 
     def draw(self, batch: Batch) -> None:
         self._warmup = _NO_WARM_UP  # frees the history
