@@ -16,6 +16,11 @@ def pareto_k(log_weights: np.ndarray) -> float:
     return psis(log_weights)[1]
 
 
+def is_constant(log_likelihood: np.ndarray) -> np.ndarray:
+    """For (chain, draw, point): the points that are left out exactly, and so have no Pareto k."""
+    return np.ptp(log_likelihood, axis=(0, 1)) <= 1e-9 * (1 + np.abs(log_likelihood[0, 0]))
+
+
 @np.errstate(all="ignore")
 def psis(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
     """The normalised log weights with their upper tail smoothed, and Pareto k."""

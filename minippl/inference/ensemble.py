@@ -138,11 +138,8 @@ class _Walker:
             raise DataError("Cannot resume: the saved state is damaged.")
         u, z = words[: model.dim].view(float), words[model.dim :][: model.discrete_dim]
         # The sampler must not see ints that are out of range, as those of another layout may be.
-        if (
-            len(u) + len(z) >= words.size
-            or (z < model.discrete_lower).any()
-            or (z > model.discrete_upper).any()
-        ):
+        is_short = model.dim + model.discrete_dim >= words.size
+        if is_short or (z != np.clip(z, model.discrete_lower, model.discrete_upper)).any():
             raise OutdatedStateError("The saved state has other unknowns.")
         self._begin(u, z)
         state, first = self._state(), 0

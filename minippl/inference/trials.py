@@ -150,8 +150,6 @@ def _beyond_the_draws(record: Record, values: dict[str, np.ndarray]) -> str | No
                 excess = np.nan_to_num(excess / (rows.std(axis=0) + 1e-9 * np.abs(value)))
             if excess.max() > furthest:
                 at = int(excess.argmax())
-                furthest, place = (
-                    excess[at],
-                    f"{element_names(record, name, True)[at]} is near {value[at]:.3g}",
-                )
+                furthest = excess[at]
+                place = f"{element_names(record, name, True)[at]} is near {value[at]:.3g}"
     return place

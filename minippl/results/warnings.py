@@ -107,7 +107,7 @@ def _chain_warnings(elements: Elements) -> Iterator[str]:
         )
     # What is derived from stuck unknowns is stuck too, and needs no second warning.
     judged = elements.varies & ~stuck & ~(stuck.any() & np.isinf(figures["r_hat"]))
-    unmixed = elements.worst(judged & (figures["r_hat"] > R_HAT_LIMIT), figures["r_hat"])
+    unmixed = elements.worst(_beyond_chance(elements, judged), figures["r_hat"])
     if unmixed.size:
         highest = figures["r_hat"][unmixed].max()
         advice = (
@@ -126,6 +126,20 @@ def _chain_warnings(elements: Elements) -> Iterator[str]:
             f"The effective sample size (ESS) is below {enough} for {elements.names(scarce)} (as low as "
             f"{size[scarce].min():.0f}), so means and intervals are imprecise. Run longer with --draws."
         )
+
+
+def _beyond_chance(elements: Elements, judged: np.ndarray) -> np.ndarray:
+    """The elements whose R-hat is too high. In a long variable a few pass the limit by chance.
+
+    The greatest of many chance excesses grows as the log of their number.
+    """
+    r_hat = elements.figures["r_hat"]
+    is_high = judged & (r_hat > R_HAT_LIMIT)
+    for span in elements.spans.values():
+        rows = slice(span.start, span.stop)
+        if 0 < 100 * np.count_nonzero(is_high[rows]) <= (size := np.count_nonzero(judged[rows])):
+            is_high[rows] &= r_hat[rows] > 1 + (R_HAT_LIMIT - 1) * np.log10(size) / 2
+    return is_high
 
 
 def _stuck(elements: Elements) -> np.ndarray:

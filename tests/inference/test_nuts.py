@@ -70,7 +70,7 @@ def test_a_given_warm_up_is_made_exactly(warmup):
 
 
 def test_the_depth_limit_keeps_the_target_and_warns():
-    fit, draws = whitened_fit(np.eye(3), max_depth=1, draws=10_000, warmup=1000)
+    fit, draws = whitened_fit(np.eye(3), max_depth=1, max_halvings=0, draws=10_000, warmup=1000)
     assert leapfrogs(fit) == 1 and "maximum tree depth of 1" in fit.warnings[0]
     assert_standard_normal(draws)
 

@@ -129,9 +129,8 @@ class NutsChain(Chain):
     def standing(self) -> Standing:
         target, density = self._sampler.target, recent_log_density(self._warmup.value)
         # The volume leaves out discrete unknowns, which matters unless they are summed out.
-        margin = (
-            12 + target.dim + (2 * len(target.z) if self._sampler.between and not self._sampler.redraw else 0)
-        )
+        swept = len(target.z) if self._sampler.between and not self._sampler.redraw else 0
+        margin = 12 + target.dim + 2 * swept
         return Standing(density, density + log_volume(self._sampler.metric), margin)
 
     def position(self) -> Point:

@@ -66,7 +66,8 @@ def new_tree(width: int, max_depth: int) -> Tree:
     slots = 2 * (max_depth + 1)
     tree = Tree(
         empty(2, width), empty(2, width), empty(2, width), empty(slots, width), empty(slots, width),
-        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width), empty(2, 3, width), empty(3),
+        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width),
+        empty(2, 3, width), empty(3),
     )  # fmt: skip
     tree.sums_before[0] = 0.0
     return tree
