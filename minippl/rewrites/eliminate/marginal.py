@@ -1,42 +1,220 @@
-"""The gradient of the density with its discrete unknown summed out, and the exact draw of that unknown."""
+"""The native functions of a model whose discrete unknowns are summed out: its gradient, and their draw."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from minippl.compiler.ir import arrays, builder
-from minippl.compiler.ir.arrays import Array, Stored
-from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function
-from minippl.compiler.ir.ops import exp, is_nan, log, select
-from minippl.compiler.passes.staging import Stages
-from minippl.conditionals.markov import LOWEST, draw_path, filtered, normalise, pick, smoothed
-from minippl.library.random import uniform
+from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.builder import TRUE
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.nodes import (
+    INT,
+    REAL,
+    Buffer,
+    Check,
+    Factor,
+    Function,
+    Statement,
+    Store,
+    Value,
+    walk,
+)
+from minippl.compiler.passes.prune import needed_by
+from minippl.compiler.passes.rewrite import Duplicator
+from minippl.compiler.passes.staging import Stages, dependents
+from minippl.graph.replay import Replay
 from minippl.lowering.declarations import value_of
 from minippl.lowering.entries import staged, with_gradient
 from minippl.lowering.frame import Frame
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector
 from minippl.lowering.unknowns import Unconstrained, Unknown
-from minippl.rewrites.eliminate.structure import structure_of
-from minippl.rewrites.eliminate.tables import Tables, add_other_terms, add_slopes, tables_of
+from minippl.rewrites.eliminate.fragments import Fragment, Fragments
+from minippl.rewrites.eliminate.relations import FIRST_ROW, IMPOSSIBLE, NOUGHT
+from minippl.rewrites.eliminate.rows import Shape
+
+Shapes = tuple[Shape | None, ...]
+
+
+class Inputs:
+    """What the functions capture of one layout of the rows. Python supplies it."""
+
+    def __init__(self, fragments: Fragments) -> None:
+        self.fragments = fragments
+        self.contract, self.draw, self.row_count, self.value_count = (Value("param", INT) for _ in range(4))
+        self.words = [Stored(Buffer(INT, "words"), [0, Value("param", INT)]) for _ in fragments.all]
+        self.runs = [Stored(Buffer(INT, "runs"), [Value("param", INT)]) for _ in fragments.all]
+
+
+class _Copy(Replay, Duplicator):
+    """Some statements of the factor graph, at given x and z. `add` takes their terms."""
+
+    def __init__(self, fragments: Fragments, flat: dict[str, Buffer], wanted: Iterable[Statement]) -> None:
+        Duplicator.__init__(self)
+        self.graph, self.flat, self.wanted = fragments.graph, flat, set(wanted)
+        self.needed: set[Any] = set()
+        self.add: Callable[[Value], None] = lambda term: None
+        self.softens = False
+
+    def take(self, node: Statement) -> None:
+        if isinstance(node, Store):
+            self.add(self.value(node.value))
+        elif isinstance(node, Check) and self.softens and not node.fatal:
+            # No distribution relies on its checks to guard an index, so going on is harmless.
+            self.add(ops.select(self.value(node.condition), 0.0, -math.inf))
+        else:
+            self.copy(node)
+
+
+class _Family:
+    """The loops over the rows of one fragment."""
+
+    def __init__(self, owner: _Rows, fragment: Fragment, shape: Shape, words: Stored, runs: Stored) -> None:
+        self.owner, self.fragment, self.shape, self.words, self.runs = owner, fragment, shape, words, runs
+        self.count = words.shape[1]
+        self.shared = shape.shared
+        self.prepared = {each: arrays.empty(self.count, type=each.type) for each in self._fixed_values()}
+        with builder.loop(0, self.count) as row:
+            copy = self._copy(row, row, [], list(self.prepared), ())
+            for value, column in self.prepared.items():
+                column[row] = copy.value(value)
+
+    def _straight_line(self) -> list[Statement]:
+        lines = (each.body if isinstance(each, Factor) else [each] for each in self.fragment.block)
+        return [each for line in lines for each in line if each in self.fragment.statements]
+
+    def _fixed_values(self) -> list[Value]:
+        """What the point does not change, such as a log factorial, is worked out when data are bound."""
+        fragment, line = self.fragment, self._straight_line()
+        moving = [each for each in fragment.outer if each in self.owner.fragments.deferred]
+        moving = list(dependents(line, [*moving, *fragment.references]))
+        own = (key for i, key in enumerate(fragment.keys) if i not in self.shared)
+        fixed = dependents(line, own).difference(moving)
+        users = (
+            each
+            for each in walk(line)
+            if each in fragment.statements and (each not in fixed or each in fragment.sinks)
+        )
+        wanted = {operand for each in users for operand in each.operands}
+        return [each for each in line if isinstance(each, Value) and each in fixed and each in wanted]
+
+    def _copy(
+        self, row: Value, first: Value, sinks: list[Statement], values: list[Value], given: Iterable[Value]
+    ) -> _Copy:
+        fragment, rest = self.fragment, self.owner.rest
+        copy = _Copy(self.owner.fragments, rest.flat, sinks)
+        copy.values, copy.buffers, copy.softens = dict(rest.values), dict(rest.buffers), True
+        for i, each in enumerate([*fragment.keys, *fragment.references]):
+            word = self.words[i, first if i in self.shared else row]
+            if i < len(fragment.keys):
+                copy.values[each] = (
+                    ops.from_bits(word) if each.type == REAL else builder.convert(word, each.type)
+                )
+            elif sinks or values != list(self.prepared):
+                value = self.owner.values[word]
+                copy.values[each] = value if each.type == REAL else ops.truncate(value)
+        copy.values |= {each: builder.convert(self.prepared[each][row], each.type) for each in given}
+        needed = needed_by(self._straight_line(), [*sinks, *values], given) - set(given)
+        copy.needed = needed & fragment.statements
+        self._total = builder.cell(REAL, 0.0)
+        copy.add = lambda term: builder.store(self._total, 0, term, adds=True)
+        copy.block(self._straight_line())
+        return copy
+
+    def each_row(self, take: Callable[[Value, Value], None]) -> None:
+        """`take` gets the number and the value of each."""
+        fragment = self.fragment
+
+        def emit(row: Value, first: Value) -> None:
+            if fragment.sinks:
+                self._copy(row, first, fragment.sinks, [], self.prepared)
+                take(row, builder.load(self._total))
+                return
+            assert isinstance(fragment.root, Store)
+            value = self._copy(row, first, [], [fragment.root.value, TRUE], self.prepared).value(
+                fragment.root.value
+            )
+            before = self.owner.values[self.words[len(fragment.keys) + len(fragment.references), row]]
+            take(row, before + value if fragment.accumulates else ops.real(value))
+
+        if not self.shared:
+            with builder.loop(0, self.count) as row:
+                emit(row, row)
+            return
+        with builder.loop(0, self.runs.size - 1) as run:
+            first = self.runs[run]
+            with builder.loop(first, self.runs[run + 1]) as row:
+                emit(row, first)
+
+
+class _Rows:
+    """Emits what the fragments share with the rest of the density, then the value of every row."""
+
+    def __init__(self, inputs: Inputs, shapes: Shapes, x: Buffer, z: Buffer, target: Buffer | None) -> None:
+        self.fragments = fragments = inputs.fragments
+        others = [] if target is None else fragments.others
+        self.rest = _Copy(fragments, {REAL: x, INT: z}, others)
+        outer = [node for each in fragments.all for node in each.outer]
+        self.rest.needed = needed_by(fragments.graph.body, [*others, *outer])
+        if target is not None:
+            self.rest.add = lambda term: builder.store(target, 0, term, adds=True)
+        self.rest.block(fragments.graph.body)
+        self.values, self.logs = arrays.empty(inputs.value_count), arrays.empty(inputs.row_count)
+        for each in (self.values, self.logs):
+            each[NOUGHT], each[IMPOSSIBLE] = 0.0, -math.inf
+        self.terms: list[tuple[Value, _Family]] = []
+        self._ends = {True: builder.const(FIRST_ROW), False: builder.const(FIRST_ROW)}
+        for fragment, shape, *columns in zip(fragments.all, shapes, inputs.words, inputs.runs, strict=True):
+            if shape is not None:
+                self._evaluate(_Family(self, fragment, shape, *columns))
+
+    def _evaluate(self, family: _Family) -> None:
+        is_term = bool(family.fragment.sinks)
+        start = self._ends[is_term]
+        self._ends[is_term] = start + family.count
+        own = (self.logs if is_term else self.values)[start : start + family.count]
+        if is_term:
+            self.terms.append((start, family))
+            family.each_row(
+                lambda row, term: own.write(
+                    row, ops.with_partials(ops.select(term > -math.inf, term, -math.inf)), False
+                )
+            )
+        elif family.shape.is_recurrent:
+            family.each_row(own.__setitem__)
+        else:  # a loop that reads and writes one array is not vectorised
+            apart = arrays.empty(family.count)
+            family.each_row(apart.__setitem__)
+            own[:] = apart
+
+    def add_derivatives(self, counts: Stored, target: Buffer) -> None:
+        """By Fisher's identity, the gradient of the sum is that of each row times its expected count."""
+        for start, family in self.terms:
+
+            def add(row: Value, term: Value, start: Value = start) -> None:
+                count = counts[start + row]
+                builder.store(
+                    target, 0, ops.with_partials(0.0, (ops.select(count > 0, term, 0.0), count)), True
+                )
+
+            family.each_row(add)
 
 
 class _Continuous(Unconstrained):
     def value(self, frame: Frame, unknown: Unknown) -> Any:
         if not unknown.is_discrete:
             return super().value(frame, unknown)
-        return unknown.view(frame, self.ints)[()]  # no bound reads it
+        return unknown.view(frame, self.ints)[()]  # the factor graph checks the bounds that move
 
 
 def _constrained(lowered: Lowered, u: Buffer, z: Buffer) -> tuple[Buffer, Buffer]:
     """Emit x; the result is its buffer, and a target that holds the log Jacobian."""
     collector = Collector()
-    frame, x = (
-        lowered.start(_Continuous(u, z), collector),
-        arrays.empty(lowered.constrained_dim, name="x").buffer,
-    )
+    frame = lowered.start(_Continuous(u, z), collector)
+    x = arrays.empty(lowered.constrained_dim, name="x").buffer
     for name, unknown in lowered.unknowns.items():
         if not unknown.is_discrete:
             unknown.view(frame, x)[()] = (
@@ -45,84 +223,24 @@ def _constrained(lowered: Lowered, u: Buffer, z: Buffer) -> tuple[Buffer, Buffer
     return x, collector.target
 
 
-@kernel
-def _chances(single: Array) -> Any:
-    """The table as weights, with each element's total and log scale. The long axis is innermost."""
-    count, size = single.shape
-    largest, totals, weights = arrays.full(LOWEST, size), arrays.zeros(size), arrays.empty(count, size)
-    for k in range(count):
-        for i in range(size):
-            largest[i] = max(largest[i], single[k, i])
-    for k in range(count):
-        for i in range(size):
-            weight = exp(single[k, i] - largest[i])
-            weights[k, i] = weight
-            totals[i] += weight
-    return weights, totals, largest
-
-
-def _edges(tables: Tables) -> Array:
-    return Array(tables.paired.shape, lambda j, k, t: tables.single[k, t] + tables.paired[j, k, t])
-
-
-@kernel
-def _summed(tables: Tables, is_scalar: bool) -> Any:
-    """The log of the sum, and the chance of each entry of the tables."""
-    if is_scalar:
-        chances = arrays.empty(*tables.single.shape)
-        return normalise(tables.single[:, 0], chances[:, 0]), Tables(tables.least, chances, None)
-    if tables.paired is None:
-        weights, totals, largest = _chances(tables.single)
-        shares = arrays.copy(1 / totals)
-        chances = Array(weights.shape, lambda k, i: weights[k, i] * shares[i])
-        return arrays.total(arrays.elementwise(log, totals) + largest), Tables(tables.least, chances, None)
-    chain = filtered(_edges(tables))
-    chances = smoothed(chain)
-    pairs = Array(chain.back.shape, lambda j, k, t: chain.back[j, k, t] * chances[k, t])
-    return chain.log_total, Tables(tables.least, chances, pairs)
-
-
-@kernel
-def _draw(tables: Tables, is_scalar: bool, z: Stored) -> None:
-    if is_scalar:
-        chances = arrays.empty(len(tables.single))
-        normalise(tables.single[:, 0], chances)
-        z[0] = tables.least + pick(chances, 1.0)
-    elif tables.paired is None:
-        weights, left, _ = _chances(tables.single)
-        for i in range(len(z)):
-            left[i] *= uniform()
-        for k in range(len(weights)):
-            for i in range(len(z)):
-                z[i] = select((left[i] > 0) & (weights[k, i] > 0), tables.least + k, z[i])
-                left[i] -= weights[k, i]
-    else:
-        draw_path(filtered(_edges(tables)), tables.least, z)
-
-
-def gradient(lowered: Lowered) -> Stages:
-    """`(u, z, gradient)`, as `entries.gradient` is, except that z is not read."""
-    structure = structure_of(lowered)
-    assert structure is not None
+def gradient(lowered: Lowered, inputs: Inputs, shapes: Shapes) -> Stages:
+    """`(u, z, gradient)`, as `entries.gradient` is, except that the eliminated elements are not read."""
     u, z, result = Buffer(REAL, "u"), Buffer(INT, "z"), Buffer(REAL, "gradient")
     with builder.function_body() as body:
         Stored(result, [lowered.dim])[:] = 0.0
         x, target = _constrained(lowered, u, z)
-        add_other_terms(structure, x, target)
-        summed, chances = _summed(tables_of(lowered, structure, x), structure.owned.variable.is_single)
-        builder.store(target, 0, summed, adds=True)
-        add_slopes(structure, x, chances, target)
+        rows, counts = _Rows(inputs, shapes, x, z, target), arrays.empty(inputs.row_count)
+        builder.store(target, 0, call_closure(inputs.contract, rows.logs, counts, Stored(z, [0])), adds=True)
+        rows.add_derivatives(counts, target)
         total = builder.load(target)
-        total = select(is_nan(total), -math.inf, total)
-    return with_gradient(Function("summed", [u, z, result], body, total), target, u, result)
+        total = ops.select(ops.is_nan(total), -math.inf, total)
+    return with_gradient(Function("marginal", [u, z, result], body, total), target, u, result)
 
 
-def redraw(lowered: Lowered) -> Stages:
-    """`(u, z)` draws z from its distribution given u."""
-    structure = structure_of(lowered)
-    assert structure is not None
-    u, z = Buffer(REAL, "u"), Buffer(INT, "z")
+def redraw(lowered: Lowered, inputs: Inputs, shapes: Shapes, is_constrained: bool) -> Stages:
+    """`(u, z)`, or `(x, z)`, draws the eliminated elements from their joint conditional."""
+    reals, z = Buffer(REAL, "reals"), Buffer(INT, "z")
     with builder.function_body() as body:
-        tables = tables_of(lowered, structure, _constrained(lowered, u, z)[0])
-        _draw(tables, structure.owned.variable.is_single, Stored(z, [lowered.discrete_range.shape[1]]))
-    return staged(Function("redraw", [u, z], body))
+        x = reals if is_constrained else _constrained(lowered, reals, z)[0]
+        call_closure(inputs.draw, _Rows(inputs, shapes, x, z, None).logs, Stored(z, [0]))
+    return staged(Function("redraw", [reals, z], body))

@@ -1,0 +1,122 @@
+"""Elimination for a chain: a trial places the windows of its counts, and a draw at a rim widens them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minippl.compiler.codegen.native import run_interruptibly
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.errors import InferenceError
+from minippl.inference.chain import Batch, Chain, Standing
+from minippl.inference.optimize.ascent import climb
+from minippl.results.names import listed
+from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate
+from minippl.runtime.bound import Bound
+
+_TRIAL_STEPS, _TRIAL_DRAWS, _TRIAL_STARTS = 40, 30, 20
+_WIDENING = 1.5
+
+
+def elimination(model: Bound, kept: frozenset[str] = frozenset()) -> Attempt:
+    """The same model and data always get the same windows."""
+
+    def settle() -> Attempt:
+        attempt, workspace = eliminate(model, kept), Workspace(0)
+        u = np.zeros(model.dim)
+        while (found := attempt.model) and found.windows.is_open.any():
+            z = run_interruptibly(workspace, lambda: _trial(found, u, workspace))
+            if z is not None and not found.windows.is_at_rim(z).any():
+                placed = eliminate(model, kept, found.windows.around(z))
+                return placed if placed.model and placed.model.names == found.names else attempt
+            attempt = eliminate(model, kept, found.windows.widened(2))
+        return attempt
+
+    return model.once((elimination, kept), settle) if model.may_be_rewritten else Attempt(None, {})
+
+
+def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace) -> np.ndarray | None:
+    """Draws of z near the mode, which is left in `u`. None if no possible point was found."""
+    rng, z = np.random.default_rng(0), np.clip(0, model.discrete_lower, model.discrete_upper)
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient = np.empty(len(point))
+        value = model.gradient(workspace, np.ascontiguousarray(point), z, gradient)
+        is_finite = workspace.take_failure() is None and math.isfinite(value + gradient.sum())
+        return (value, gradient) if is_finite else (-math.inf, gradient * math.nan)
+
+    if model.dim:
+        starts = (u, *rng.uniform(-2, 2, (_TRIAL_STARTS, len(u))))
+        if (start := next((each for each in starts if objective(each)[0] > -math.inf), None)) is None:
+            return None
+        with np.errstate(all="ignore"):
+            u[:] = climb(objective, start.copy(), _TRIAL_STEPS).u
+    draws = np.tile(z, (_TRIAL_DRAWS, 1))
+    for each in draws:
+        model.redraw(workspace, u, each)
+    return draws
+
+
+def within_windows(model: Eliminated | None, workspace: Workspace, make: Callable[[Any], Chain]) -> Chain:
+    """`make(model)` gives a chain of a model with some unknowns eliminated, or of None."""
+    return _WindowedChain(model, workspace, make) if model and model.windows.is_open.any() else make(model)
+
+
+class _WindowedChain(Chain):
+    """From a draw at a window's rim on, it runs in wider ones. So what lies beyond is never seen."""
+
+    def __init__(self, model: Eliminated, workspace: Workspace, make: Callable[[Eliminated], Chain]) -> None:
+        self._models, self._workspace, self._make = [model], workspace, make
+        self._chain, self._widenings = make(model), np.zeros(1, np.int64)
+        self.trial_length = self._chain.trial_length
+
+    def warm_up(self, count: int) -> int:
+        return self._chain.warm_up(count)
+
+    def standing(self) -> Standing | None:
+        return self._chain.standing()
+
+    def state(self) -> Sequence[np.ndarray]:
+        return [*self._chain.state(), self._widenings]
+
+    def diagnostics(self) -> Mapping[str, Any]:
+        return {**self._chain.diagnostics(), "widenings": int(self._widenings[0])}
+
+    def draw(self, batch: Batch) -> None:
+        while len(batch.u):
+            self._widen()
+            state = [*self._chain.state(), self._workspace.random_state]
+            before = [each.copy() for each in state]
+            batch.z[:] = (self._models[-1].windows.lower + self._models[-1].windows.upper) // 2
+            self._chain.draw(batch)
+            at_rim = np.flatnonzero(self._models[-1].windows.is_at_rim(batch.z).any(axis=1))
+            if not at_rim.size:
+                return
+            # Back to just after that draw, so that the draws do not depend on the length of the batch.
+            _copy(before, state)
+            self._chain.draw(Batch(*(each[: at_rim[0] + 1] for each in batch[:3]), batch.thin))
+            batch = Batch(*(each[at_rim[0] + 1 :] for each in batch[:3]), batch.thin)
+            self._widenings += 1
+
+    def _widen(self) -> None:
+        while len(self._models) <= self._widenings[0]:
+            last = self._models[-1]
+            wider = eliminate(last.original, frozenset(last.kept), last.windows.widened(_WIDENING)).model
+            if wider is None or not np.array_equal(wider.is_eliminated, last.is_eliminated):
+                raise InferenceError(
+                    f"The values of {listed(last.names)} have too long a tail to be summed over.",
+                    hint="The posterior may be improper. Give a firmer prior, or use --as-written.",
+                )
+            random = self._workspace.random_state.copy()
+            chain = self._make(wider)
+            _copy([*self._chain.state(), random], [*chain.state(), self._workspace.random_state])
+            self._models.append(wider)
+            self._chain = chain
+
+
+def _copy(sources: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target[...] = source

@@ -1,0 +1,53 @@
+"""The stretches of values over which counts with no upper bound are summed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_FIRST_WIDTH = 24
+_DEVIATIONS, _LEAST_MARGIN = 6, 4  # between the values that a trial drew and a window's end
+_RIM = 0.1  # the share of a window, at each open end, that no draw may reach
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """For each element of z, the range that it has, and the part of it that is summed over."""
+
+    least: np.ndarray
+    most: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def first(cls, least: np.ndarray, most: np.ndarray, is_count: np.ndarray) -> Windows:
+        return cls(least, most, least, np.where(is_count, np.minimum(least + _FIRST_WIDTH, most), most))
+
+    @property
+    def is_open(self) -> np.ndarray:
+        return (self.lower > self.least) | (self.upper < self.most)
+
+    @property
+    def key(self) -> bytes:
+        return self.lower.tobytes() + self.upper.tobytes()
+
+    def _reaching(self, lower: np.ndarray, upper: np.ndarray) -> Windows:
+        lower, upper = np.where(self.is_open, lower, self.lower), np.where(self.is_open, upper, self.upper)
+        return Windows(self.least, self.most, np.maximum(lower, self.least), np.minimum(upper, self.most))
+
+    def widened(self, factor: float) -> Windows:
+        more = np.ceil((factor - 1) * (self.upper - self.lower) * self.is_open).astype(np.int64)
+        return self._reaching(self.lower - more, self.upper + more)
+
+    def around(self, z: np.ndarray) -> Windows:
+        """With room to spare on both sides of these draws. A count's tail is longer the larger it is."""
+        spread = np.maximum(z.std(axis=0), 0.5)
+        margin = np.ceil(_DEVIATIONS * spread + _LEAST_MARGIN).astype(np.int64)
+        return self._reaching(z.min(axis=0) - margin, z.max(axis=0) + margin)
+
+    def is_at_rim(self, z: np.ndarray) -> np.ndarray:
+        """For each element of each draw."""
+        rim = np.ceil(_RIM * (self.upper - self.lower) * self.is_open)
+        is_low = (z < self.lower + rim) & (self.lower > self.least)
+        return is_low | ((z > self.upper - rim) & (self.upper < self.most))
