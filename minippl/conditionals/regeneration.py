@@ -21,7 +21,7 @@ from minippl.graph.ancestral import priors
 from minippl.graph.ancestral.proposals import has_generator
 from minippl.library import random
 from minippl.lowering import entries
-from minippl.lowering.origins import names_read
+from minippl.lowering.syntax import names_read
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part

@@ -108,8 +108,7 @@ def supports(lowered: Lowered) -> Function:
         collector = _Variates()
         frame = lowered.start(Constrained(x, z), collector)
         collector.completed = frame.completed
-        for block in DENSITY_BLOCKS:
-            lowered.run(frame, block)
+        lowered.run(frame, *DENSITY_BLOCKS)
     results = {name: Stored(Buffer(REAL, name), [0, 3, 2]) for name in frame.missing}
     function = Function("supports", [each.buffer for each in results.values()], body)
     function.is_cold = True

@@ -12,21 +12,22 @@ from typing import Any
 from minippl.compiler.ir import arrays, builder
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO
-from minippl.compiler.ir.flow import Flow
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function
+from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Function
 from minippl.compiler.passes.optimise import optimise, tidy
-from minippl.graph.ancestral.priors import Declaring
+from minippl.errors import ModelError
+from minippl.graph.ancestral.marks import OutcomeMarks, choose_components
+from minippl.graph.ancestral.priors import Declaring, bounds_of
 from minippl.graph.ancestral.sampler import DRAWN, Ancestor, Target
-from minippl.graph.roles import list_terms
-from minippl.graph.tracing import Marks
+from minippl.graph.roles import roles_of
 from minippl.lowering.declarations import Leaf, build, leaves_of, value_of
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.frame import Frame
-from minippl.lowering.origins import Origin
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector, Term
+from minippl.lowering.unknowns import Unknown
 
 CONSTANT_BLOCKS = ("data", "transformed data")
+_OWN_DISTRIBUTION = "Write the whole density as a function, such as `foo_lpmf`, with a `foo_rng` beside it."
 
 
 def constant_leaves(lowered: Lowered) -> list[Leaf]:
@@ -34,25 +35,12 @@ def constant_leaves(lowered: Lowered) -> list[Leaf]:
 
 
 def constant(lowered: Lowered, leaf: Leaf) -> Any:
-    return value_of(Frame(lowered.places, Flow(lowered.constants), [], {}), leaf)
+    return value_of(lowered.frame(), leaf)
 
 
-def _naming_transformed_data(lowered: Lowered) -> Lowered:
-    """A copy in which transformed data, too, can be the `variable` of a term."""
-    changed = copy.copy(lowered)
-    declared = lowered.program.declarations("transformed data")
-    changed.origins = lowered.origins | {each.name: Origin(False, each.name) for each in declared}
-    return changed
-
-
-def likelihood_terms(lowered: Lowered) -> list[Term]:
-    return [each for each in list_terms(_naming_transformed_data(lowered)) if each.role == "likelihood"]
-
-
-def outcome_leaves(lowered: Lowered, terms: Sequence[Term]) -> list[Leaf]:
+def outcome_leaves(lowered: Lowered) -> list[Leaf]:
     """The data and transformed data of which some elements are, as they stand, a variate."""
-    names = {each.variable for each in terms}
-    return [leaf for leaf in constant_leaves(lowered) if leaf.name in names]
+    return [leaf for leaf in constant_leaves(lowered) if leaf.name in roles_of(lowered).outcomes]
 
 
 def _lay_out(
@@ -74,8 +62,9 @@ class Scene:
     """The state, inside a function under construction whose parameters include `buffers`."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self.lowered, self.terms = lowered, likelihood_terms(lowered)
-        self.outcomes = outcome_leaves(lowered, self.terms)
+        self.lowered, self.roles = lowered, roles_of(lowered)
+        self.bounds: dict[str, list[Any]] = {}  # the view and the two bounds of each censored parameter
+        self.outcomes = outcome_leaves(lowered)
         buffers = {REAL: Buffer(REAL, "reals"), INT: Buffer(INT, "ints")}
         ends = {REAL: lowered.constrained_dim, INT: lowered.discrete_range.shape[1]}
         self.views = _lay_out(
@@ -90,10 +79,37 @@ class Scene:
             view = self.views.get(leaf.name)
             return constant(self.lowered, leaf) if view is None else view if view.ndim else view.at()
 
-        freed = _naming_transformed_data(self.lowered)
+        freed = copy.copy(self.lowered)
         declared = (each for block in CONSTANT_BLOCKS for each in freed.program.declarations(block))
         freed.constants = {node.name: build(node, value) for node in declared}
-        return freed.start(Declaring(self.buffers[0], self.buffers[1], ()), collector, *blocks)
+        return freed.start(_Noting(self), collector, *blocks)
+
+    def is_outcome(self, tag: Any) -> Any:
+        reals, lowered = self.values[REAL].size, self.lowered
+        return ((tag > lowered.constrained_dim) & (tag <= reals)) | (
+            tag > reals + lowered.discrete_range.shape[1]
+        )
+
+    def marked(self, terms: Sequence[Term]) -> Block:
+        """The model, with a mark for each instance of these densities that is to be drawn from."""
+        for node, reason in self.roles.undrawable.items():
+            raise ModelError(f"{reason}, so no outcomes can be drawn", node.span, _OWN_DISTRIBUTION)
+        with builder.block(repeats=True) as program:
+            self.run(OutcomeMarks(self.roles, {each.site for each in terms}), *DENSITY_BLOCKS)
+        choose_components(program, self.lowered.places)
+        return program
+
+
+class _Noting(Declaring):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene.buffers[0], scene.buffers[1], ())
+        self.scene = scene
+
+    def value(self, frame: Frame, unknown: Unknown) -> Any:
+        if unknown.leaf.name in self.scene.roles.integrable:
+            view = unknown.view(frame, self.ints if unknown.is_discrete else self.reals)
+            self.scene.bounds[unknown.leaf.name] = [view, *bounds_of(frame, unknown, view.shape)]
+        return super().value(frame, unknown)
 
 
 def constants(lowered: Lowered, names: tuple[str, ...]) -> Function:
@@ -111,21 +127,24 @@ def constants(lowered: Lowered, names: tuple[str, ...]) -> Function:
     return tidy(function)
 
 
-def draw_outcomes(lowered: Lowered) -> Function:
-    """`(reals, ints, wanted)` draws the outcomes that have a 1 in `wanted`, which goes by tag."""
+def draw_outcomes(lowered: Lowered, keeps_censoring: bool = False) -> Function:
+    """`(reals, ints, wanted)` draws the outcomes that have a 1 in `wanted`, which goes by tag.
+
+    The variate of a tail gets an uncensored value, unless the censoring is kept.
+    """
     wanted = Buffer(INT, "wanted")
     with builder.function_body() as body:
         scene = Scene(lowered)
         states = arrays.copy(Stored(wanted, [scene.tag_count]))
         states[0] = DRAWN
+        terms = [each for each in scene.roles.variate_terms if each.variable]
         targets = [
-            Target(
-                name, view, next(each.node for each in scene.terms if each.variable == name), is_outcome=True
-            )
+            Target(name, view, next(each.node for each in terms if each.variable == name), is_outcome=True)
             for name, view in scene.views.items()
         ]
-        with builder.block(repeats=True) as program:
-            scene.run(Marks(lambda term: term.variable in scene.views), *DENSITY_BLOCKS)
+        program = scene.marked(
+            [each for each in terms if not (keeps_censoring and each in scene.roles.tails)]
+        )
         Ancestor(program, scene.values, states, targets, lowered.places).run()
     return optimise(Function("draw_outcomes", [*scene.buffers, wanted], body))
 

@@ -15,7 +15,6 @@ from weakref import WeakKeyDictionary
 from minippl.compiler.ir import arrays, builder
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ONE, ZERO
-from minippl.compiler.ir.flow import Flow
 from minippl.compiler.ir.nodes import (
     CONTEXT,
     INT,
@@ -36,7 +35,6 @@ from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, check_constraints, leaves_of, limits, value_of
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.frame import Frame
-from minippl.lowering.origins import varies
 from minippl.lowering.program import REPORTED_BLOCKS, Lowered
 from minippl.lowering.terms import Collector, Term, truncation_bounds
 from minippl.lowering.unknowns import Constrained, Unknown
@@ -112,10 +110,6 @@ def literal_bounds(leaf: Leaf) -> tuple[float, float]:
     )
 
 
-def _moves(lowered: Lowered, bound: tree.Expression | None) -> bool:
-    return bound is not None and varies([bound], lowered.origins)
-
-
 class _Separate(Constrained):
     def __init__(self, lowered: Lowered, variables: dict[str, Variable]) -> None:
         self.lowered, self.variables = lowered, variables
@@ -128,7 +122,7 @@ class _Separate(Constrained):
             *rows, size = view.shape
             with frame.at(leaf.declared), arrays.loops(rows) as row, builder.loop(1, size) as i:
                 builder.require(view.at(*row, i - 1) < view.at(*row, i), f"`{leaf.name}` must be ordered")
-        elif not (unknown.gaps or variable.is_whole) and any(_moves(self.lowered, each) for each in ends):
+        elif not (unknown.gaps or variable.is_whole) and self.lowered.varies(*ends):
             check_constraints(frame, leaf, value)
         return value
 
@@ -287,7 +281,7 @@ def real_ranges(lowered: Lowered) -> Function:
     """`(lower, upper)` gets, laid out like x, the parameters' bounds that depend on data alone."""
     ends = Buffer(REAL, "lower"), Buffer(REAL, "upper")
     with builder.function_body() as body:
-        frame = Frame(lowered.places, Flow(lowered.constants), [], lowered.origins)
+        frame = lowered.frame()
         for unknown in lowered.unknowns.values():
             if unknown.is_discrete or unknown.gaps:
                 continue
@@ -296,7 +290,7 @@ def real_ranges(lowered: Lowered) -> Function:
                 unknown.view(frame, ends[0])[()] = 0.0
             for side, buffer in zip(("lower", "upper"), ends, strict=True):
                 bound = getattr(leaf.declared, side)
-                if bound is not None and not _moves(lowered, bound):
+                if bound is not None and not lowered.varies(bound):
                     limit, view = limits(frame, leaf, shape, [side]), unknown.view(frame, buffer)
                     with arrays.loops(shape) as indices:
                         view[indices] = limit(*indices)[0]

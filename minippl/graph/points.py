@@ -1,114 +1,57 @@
 """The functions that treat each point of the likelihood on its own.
 
-A point is one instance of a statement. What they find goes in its slot, which is the tag of its variate's
-first element. A variate that is an expression has a stream of slots instead: the streams follow the
-tags, each with room for `room[0]` slots. Slot 0 gets the room that was needed.
+What they find goes in the point's slot, which is the tag of the first element of its variates. A variate
+that is an expression has a stream of slots instead: the streams follow the tags, each with room for
+`room[0]` slots. Slot 0 gets the room that was needed.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Array
 from minippl.compiler.ir.builder import known
-from minippl.compiler.ir.calls import leaves
-from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function, Statement, Value
+from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Factor, Function
 from minippl.compiler.passes.optimise import optimise
-from minippl.compiler.passes.rewrite import Rewriter
 from minippl.errors import ModelError
 from minippl.graph.ancestral import proposals
 from minippl.graph.outcomes import Scene
-from minippl.graph.tracing import Marks, Tracer
+from minippl.graph.roles import Roles
+from minippl.graph.scoring import Holds, Point, Scoring, points_of, variate_text
+from minippl.graph.tracing import Tracer
 from minippl.lowering.entries import DENSITY_BLOCKS
-from minippl.lowering.origins import names_read
 from minippl.lowering.program import Lowered
-from minippl.lowering.terms import Collector, Term, log_density
+from minippl.lowering.syntax import family
 
 FOLLOWED, GAP = 1, 2  # the bits of an element's flags
 SEVERAL = 2**40  # in place of the tag of the one followed element that a value depends on
+_READ = -(2**40)
+_SELF_CHOSEN = "whether this statement runs depends on its own variate, so it cannot make predictions"
+_UNPAIRED = "cannot tell which points this tail probability goes with"
 
 
-def variate_text(term: Term) -> str:
-    return str(term.node.arguments[0].span.text)  # type: ignore[attr-defined]
+def stream_names(roles: Roles) -> list[str]:
+    expressions = [variate_text(each) for each in roles.variate_terms if each.variable is None]
+    named = [each.stream for each in points_of(roles).values() if each.stream is not None]
+    return list(dict.fromkeys([*expressions, *named]))
 
 
-def stream_names(terms: Sequence[Term]) -> list[str]:
-    return list(dict.fromkeys(variate_text(each) for each in terms if each.variable is None))
-
-
-def is_literal(term: Term) -> bool:
-    return not names_read(term.node.arguments[:1])  # type: ignore[attr-defined]
-
-
-class _Softening(Rewriter):
-    """Notes in a cell that a check failed, and carries on."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.holds = builder.cell(INT, 1)
-
-    def statement(self, node: Statement) -> None:
-        if isinstance(node, Check) and not node.fatal:
-            builder.store(self.holds, 0, ops.select(self.value(node.condition), builder.load(self.holds), 0))
-        else:
-            super().statement(node)
-
-
-class _Scoring(Collector):
-    """Leaves a mark with each point's variate and log density. An impossible point spoils no other."""
-
-    def __init__(self, roles: Sequence[str]) -> None:
-        super().__init__()
-        self.roles, self.point = roles, self.target
-
-    def add(self, term: Term, value: Any) -> None:
-        builder.store(self.point, 0, value, adds=True)
-
-    def bare(self, term: Term, value: Any) -> None:
-        if term.within:
-            self.add(term, value)
-
-    def density(self, term: Term, arguments: Sequence[Any]) -> None:
-        if term.role in self.roles:
-            super().density(term, arguments)
-
-    def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
-        def score() -> None:
-            softening = _Softening()
-            with builder.block() as checks:
-                check()
-            softening.block(checks)
-            with builder.when(ops.truth(builder.load(softening.holds))):
-                with builder.block() as body:
-                    self.add(term, log_density(term, arguments))
-                (Rewriter() if term.distribution.variate.rank else softening).block(body)
-            self.add(term, ops.select(builder.load(softening.holds), 0.0, -math.inf))
-
-        self.user_density(term, arguments, score)
-
-    def user_density(self, term: Term, arguments: Sequence[Any], lower_body: Callable[[], None]) -> None:
-        if term.within:
-            lower_body()
-        elif term.role in self.roles:
-            self.point = builder.cell(REAL, 0.0)
-            lower_body()
-            value = builder.load(self.point)
-            variate = next(leaves((arguments[0],)))
-            builder.emit(Factor(term, [variate, ops.select(ops.is_nan(value), -math.inf, value)], []))
+def _roots(scene: Scene) -> dict[Buffer, Callable[[Any], Any]]:
+    reals, ints = scene.buffers
+    return {reals: lambda i: 1 + i, ints: lambda i: 1 + scene.values[REAL].size + i}
 
 
 class _Slots(Tracer):
-    """A value that is computed from one followed element has minus its tag; other elements leave no trace."""
+    """A value that holds a density has minus the first tag of its variate. One that only reads outcomes has
+    `_READ` plus the last of their tags."""
 
-    def __init__(self, scene: Scene, program: Block, is_followed: Callable[[Any], Any]) -> None:
-        reals, ints = scene.buffers
-        super().__init__(program, {reals: lambda i: 1 + i, ints: lambda i: 1 + scene.values[REAL].size + i})
-        self.scene, self.program, self.is_followed = scene, program, is_followed
-        self.room, self.out = Buffer(INT, "room"), Buffer(REAL, "out")
-        self.counters = {name: builder.cell(INT, 0) for name in stream_names(scene.terms)}
+    def __init__(self, scene: Scene, program: Block, room: Buffer, out: Buffer) -> None:
+        super().__init__(program, _roots(scene))
+        self.scene, self.program, self.room, self.out = scene, program, room, out
+        self.counters = {name: builder.cell(INT, 0) for name in stream_names(scene.roles)}
 
     def run(self) -> None:
         self.block(self.program)
@@ -116,6 +59,134 @@ class _Slots(Tracer):
         for counter in self.counters.values():
             needed = ops.maximum(needed, builder.load(counter))
         builder.store(self.out, 0, needed)
+
+    def join(self, a: Any, b: Any) -> Any:
+        a, b = self._read(a), self._read(b)
+        if known(a) == 0 or known(b) == 0:
+            return b if known(a) == 0 else a
+        return ops.select(ops.eq(a, 0) | ops.eq(b, 0), a + b, ops.maximum(a, b))
+
+    def _read(self, tag: Any) -> Any:
+        if known(tag) == 0:
+            return tag
+        return ops.select(tag > 0, ops.select(self.scene.is_outcome(tag), _READ + tag, 0), tag)
+
+    def next_in(self, stream: str, is_taken: Any = True) -> Any:
+        """The next slot of a stream, or 0 if there is no room."""
+        room, position = builder.load(self.room), builder.load(self.counters[stream])
+        builder.store(self.counters[stream], 0, position + builder.convert(is_taken, INT))
+        start = self.scene.tag_count + list(self.counters).index(stream) * room
+        return ops.select(position < room, start + position, 0)
+
+
+class _Placing(_Slots):
+    """Finds the slots of the marks that `Scoring` leaves, and adds up the log density in each."""
+
+    def __init__(self, scene: Scene, program: Block, room: Buffer, out: Buffer) -> None:
+        super().__init__(scene, program, room, out)
+        size = scene.tag_count + len(self.counters) * builder.load(room)
+        # For each normaliser: the slots of its hosts, how many of them it has had, and how many there are.
+        self.queues = {
+            site: (arrays.zeros(size, type=INT), builder.cell(INT, 0), builder.cell(INT, 0))
+            for site in scene.roles.normalisers
+        }
+
+    def run(self) -> None:
+        super().run()
+        for site, (_, first, end) in self.queues.items():
+            if self.scene.roles.normalisers[site].pairing == "each":
+                with self.scene.lowered.places.at(site[-2]):  # type: ignore[arg-type]
+                    builder.require(ops.eq(builder.load(first), builder.load(end)), _UNPAIRED, fatal=True)
+
+    def factor(self, node: Factor) -> None:
+        if isinstance(node.term, Holds):
+            self.block(node.body)
+            self.hold(node)
+            return
+        point, value = node.term, self.argument(node.arguments[0])
+        with self.scene.lowered.places.at(point.node):
+            if not point.is_whole and point.sites <= self.queues.keys():
+                self._normalise(point, value)
+            else:
+                self._place(point, self.join(self.tags_of(node.arguments[0]), 0), value)
+
+    def hold(self, node: Factor) -> Any:
+        """Gives the tag of the variate's first element, or 0."""
+        tags, cell = self.tags_of(node.arguments[0]), builder.cell(INT, 0)
+        if node.term.term.variable is not None:
+            with builder.when(tags.size > 0 if isinstance(tags, Array) else True):
+                builder.store(cell, 0, arrays.element_of(tags, [0] * getattr(tags, "ndim", 0)))
+        tag = ops.maximum(builder.load(cell), 0)
+        if node.term.cell in self.shadows:
+            builder.store(self.shadows[node.term.cell].elements, 0, -tag)
+        return tag
+
+    def _place(self, point: Point, tag: Any, value: Any) -> None:
+        is_held = tag > _READ // 2
+        slot = ops.select(is_held, -tag, tag - _READ if point.is_whole else 0)
+        if point.stream is None:
+            builder.require(
+                (slot > 0) | ops.eq(value, 0), "cannot tell which elements this variate is", fatal=True
+            )
+        else:
+            slot = ops.select(slot > 0, slot, self.next_in(point.stream, ops.eq(slot, 0)))
+        self.add(slot, value, point)
+        for site, (slots, first, end) in self.queues.items():
+            hosts, pairing = self.scene.roles.normalisers[site]
+            if not hosts.isdisjoint(point.sites):
+                position = builder.load(first if pairing == "last" else end)
+                slots[position % slots.size] = slot
+                builder.store(end, 0, position + 1)
+
+    def _normalise(self, point: Point, value: Any) -> None:
+        [site] = point.sites
+        (slots, first, end), pairing = self.queues[site], self.scene.roles.normalisers[site].pairing
+        start, stop = builder.load(first), builder.load(end)
+        builder.require((start < stop) | (pairing == "all"), _UNPAIRED, fatal=True)
+        stop = stop if pairing == "all" else start + 1
+        with builder.loop(start, stop) as i:
+            self.add(slots[i % slots.size], value / ops.real(stop - start), None)
+        builder.store(first, 0, stop)
+
+    def add(self, slot: Any, value: Any, point: Point | None) -> None:
+        before, value = builder.load(self.out, slot), ops.select(ops.is_nan(value), -math.inf, value)
+        builder.store(self.out, slot, ops.select(ops.is_nan(before), 0.0, before) + value)
+
+
+class _Describing(_Placing):
+    """Writes a number for each variate, and leaves a mark with each point's slot and log density."""
+
+    def __init__(self, scene: Scene, program: Block, room: Buffer, out: Buffer, flags: Buffer) -> None:
+        super().__init__(scene, program, room, out)
+        self.flags, self.latest = flags, builder.cell(REAL, 0.0)
+
+    def hold(self, node: Factor) -> Any:
+        tags, variate, total = (
+            self.tags_of(node.arguments[0]),
+            self.argument(node.arguments[1]),
+            builder.cell(REAL, 0.0),
+        )
+        with arrays.loops(getattr(tags, "shape", ())) as indices:
+            is_gap = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0)) & GAP
+            element = arrays.element_of(variate, indices) * (1 + sum(indices))
+            builder.store(total, 0, ops.select(is_gap, math.inf, element), adds=True)
+        builder.store(
+            self.latest, 0, ops.select(ops.is_nan(builder.load(total)), math.inf, builder.load(total))
+        )
+        builder.store(self.out, super().hold(node), builder.load(self.latest))
+
+    def add(self, slot: Any, value: Any, point: Point | None) -> None:
+        with builder.when((slot >= self.scene.tag_count) & (point is not None)):
+            builder.store(self.out, slot, builder.load(self.latest))
+        builder.emit(Factor(point, [builder.const(slot), value], []))
+
+
+class _Following(Tracer):
+    """A value that is computed from one followed element has minus its tag; other elements leave no trace."""
+
+    def __init__(self, scene: Scene, program: Block, flags: Buffer, sources: Buffer) -> None:
+        super().__init__(program, _roots(scene))
+        self.flags, self.sources = flags, sources
 
     def join(self, a: Any, b: Any) -> Any:
         a, b = self._source(a), self._source(b)
@@ -126,127 +197,77 @@ class _Slots(Tracer):
     def _source(self, tag: Any) -> Any:
         if known(tag) == 0:
             return tag
-        followed = self.is_followed(ops.maximum(tag, 0))
+        followed = ops.truth(builder.load(self.flags, ops.maximum(tag, 0)) & FOLLOWED)
         return ops.select(tag > 0, ops.select(followed, -tag, 0), tag)
 
-    def slot(self, term: Term, tag: Any) -> Any:
-        """That of an element with this tag, or else the next of the term's stream. 0 if there is no room."""
-        if term.variable is not None:
-            with self.scene.lowered.places.at(term.node):
-                builder.require(tag > 0, "cannot tell which elements this variate is", fatal=True)
-            return tag
-        name, room = variate_text(term), builder.load(self.room)
-        position = builder.load(self.counters[name])
-        builder.store(self.counters[name], 0, position + 1)
-        start = self.scene.tag_count + list(self.counters).index(name) * room
-        return ops.select(position < room, start + position, 0)
-
     def factor(self, node: Factor) -> None:
-        tags = self.tags_of(node.arguments[0])
-        if not isinstance(tags, Array):
-            self.point(node, self.slot(node.term, tags))
-            return
-        with builder.when(tags.size > 0):
-            self.point(node, self.slot(node.term, tags.at(*[0] * tags.ndim)))
-
-    def point(self, node: Factor, slot: Any) -> None:
-        raise NotImplementedError
-
-
-class _Scores(_Slots):
-    def join(self, a: Any, b: Any) -> Any:
-        return builder.const(0)
-
-    def point(self, node: Factor, slot: Any) -> None:
-        before = builder.load(self.out, slot)
-        term = node.arguments[1]
-        assert isinstance(term, Value)
-        builder.store(self.out, slot, ops.select(ops.is_nan(before), 0.0, before) + self.value(term))
-
-
-class _Survey(_Slots):
-    def __init__(self, scene: Scene, program: Block) -> None:
-        self.flags, self.sources = Buffer(INT, "flags"), Buffer(INT, "sources")
-        super().__init__(scene, program, lambda tag: ops.truth(builder.load(self.flags, tag) & FOLLOWED))
-
-    def point(self, node: Factor, slot: Any) -> None:
-        source = self.join(-builder.load(self.sources, slot), self.joined(node.arguments))
+        slot = self.argument(node.arguments[0])
+        source = self.join(-builder.load(self.sources, slot), self.joined(node.arguments[1:]))
         builder.store(self.sources, slot, -source)
-        variate, tags, total = (
-            self.argument(node.arguments[0]),
-            self.tags_of(node.arguments[0]),
-            builder.cell(REAL, 0.0),
-        )
-        with arrays.loops(getattr(tags, "shape", ())) as indices:
-            is_gap = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0)) & GAP
-            element = arrays.element_of(variate, indices) * (1 + sum(indices))
-            builder.store(total, 0, ops.select(is_gap, math.inf, element), adds=True)
-        builder.store(
-            self.out, slot, ops.select(ops.is_nan(builder.load(total)), math.inf, builder.load(total))
-        )
 
 
 class _Replicating(_Slots):
     def factor(self, node: Factor) -> None:
         term, tags = node.term, self.tags_of(node.arguments[0])
         if not proposals.has_generator(term):
-            raise ModelError(
-                "predictions need a distribution that can be drawn from, but this is not one", term.node.span
+            hint = (
+                None
+                if term.distribution
+                else f"Write `{family(term.node)}_rng`, with the arguments after the variate."
             )
+            message = "predictions need a distribution that can be drawn from, but this is not one"
+            raise ModelError(message, term.node.span, hint)
         with self.scene.lowered.places.at(term.node):
             value, _ = proposals.from_statement(term, [self.argument(each) for each in node.arguments])
             with arrays.loops(getattr(tags, "shape", ())) as indices:
-                slot = self.slot(term, arrays.element_of(tags, indices))
-                message = (
-                    "whether this statement runs depends on its own variate, so it cannot make predictions"
-                )
-                builder.require(ops.ne(self.control, -slot) | (term.variable is None), message, fatal=True)
+                slot = arrays.element_of(tags, indices) if term.variable else self.next_in(variate_text(term))
                 if term.variable is not None:
+                    builder.require(slot > 0, "cannot tell which elements this variate is", fatal=True)
+                    builder.require(ops.ne(self.control, _READ + slot), _SELF_CHOSEN, fatal=True)
                     message = f"an element of `{term.variable}` is a variate twice, so it cannot be drawn"
                     builder.require(ops.is_nan(builder.load(self.out, slot)), message, fatal=True)
                 builder.store(self.out, slot, arrays.element_of(value, indices))
 
 
-def _marked(scene: Scene, collector: Collector) -> Block:
+def _scored(scene: Scene, roles: tuple[str, ...]) -> Block:
     with builder.block(repeats=True) as program:
-        scene.run(collector, *DENSITY_BLOCKS)
+        scene.run(Scoring(scene.roles, roles, scene.bounds), *DENSITY_BLOCKS)
     return program
 
 
 def scores(lowered: Lowered, roles: tuple[str, ...]) -> Function:
     """`(reals, ints, room, out)` adds to `out`, where NaN counts as 0, the log density of each point."""
+    room, out = Buffer(INT, "room"), Buffer(REAL, "out")
     with builder.function_body() as body:
         scene = Scene(lowered)
-        slots = _Scores(scene, _marked(scene, _Scoring(roles)), lambda tag: False)
-        slots.run()
-    return optimise(Function("scores", [*scene.buffers, slots.room, slots.out], body))
+        _Placing(scene, _scored(scene, roles), room, out).run()
+    return optimise(Function("scores", [*scene.buffers, room, out], body))
 
 
 def survey(lowered: Lowered, roles: tuple[str, ...]) -> Function:
     """`(reals, ints, room, out, flags, sources)` describes each point. `flags` go by tag.
 
-    `out` gets a sum that stands for the variate, or infinity if that has a gap. `sources`, which start at
-    0, get the tag of the followed element that the point depends on, or `SEVERAL`.
+    `out` gets a sum that stands for the variate, or infinity if that has a missing element. `sources`,
+    which start at 0, get the tag of the followed element that the point depends on, or `SEVERAL`.
     """
+    room, out, flags, sources = Buffer(INT, "room"), Buffer(REAL, "out"), Buffer(INT), Buffer(INT)
     with builder.function_body() as body:
         scene = Scene(lowered)
-        slots = _Survey(scene, _marked(scene, _Scoring(roles)))
-        slots.run()
-    return optimise(
-        Function("survey", [*scene.buffers, slots.room, slots.out, slots.flags, slots.sources], body)
-    )
+        with builder.block(repeats=True) as placed:
+            _Describing(scene, _scored(scene, roles), room, out, flags).run()
+        _Following(scene, placed, flags, sources).block(placed)
+    return optimise(Function("survey", [*scene.buffers, room, out, flags, sources], body))
 
 
 def replicates(lowered: Lowered) -> Function:
     """`(reals, ints, room, out)` draws each point afresh, given the state. Each element has its own slot."""
+    room, out = Buffer(INT, "room"), Buffer(REAL, "out")
     with builder.function_body() as body:
         scene = Scene(lowered)
-        marks = Marks(lambda term: term.role == "likelihood" and not is_literal(term))
-        reals, dim = scene.values[REAL].size, lowered.constrained_dim
-
-        def is_outcome(tag: Any) -> Any:
-            return ((tag > dim) & (tag <= reals)) | (tag > reals + lowered.discrete_range.shape[1])
-
-        slots = _Replicating(scene, _marked(scene, marks), is_outcome)
-        slots.run()
-    return optimise(Function("replicates", [*scene.buffers, slots.room, slots.out], body))
+        roles = scene.roles
+        censored = [each for each in roles.terms if each.variable in roles.censored]
+        drawn = [each for each in roles.variate_terms if each.site not in roles.literals]
+        _Replicating(
+            scene, scene.marked([*drawn, *filter(proposals.has_generator, censored)]), room, out
+        ).run()
+    return optimise(Function("replicates", [*scene.buffers, room, out], body))

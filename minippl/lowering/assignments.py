@@ -11,7 +11,7 @@ from minippl.frontend import tree
 from minippl.lowering.declarations import build, fresh, shape_of
 from minippl.lowering.expressions import evaluate, indexed
 from minippl.lowering.frame import Frame, literal_text
-from minippl.lowering.origins import assigned_names, names_read
+from minippl.lowering.syntax import assigned_names, names_read
 from minippl.lowering.values import each_leaf, require_shape, settle, snapshot
 
 _SAME_ELEMENT = {"add", "subtract", "elt_multiply", "elt_divide"}

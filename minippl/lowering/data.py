@@ -16,8 +16,8 @@ from minippl.errors import DataError
 from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, build, check_constraints, leaves_of, shape_of, value_of
 from minippl.lowering.frame import Frame, Places
-from minippl.lowering.origins import names_read
 from minippl.lowering.statements import run_all
+from minippl.lowering.syntax import names_read
 from minippl.lowering.values import settle, unset
 
 _READ_TOO_EARLY = (

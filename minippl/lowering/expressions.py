@@ -33,6 +33,10 @@ def _evaluate(frame: Frame, node: tree.Expression) -> Any:
             return const(node.value)
         case tree.Name():
             return _callback(frame, node)
+        case tree.Call() if _is_followed(frame, node):
+            from minippl.lowering.densities import held
+
+            return held(frame, node)
         case tree.Call():
             arguments = arguments_of(frame, node)
             return notes.applied(node, arguments, lambda: call(frame, node.overload, arguments, node))
@@ -56,6 +60,11 @@ def _evaluate(frame: Frame, node: tree.Expression) -> Any:
         raise ModelError("target() is not supported in a recursive function", node.span)
     assert frame.collector is not None
     return builder.load(frame.collector.target)
+
+
+def _is_followed(frame: Frame, node: tree.Call) -> bool:
+    is_wanted = frame.collector is not None and frame.collector.follows_densities and not frame.within
+    return is_wanted and node.name.endswith(("_lpdf", "_lpmf", "_cdf", "_lcdf", "_lccdf"))
 
 
 def arguments_of(frame: Frame, node: tree.Call) -> list[Any]:

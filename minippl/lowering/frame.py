@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minippl.compiler.ir import builder
@@ -11,8 +11,8 @@ from minippl.compiler.ir.nodes import Buffer
 from minippl.errors import Span
 from minippl.frontend import tree
 from minippl.lowering.inlining import Inlining
-from minippl.lowering.origins import Origin, assigned_names, with_locals
-from minippl.lowering.terms import Collector, Term
+from minippl.lowering.syntax import assigned_names
+from minippl.lowering.terms import Collector, Label, Site, Term
 
 
 class Places:
@@ -20,7 +20,11 @@ class Places:
 
     def __init__(self, program: tree.Program) -> None:
         roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
-        self.spans: list[Span] = [node.span for root in roots for node in root.walk()]
+        nodes = [node for root in roots for node in root.walk()]
+        self.spans: list[Span] = [node.span for node in nodes]
+        self.reads_target = any(isinstance(node, tree.CurrentTarget) for node in nodes)
+        self.functions = program.functions
+        self.labels: dict[Site, Label] = {}
         self._numbers = {id(span): number for number, span in enumerate(self.spans)}
         self.inlining = Inlining(program)
 
@@ -36,11 +40,11 @@ class Frame:
         places: Places,
         flow: Flow,
         body: Sequence[tree.Statement],
-        origins: Mapping[str, Origin],
         collector: Collector | None = None,
     ) -> None:
         self.places, self.flow, self.collector = places, flow, collector
-        self.origins = dict(origins)
+        self.path: Site = ()  # the calls that were inlined on the way here
+        self.gathered: set[tree.Node] = set()  # see `accumulators.py`
         self.assigned: set[str] = set()
         self.add_statements(body)
         self.missing: dict[str, Any] = {}  # the vector of each data variable's missing elements
@@ -53,8 +57,16 @@ class Frame:
 
     def add_statements(self, body: Sequence[tree.Statement]) -> None:
         """Look ahead at statements that are about to be lowered."""
-        self.origins = with_locals(body, self.origins)
         self.assigned |= {name for statement in body for name in assigned_names(statement)}
+
+    def term(self, node: tree.Node, *rest: None) -> Term:
+        """Of a call of a density or a tail."""
+        site = (*self.path, node, *rest)
+        role, variable, _ = self.places.labels.get(site, Label())
+        return Term(node, self.within.role if self.within else role, variable, within=self.within, site=site)
+
+    def bare_term(self, node: tree.Node) -> Term:
+        return self.term(node, None)
 
     @property
     def variables(self) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from minippl.compiler.ir import arrays
 from minippl.compiler.ir.flow import Flow
 from minippl.frontend import tree
 from minippl.lowering.frame import Frame
-from minippl.lowering.origins import Origin, origin_of
 
 
 def enter(
@@ -18,9 +17,6 @@ def enter(
     """The frame of a function's body, with its parameters bound."""
     assert definition.body is not None
     names = [each.name for each in definition.parameters]
-    origins = (
-        [origin_of(each, caller.origins) for each in node.arguments] if node else [Origin(True)] * len(names)
-    )
     loops = (
         each for each in definition.body.walk() if isinstance(each, tree.For | tree.ForEach | tree.While)
     )
@@ -28,9 +24,8 @@ def enter(
         isinstance(each, tree.Jump) and each.kind == "return" for loop in loops for each in loop.walk()
     )
     flow = Flow(dict(zip(names, map(arrays.stored, arguments), strict=True)), returns_from_loops)
-    frame = Frame(
-        caller.places, flow, [definition.body], dict(zip(names, origins, strict=True)), caller.collector
-    )
+    frame = Frame(caller.places, flow, [definition.body], caller.collector)
+    frame.path = (*caller.path, node)
     frame.calls, frame.within = (*caller.calls, definition), caller.within
     frame.changing, frame.routines, frame.depth = caller.changing, caller.routines, caller.depth
     return frame

@@ -12,6 +12,7 @@ from minippl.compiler.ir.flow import Flow
 from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function, Value
 from minippl.compiler.passes.rewrite import Rewriter
 from minippl.frontend import tree
+from minippl.lowering.accumulators import gather
 from minippl.lowering.data import (
     forget_missing_scalars,
     nodes_of,
@@ -22,8 +23,8 @@ from minippl.lowering.data import (
 from minippl.lowering.declarations import Leaf, build, leaves_of, limits, shape_of, value_of
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, Places
-from minippl.lowering.origins import Origin, varies
 from minippl.lowering.statements import run_all
+from minippl.lowering.syntax import names_read
 from minippl.lowering.terms import Collector
 from minippl.lowering.unknowns import (
     Constrained,
@@ -56,13 +57,11 @@ class Lowered:
         self, program: tree.Program, missing: Collection[str] = (), skipped: Collection[str] = ()
     ) -> None:
         self.program, self.places, self.skipped = program, Places(program), skipped
-        self.origins = {each.name: Origin(False, each.name) for each in program.declarations("data")}
-        self.origins |= {each.name: Origin(True, each.name) for each in program.declarations("parameters")}
         self.unknowns: dict[str, Unknown] = {}
         self.shapes: dict[str, list[Any]] = {}  # of all that is reported
         self.reported = {block: leaves_of(program.declarations(block)) for block in REPORTED_BLOCKS}
         with builder.function_body() as body:
-            frame = Frame(self.places, Flow({}), program.blocks["transformed data"], {})
+            frame = Frame(self.places, Flow({}), program.blocks["transformed data"])
             self.inputs = read_data_block(frame, program, missing)
             run_checked_block(frame, program, "transformed data")
             forget_missing_scalars(frame, program, missing)
@@ -162,7 +161,7 @@ class Lowered:
             bound = getattr(unknown.leaf.declared, name)
             if unknown.gaps or bound is None:
                 part[()] = default
-            elif varies([bound], self.origins):
+            elif self.varies(bound):
                 end = self._extreme(frame, bound, side)
                 part[()] = default if end is None else ops.select(ops.absolute(end) < 2**31, end, default)
             else:
@@ -175,7 +174,7 @@ class Lowered:
         """The least or greatest value of a sum of data and int parameters. None for anything else."""
         if not (node.type.is_scalar and node.type.base == INT):
             return None
-        if not varies([node], self.origins):
+        if not self.varies(node):
             return evaluate(frame, node)
         match node:
             case tree.Name():
@@ -186,25 +185,37 @@ class Lowered:
                 return None if a is None or b is None else a + b if name == "add" else a - b
         return None
 
+    def varies(self, *bounds: tree.Node | None) -> bool:
+        """Whether these parts of a parameter's declaration read another parameter."""
+        names = names_read(each for each in bounds if each is not None)
+        return any(each.name in names for each in self.program.declarations("parameters"))
+
+    def frame(self, collector: Collector | None = None) -> Frame:
+        """One that has the data and the transformed data."""
+        return Frame(self.places, Flow(self.constants), [], collector)
+
     def start(self, source: Constrained, collector: Collector, *blocks: str) -> Frame:
         """Emit the parameters, taken from `source`, and then these blocks in turn."""
-        frame = Frame(self.places, Flow(self.constants), [], self.origins, collector)
+        frame = self.frame(collector)
         for node in self.program.declarations("data"):
             if any(self.inputs[leaf.name].mask for leaf in leaves_of([node])):
                 self._declare(frame, node, lambda leaf: self._completed(frame, source, leaf))
         for node in self.program.declarations("parameters"):
             self._declare(frame, node, lambda leaf: source.value(frame, self.unknowns[leaf.name]))
-        for block in blocks:
-            self.run(frame, block)
+        self.run(frame, *blocks)
         return frame
 
-    def run(self, frame: Frame, block: str) -> None:
-        statements = self.program.blocks[block]
-        frame.add_statements(statements)
-        if block != "model":
-            run_checked_block(frame, self.program, block)
-        elif statements:  # its variables are local
-            run_all(frame, [tree.Block(statements[0].span, statements)])
+    def run(self, frame: Frame, *blocks: str) -> None:
+        """Transformed parameters that only gather terms have no value if the model block runs with them."""
+        if "model" in blocks:
+            gather(frame, [each for block in blocks for each in self.program.blocks[block]])
+        for block in blocks:
+            statements = self.program.blocks[block]
+            frame.add_statements(statements)
+            if block != "model":
+                run_checked_block(frame, self.program, block)
+            elif statements:  # its variables are local
+                run_all(frame, [tree.Block(statements[0].span, statements)])
 
     def _declare(self, frame: Frame, node: tree.Declaration, make: Any) -> None:
         with frame.at(node):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from minippl.compiler.ir import arrays, builder
@@ -11,10 +12,10 @@ from minippl.compiler.ir.flow import BREAK, CONTINUE, RETURN
 from minippl.compiler.ir.nodes import INT, OPTIONAL_REASON, OUTPUT, REASON
 from minippl.frontend import tree
 from minippl.library.types import MATRIX, VOID
-from minippl.lowering import assignments, densities, notes
+from minippl.lowering import accumulators, assignments, densities, notes
 from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, escaped
-from minippl.lowering.origins import assigned_names, is_pure, names_read
+from minippl.lowering.syntax import assigned_names, is_pure, names_read
 from minippl.lowering.values import each_leaf, first_leaf, placeholder, show, snapshot
 
 _JUMPS = {"break": BREAK, "continue": CONTINUE, "return": RETURN}
@@ -41,6 +42,8 @@ def run_function_body(frame: Frame, definition: tree.FunctionDefinition) -> Any:
 def run(frame: Frame, node: tree.Statement) -> None:
     with frame.at(node):
         match node:
+            case tree.Declaration() | tree.Assignment() if node in frame.gathered:
+                _gathered(frame, node)
             case tree.Declaration():
                 assignments.declare(frame, node)
             case tree.Assignment():
@@ -48,22 +51,19 @@ def run(frame: Frame, node: tree.Statement) -> None:
             case tree.Tilde():
                 densities.density(frame, node.density, node)
             case tree.Increment():
-                densities.increment(
-                    frame, node.value, "jacobian" if node.accumulator == "jacobian" else "neither"
-                )
+                densities.increment(frame, node.value, node.accumulator == "jacobian")
             case tree.CallStatement():
                 evaluate(frame, node.call)
             case tree.Message():
                 _message(frame, node)
             case tree.Block():
+                accumulators.gather(frame, node.body)
                 run_all(frame, node.body)
                 for each in node.body:
                     if isinstance(each, tree.Declaration):
                         notes.name(each, frame.variables.pop(each.name, None))
             case tree.If():
-                otherwise = [] if node.otherwise is None else [node.otherwise]
-                condition = evaluate(frame, node.condition)
-                frame.flow.branch(condition, lambda: run(frame, node.then), lambda: run_all(frame, otherwise))
+                _if(frame, node)
             case tree.For():
                 _for(frame, node)
             case tree.ForEach():
@@ -75,6 +75,25 @@ def run(frame: Frame, node: tree.Statement) -> None:
             case tree.Jump():
                 value = None if node.value is None else evaluate(frame, node.value, frame.calls[-1].result)
                 frame.flow.jump(_JUMPS[node.kind], value)
+
+
+def _gathered(frame: Frame, node: tree.Declaration | tree.Assignment) -> None:
+    """What an accumulator would get goes straight to the target."""
+    assert node.value is not None
+    densities.increment(frame, node.value)
+    if isinstance(node, tree.Declaration):
+        frame.variables[node.name] = builder.const(0.0)
+    else:
+        evaluate(frame, node.target)  # for the checks of its indices
+
+
+def _if(frame: Frame, node: tree.If) -> None:
+    otherwise, condition = [] if node.otherwise is None else [node.otherwise], evaluate(frame, node.condition)
+    site = (*frame.path, node)
+    with (
+        frame.collector.enclosing(site, condition) if frame.collector else nullcontext(condition) as condition
+    ):
+        frame.flow.branch(condition, lambda: run(frame, node.then), lambda: run_all(frame, otherwise))
 
 
 def _effects(loop: tree.For | tree.ForEach | tree.While) -> tuple[list[str], set[int]]:

@@ -7,13 +7,39 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 
-from minippl.compiler.ir import builder, ops
+from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.builder import const
 from minippl.compiler.ir.calls import leaves
 from minippl.compiler.ir.nodes import REAL, Buffer, Factor, Value
 from minippl.frontend import tree
 
 Role = Literal["prior", "likelihood", "neither", "jacobian"]
+# The calls that were inlined on the way to a node, and then the node. A bare term's ends in None.
+Site = tuple[tree.Node | None, ...]
+
+
+class Cut(NamedTuple):
+    """The truncation that a subtracted tail probability stands for. Two ends may come in either order."""
+
+    ends: tuple[tree.Expression, ...]
+    has_lower: bool
+    has_upper: bool
+    is_discrete: bool
+
+
+class Label(NamedTuple):
+    """What `graph/roles.py` found out about a site, for each later lowering to put in its terms."""
+
+    role: Role = "neither"
+    variable: str | None = None
+    cut: Cut | None = None
+
+
+class Generator(NamedTuple):
+    """A user's `_rng`, and the density that it draws from. Both take staged arguments."""
+
+    draw: Callable[..., Any]
+    log_density: Callable[..., Any]
 
 
 class Term(NamedTuple):
@@ -21,11 +47,15 @@ class Term(NamedTuple):
 
     node: tree.Node  # the call of the density, or else the expression that is added
     role: Role
-    variable: str | None = None  # the data or parameter of which the variate is just some elements
+    variable: str | None = (
+        None  # the data, transformed data or parameter of which the variate is just some elements
+    )
     distribution: Any = None  # of the library; None for a bare term or a user's density
     has_lower: bool = False  # truncation bounds follow the distribution's own arguments
     has_upper: bool = False
     within: Term | None = None  # the call of the user's density whose body this term is part of
+    site: Site = ()
+    generator: Generator | None = None  # only for a collector that draws
 
 
 def truncation_bounds(term: Term, arguments: Sequence[Any]) -> tuple[Sequence[Any], Any, Any]:
@@ -68,6 +98,9 @@ def _unless_skipped(variate: Any) -> AbstractContextManager[Any]:
 class Collector:
     """Adds every term to the cell `target`, each instance under its own `Factor` mark."""
 
+    follows_densities = False  # so that `held` is told of each one inside an expression
+    draws = False  # so that terms come with generators, and with subtracted tails as truncation
+
     def __init__(self) -> None:
         self.target: Buffer = builder.cell(REAL, 0.0, "target")
 
@@ -81,11 +114,24 @@ class Collector:
             self.add(term, value)
         builder.emit(Factor(term, [const(value)], body))
 
+    def weighted(self, term: Term, weight: Any, value: Any) -> None:
+        """Take a number, and the scalar that multiplies it or None."""
+        self.bare(term, value if weight is None else weight * value)
+
+    def held(self, term: Term, arguments: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        """Give the value of a density or tail, perhaps vectorised, that a bare term may come to hold."""
+        return compute()
+
+    def enclosing(self, site: Site, condition: Value | None = None) -> AbstractContextManager[Any]:
+        """The context of a statement that adds terms, or of a branch. It gives the condition to go by."""
+        return nullcontext(condition)
+
     def density(self, term: Term, arguments: Sequence[Any]) -> None:
         """Take a call, perhaps vectorised, of a built-in distribution."""
         own = truncation_bounds(term, arguments)[0]
         with term.distribution.instances(own) as instance, _unless_skipped(instance.arguments[0]):
-            self.instance(term, [*instance.arguments, *arguments[len(own) :]], instance.check)
+            ends = [arrays.element_of(each, [instance.index]) for each in arguments[len(own) :]]
+            self.instance(term, [*instance.arguments, *ends], instance.check)
 
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
         with builder.block() as body:

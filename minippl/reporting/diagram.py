@@ -12,8 +12,8 @@ from minippl.frontend import tree
 from minippl.frontend.limits import deep_recursion
 from minippl.graph.plated import graph_of
 from minippl.lowering.declarations import Leaf
-from minippl.lowering.origins import names_read
 from minippl.lowering.program import Lowered
+from minippl.lowering.syntax import names_read
 from minippl.reporting.explain.names import Home, Names
 
 Kind = Literal["parameter", "outcome", "computed", "input", "term"]

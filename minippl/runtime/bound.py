@@ -106,7 +106,7 @@ class Bound(Binding):
     @property
     def parts(self) -> Closure:
         """`(u, z, out)` gives the log density, and writes the log prior, log Jacobian and log likelihood."""
-        from minippl.graph.roles import parts
+        from minippl.graph.parts import parts
 
         return self.closure(parts)
 

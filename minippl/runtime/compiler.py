@@ -14,6 +14,7 @@ from minippl.compiler.passes.staging import Stages
 from minippl.errors import ModelError
 from minippl.frontend import tree
 from minippl.frontend.limits import deep_recursion
+from minippl.graph.roles import roles_of
 from minippl.lowering.program import Lowered
 
 # `build(lowered, *options)` gives a tidy function, or the two stages of one.
@@ -34,6 +35,7 @@ class Compiler:
         self._lock = forking.Lock()
         self._made: dict[Hashable, Any] = {}
         self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, skipped))
+        self.roles = self.once(roles_of, lambda: roles_of(self.lowered))  # every later term is told its role
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """The result of a step of compilation, such as an analysis, worked out the first time."""

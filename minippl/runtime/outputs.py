@@ -16,8 +16,6 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.nodes import INT, REAL
 from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, leaves_of
-from minippl.lowering.densities import is_density
-from minippl.lowering.origins import values_read
 from minippl.results.record import Datum, Dims, Record, Role, Variable
 
 if TYPE_CHECKING:
@@ -86,15 +84,6 @@ def dimension_names(leaf: Leaf) -> Dims:
     return tuple(each.name if isinstance(each, tree.Name) else None for each in leaf.sizes)
 
 
-def _outcomes(program: tree.Program) -> set[str]:
-    """The variables that the variate of some density reads, other than as an index."""
-    found = set()
-    for node in (each for statement in program.blocks["model"] for each in statement.walk()):
-        if isinstance(node, tree.Call) and is_density(node):
-            found |= values_read(node.arguments[0])
-    return found
-
-
 def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
     program, dataset = bound.lowered.program, bound.dataset
     variables = {
@@ -102,12 +91,11 @@ def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Re
         for leaf, role in _reported(bound)
         if leaf.name in draws
     }
-    outcomes = bound.compiler.once(_outcomes, lambda: _outcomes(program))
     data = {
         leaf.name: Datum(
             dataset.values[leaf.name],
             dimension_names(leaf),
-            leaf.name.partition(".")[0] in outcomes or leaf.name in dataset.missing,
+            leaf.name in bound.compiler.roles.observed or leaf.name in dataset.missing,
             dataset.missing.get(leaf.name),
         )
         for leaf in leaves_of(program.declarations("data"))

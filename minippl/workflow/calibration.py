@@ -30,7 +30,7 @@ from minippl.runtime.source import Source, source_of
 from minippl.workflow.pointwise import find_points, score
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import seed_or_random
-from minippl.workflow.simulation import Simulator, out_of_bounds, require_data_outcomes, stale_fault
+from minippl.workflow.simulation import Simulator, out_of_bounds, require_data_outcomes
 from minippl.workflow.verdicts import LIKELIHOOD, Calibration
 
 _PURPOSE = "calibration"
@@ -80,9 +80,7 @@ def calibrate(
         hint = "For a Dask client, pass client.get_executor()."
         raise OptionError("executor must be a concurrent.futures.Executor.", hint=hint)
     require_data_outcomes(model, _PURPOSE)
-    simulator = Simulator(model, data, settings, _PURPOSE)
-    if simulator.stale:
-        raise stale_fault(simulator.stale, _PURPOSE)
+    simulator = Simulator(model, data, settings, _PURPOSE, keeps_censoring=True)
     replay, state = simulator.replay, simulator.draw(count, {}, seed)
     if not replay.bound.constrained_dim + replay.bound.discrete_dim:
         raise OptionError("calibration needs a model with parameters")

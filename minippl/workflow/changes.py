@@ -9,27 +9,22 @@ import numpy as np
 from minippl.compiler.ir.nodes import REAL
 from minippl.data.dataset import Dataset
 from minippl.errors import MinipplError
-from minippl.frontend import tree
 from minippl.graph import outcomes
 from minippl.lowering.declarations import Leaf, leaves_of
-from minippl.lowering.origins import names_read
+from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.runtime.source import source_of
-from minippl.workflow.gaps import computed_from, root
 from minippl.workflow.new_data import row_sizes
 from minippl.workflow.pointwise import find_points, score
 from minippl.workflow.replay import Replay, State, dataset_of
-from minippl.workflow.simulation import MODEL_BLOCKS
-
-# Functions whose value for one row depends on the other rows.
-_POOLING = ("mean", "sd", "variance", "quantile", "min", "max", "qr_thin_Q", "qr_thin_R", "qr_Q", "qr_R")
 
 
 def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
     old = Replay(source_of(record.source, record.model_name), dataset_of(record))
     joint = list(_joint_outcomes(new))
     found = [*_changed_constants(old, new)]
+    found = found or [f"`{name}` depends on the other rows" for name in _pooled_rows(old, new)]
     if not found and not joint and _rows_affect_each_other(record, old, new, state.rows(slice(1))):
         found.append("a row's distribution depends on the other rows or their number")
     if found:
@@ -41,44 +36,51 @@ def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
 
 
 def _changed_constants(old: Replay, new: Replay) -> Iterator[str]:
-    """Transformed data such as `mean(age)` are worked out again, and so is such a call anywhere else."""
+    """Transformed data such as `mean(age)` are worked out again."""
     program, rows = new.model.program, row_sizes(new.model)
-    spoilt = computed_from(program, new.dataset.missing)
+    spoilt = new.roles.computed_from(new.dataset.missing)
     names = {
         each.name
         for each in leaves_of(program.declarations("transformed data"))
-        if each.kind == REAL and root(each.name) not in spoilt and rows.isdisjoint(names_read(each.sizes))
+        if each.kind == REAL and each.name not in spoilt and rows.isdisjoint(names_read(each.sizes))
     }
     before = old.constants(names)
     for name, after in new.constants(names).items():
         if not _is_close(before.get(name, after), after):
             values = "changes" if after.ndim else f"was {before[name]:.4g} in the fit and is {after:.4g} now"
             yield f"`{name}` {values}"
-    given = old.dataset.values
-    moved = {name for name, each in new.dataset.values.items() if not _is_close(given.get(name, each), each)}
-    moved = computed_from(program, moved) - {*spoilt, *new.outcomes}
-    unknown = {each.name for block in MODEL_BLOCKS[:2] for each in program.declarations(block)}
-    for statement in (
-        each for block in ("transformed data", *MODEL_BLOCKS[1:]) for each in program.blocks[block]
-    ):
-        for node in statement.walk() if getattr(statement, "name", None) not in names else ():
-            read = _pooled(node, statement in program.declarations("transformed data"))
-            if read & moved and read.isdisjoint(unknown):
-                yield f"`{node.span.text}` ({node.span}) changes"
 
 
-def _pooled(node: tree.Node, defines_a_whole: bool) -> set[str]:
-    """The variables that a node sums up in a value for all the rows, as `mean(x)` or `x - x[1]` do."""
-    if isinstance(node, tree.Call) and node.name in _POOLING and not node.arguments[0].type.is_scalar:
-        return names_read(node.arguments[:1])
-    if (
-        defines_a_whole
-        and isinstance(node, tree.Index)
-        and node.type.is_scalar
-        and not names_read(node.indices)
-    ):
-        return names_read([node.base])
-    return set()
+def _pooled_rows(old: Replay, new: Replay) -> Iterator[str]:
+    """The transformed data that change when the first new rows take the place of the fit's last rows."""
+    if old.model.program.text.split() != new.model.program.text.split():
+        return
+    rows, values = (
+        row_sizes(new.model),
+        {name: each.copy() for name, each in new.bound.dataset.values.items()},
+    )
+    by_row = {
+        each.name: each
+        for each in outcomes.constant_leaves(new.bound.lowered)
+        if names_read(each.sizes[:1]) & rows
+    }
+    spoilt = new.roles.computed_from(new.roles.observed)
+    names = {name for name, leaf in by_row.items() if leaf.kind == REAL and name not in {*values, *spoilt}}
+    if not names:
+        return
+    given = old.bound.dataset.values
+    count = min(min(len(values[name]), len(given[name]) // 2) for name in by_row.keys() & values.keys())
+    try:
+        for name in values.keys() & {*rows, *by_row}:
+            first, values[name] = values[name], given[name].copy()
+            if name in by_row:
+                values[name][len(given[name]) - count :] = first[:count]
+        mixed = Replay(new.model, Dataset(values, {}, {}, seed=new.dataset.seed)).constants(names)
+    except (MinipplError, ValueError):  # the rows do not stand alone, as in a ragged array
+        return
+    for name, own in new.constants(names).items():
+        if not _is_close(own[:count], mixed[name][len(mixed[name]) - count :]):
+            yield name
 
 
 def _rows_affect_each_other(record: Record, old: Replay, new: Replay, draw: State) -> bool:
@@ -127,6 +129,11 @@ def _rows_affect_each_other(record: Record, old: Replay, new: Replay, draw: Stat
         at = shared(new.places[name].leaf, before, after)
         a, b = before[at], after[at]
         if (np.isfinite(a + b) & ~np.isclose(a, b, rtol=1e-7, atol=1e-9)).any():
+            return True
+    for name in new.slots().keys() - new.places.keys():
+        a, b = (own[each.slots()[name]] for each, own in zip((mixed, new), scores, strict=True))
+        count = min(np.count_nonzero(~np.isnan(a)) // 2, np.count_nonzero(~np.isnan(b)))
+        if not np.allclose(a[:count], b[:count], rtol=1e-7, atol=1e-9):
             return True
     return False
 

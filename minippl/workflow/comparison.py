@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minippl.errors import MinipplError, OptionError
-from minippl.graph.points import is_literal, variate_text
+from minippl.graph.scoring import variate_text
 from minippl.results import arviz_lines
 from minippl.results.groups import fit_groups, pointwise_group
 from minippl.results.html import framed_html
@@ -19,9 +19,8 @@ from minippl.results.result import Result
 from minippl.results.table import text_table
 from minippl.runtime.source import source_of
 from minippl.workflow.criteria import NOTE, information_criteria, waic_warnings
-from minippl.workflow.gaps import observed_names
 from minippl.workflow.pointwise import Pointwise, pointwise
-from minippl.workflow.replay import likelihood_terms
+from minippl.workflow.replay import roles_in
 
 _FEWEST_DRAWS = 100
 _FORMATS = {
@@ -187,9 +186,12 @@ def _variates(record: Record) -> tuple[set[str], set[str]]:
     if not record.source:
         return names, set()
     model = source_of(record.source, record.model_name)
-    terms = [each for each in likelihood_terms(model) if not is_literal(each)]
+    roles = roles_in(model)
+    terms = [
+        each for each in roles.variate_terms if each.site not in roles.literals and each not in roles.tails
+    ]
     computed = {each.variable or variate_text(each) for each in terms if each.variable not in record.data}
-    return names | (observed_names(model.program, terms) & record.data.keys()), computed
+    return names | (roles.observed & record.data.keys()), computed
 
 
 def _scale_warnings(fits: Mapping[str, Result]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from minippl.compiler.ir.nodes import INT
 from minippl.data.arrays import to_array
 from minippl.data.dataset import Dataset
 from minippl.data.given import Given, listing
@@ -13,25 +14,25 @@ from minippl.data.sources import find
 from minippl.data.variables import Variable, variables_of
 from minippl.errors import DataError
 from minippl.graph import outcomes
+from minippl.graph.roles import root
 from minippl.lowering.declarations import leaves_of
-from minippl.lowering.origins import names_read
+from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.runtime.source import Source
-from minippl.workflow.gaps import observed_names, read_with_gaps, root
-from minippl.workflow.replay import likelihood_terms
+from minippl.workflow.absent import read_with_gaps
+from minippl.workflow.replay import roles_in
 
 
 def row_sizes(model: Source) -> set[str]:
     """The names in the first size of each outcome, and the ints of transformed data that follow from them."""
-    program, terms = model.program, likelihood_terms(model)
-    names = observed_names(program, terms) | {root(each.variable) for each in terms if each.variable}
-    leaves = outcomes.constant_leaves(model.compiler(frozenset()).lowered)
-    found = names_read(size for leaf in leaves if root(leaf.name) in names for size in leaf.sizes[:1])
-    for each in program.declarations("transformed data"):
-        if each.value and each.value.type.is_scalar and each.value.type.base == "int":
-            found |= {each.name} if names_read([each.value]) & found else set()
-    return found
+    roles, leaves = roles_in(model), outcomes.constant_leaves(model.compiler(frozenset()).lowered)
+    names = roles.observed | roles.outcomes
+    found = names_read(size for leaf in leaves if leaf.name in names for size in leaf.sizes[:1])
+    computed = roles.computed_from(found)
+    return found | {
+        leaf.name for leaf in leaves if leaf.name in computed and leaf.kind == INT and not leaf.sizes
+    }
 
 
 def read_new_data(
@@ -69,7 +70,7 @@ def read_new_data(
         and changing.isdisjoint(names_read(each.sizes))
     }
     dataset, defaulted = read_with_gaps(
-        program, likelihood_terms(model), data, {**labels, **settings}, defaults
+        program, roles_in(model).observed, data, {**labels, **settings}, defaults
     )
     for dim in sorted(coded & dataset.labels.keys()):
         if dim not in record.labels:

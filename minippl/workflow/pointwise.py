@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,13 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import INT
 from minippl.errors import MinipplError, ModelError
 from minippl.graph import points
-from minippl.lowering.origins import Origin, with_locals
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.runtime.source import source_of
-from minippl.workflow.gaps import root
+from minippl.workflow import leaks
 from minippl.workflow.groups import Groups, find_groups, survey
-from minippl.workflow.replay import Replay, State
+from minippl.workflow.replay import Replay, State, sources_of_derived
 from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
@@ -64,19 +64,33 @@ def pointwise(record: Record) -> Pointwise:
     warnings = _sum_out(replay, record, sample, is_point, scores) if has_ints else []
     if _has_partial_points(replay, variates):
         warnings.append("Observations that are partly missing have no log likelihood, and are left out.")
+    warnings += _leak_warnings(replay)
     arrays = by_name(replay, scores, is_point)
     observed = [variates[slots][is_point[slots]] for _, slots in sorted(replay.slots().items())]
     shaped = {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in arrays.items()}
     return Pointwise(shaped, np.concatenate(observed), warnings, deviance)
 
 
+def _leak_warnings(replay: Replay) -> list[str]:
+    roles = replay.roles
+    found = [
+        f"`{name}` is censored, but its distribution has no tails, so it is left out."
+        for name in sorted(roles.censored.keys() - roles.integrable)
+    ]
+    for leak in islice(leaks.into_left_out_points(roles, ()), 1):
+        found.append(
+            f"`{leak.name}` ({leak.span}) is taken from all the outcomes, so a point that is left out still "
+            "shapes the fit, and LOO may be too high whatever Pareto k says."
+        )
+    return found
+
+
 def _own(record: Record) -> Pointwise:
     draws, conditioned = record.variables[OWN_NAME].draws.astype(float, copy=False), []
     for name, variable in record.variables.items():
         if variable.role == "parameter" and variable.draws.dtype.kind == "i" and record.source:
-            blocks = source_of(record.source, record.model_name).program.blocks
-            statements = [*blocks["transformed parameters"], *blocks["generated quantities"]]
-            conditioned += [name] * (OWN_NAME in with_locals(statements, {root(name): Origin(True)}))
+            sources = sources_of_derived(source_of(record.source, record.model_name))
+            conditioned += [name] * (name in sources[OWN_NAME].names)
     cause = f"which `{OWN_NAME}` reads"
     advice = f"Remove `{OWN_NAME}` to have it summed out where that is possible."
     warnings = _bias_warnings(record, conditioned, math.prod(draws.shape[2:]), cause, advice)
@@ -120,7 +134,7 @@ def score(replay: Replay, state: State) -> np.ndarray:
 
 
 def _unsteady(replay: Replay) -> ModelError:
-    term = next(each for each in replay.terms if each.variable is None)
+    term = min(replay.roles.terms, key=lambda each: (each.role != "likelihood", each.variable is not None))
     message = "the pointwise log likelihood needs the same points in every draw, but their number changes"
     return ModelError(
         message, term.node.span, "Give the variate a name in the data block, or write `log_lik`."

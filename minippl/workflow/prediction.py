@@ -11,21 +11,22 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import OptionError
 from minippl.graph import outcomes
-from minippl.graph.points import variate_text
+from minippl.graph.roles import root
+from minippl.graph.scoring import variate_text
 from minippl.lowering.declarations import Leaf, leaves_of
-from minippl.lowering.origins import names_read
+from minippl.lowering.syntax import names_read
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Variable
 from minippl.runtime.source import Source, source_of
+from minippl.workflow import leaks
 from minippl.workflow.changes import changes
-from minippl.workflow.gaps import computed_from, root
 from minippl.workflow.new_data import read_new_data, row_sizes
 from minippl.workflow.pointwise import by_name, find_points, score
-from minippl.workflow.predictive import replicate, require_one_statement_each
+from minippl.workflow.predictive import censoring_warnings, replicate, require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, require_posterior
+from minippl.workflow.replay import Replay, State, require_posterior, roles_in
 from minippl.workflow.rows import call_every_row, require_room, seed_or_random
-from minippl.workflow.simulation import derived_blocks, require_drawable
+from minippl.workflow.simulation import require_drawable
 
 _PURPOSE = "prediction"
 
@@ -53,11 +54,12 @@ def predict(
         warnings.append("The model is not the one that was fitted. Its parameters are matched by name.")
     parameters = leaves_of(program.declarations("parameters"))
     _require_parameters(parameters, new, keep)
+    new |= {root(name) for name in roles_in(model).censored} - keep  # they are outcomes, in effect
     dataset = read_new_data(record, model, data, settings, new, keep, warnings)
     replay = Replay(model, dataset._replace(seed=record.data_seed))
     require_drawable(replay, [each for each in replay.parameters if root(each) in new], _PURPOSE)
-    spoilt = computed_from(program, dataset.missing)
-    for name in (each for each in replay.outcomes if each not in dataset.values and root(each) in spoilt):
+    spoilt = replay.roles.computed_from(dataset.missing)
+    for name in (each for each in replay.outcomes if each not in dataset.values and each in spoilt):
         replay.gaps[replay.places[name].tags] = True
 
     state, drawn = _parameters(record, replay, new, keep, seed, warnings)
@@ -66,13 +68,13 @@ def predict(
         closure = replay.bound.closure(outcomes.draw_outcomes)
         call_every_row(replay.bound, closure, workspace, *state, replay.gaps.astype(np.int64))
         require_one_statement_each(replay, state)
-    warnings += changes(record, replay, state)
+    warnings += [*changes(record, replay, state), *censoring_warnings(replay.roles)]
     variables = _outcomes(replay, state, workspace, record.shape) | replay.variables(
         state, drawn, record.shape
     )
     predicted = list(variables)
     variables |= replay.derived(
-        state, derived_blocks(replay, dataset.missing), workspace, record.shape, warnings
+        state, leaks.stale(replay.roles, dataset.missing), workspace, record.shape, warnings
     )
     made = replay.bound.record({}, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
     inputs = {name: datum for name, datum in made.data.items() if name not in {*variables, *dataset.missing}}
@@ -145,9 +147,14 @@ def _outcomes(
 ) -> dict[str, Variable]:
     """Those that were absent are in the state already. Those that were given are drawn now."""
     variables = replay.variables(state, replay.outcomes, shape)
-    if replay.streams or not all(replay.gaps[replay.places[name].tags].all() for name in replay.outcomes):
+    for leak in leaks.into_replicates(replay.roles):
+        raise leak.fault(_PURPOSE)
+    is_expression = any(each.variable is None for each in replay.terms)
+    if is_expression or not all(replay.gaps[replay.places[name].tags].all() for name in replay.outcomes):
         for name, draws in replicate(replay, state, workspace).items():
             draws = draws.reshape(*shape, *draws.shape[1:])
+            if name in replay.roles.censored:
+                continue
             if place := replay.places.get(name):
                 np.copyto(variables[name].draws, draws, where=~replay.gaps[place.tags].reshape(place.shape))
             else:
@@ -157,9 +164,11 @@ def _outcomes(
 
 def _density(replay: Replay, state: State, spoilt: set[str]) -> dict[str, np.ndarray]:
     _, is_point = find_points(replay, state.rows(slice(1)))
-    for term in replay.terms:
-        if term.variable is None and names_read(term.node.arguments[:1]) & spoilt:  # type: ignore[attr-defined]
-            is_point[replay.slots()[variate_text(term)]] = False
+    roles = replay.roles
+    for variate in (each for entry in roles.entries for each in roles.variates(entry)):
+        slots = replay.slots().get(variate_text(variate.term))
+        if slots and variate.variate and variate.variate.names & spoilt and not roles.term(variate).variable:
+            is_point[slots] = False
     if not is_point.any():
         return {}
     scores = score(replay, state)

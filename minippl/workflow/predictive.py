@@ -9,7 +9,11 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import INT
 from minippl.graph import points
+from minippl.graph.roles import Roles
+from minippl.graph.scoring import variate_text
+from minippl.results.names import listed
 from minippl.results.result import Result
+from minippl.workflow import leaks
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, call_rows, require_room
 
@@ -21,6 +25,8 @@ def posterior_predictive(fit: Result) -> dict[str, np.ndarray]:
     """Each point is drawn given the parameters and the observed values of the outcomes that it depends on."""
     record = fit._record
     replay = Replay.of_fit(record, "a posterior predictive draw")
+    for leak in leaks.into_replicates(replay.roles):
+        raise leak.fault("a posterior predictive draw")
     count, workspace = math.prod(record.shape), Workspace((record.seed, _STREAM))
     require_room(count, replay.tag_count)
     found: dict[str, np.ndarray] = {}
@@ -30,6 +36,12 @@ def posterior_predictive(fit: Result) -> dict[str, np.ndarray]:
                 found[name] = np.empty((count, *draws.shape[1:]), draws.dtype)
             found[name][rows] = draws
     return {name: each.reshape(*record.shape, *each.shape[1:]) for name, each in found.items()}
+
+
+def censoring_warnings(roles: Roles) -> list[str]:
+    names = dict.fromkeys([*(each.variable or variate_text(each) for each in roles.tails), *roles.censored])
+    quoted = listed([f"`{name}`" for name in names]) if names else ""
+    return [f"Where {quoted} is censored, the draws are of the value before censoring."] if names else []
 
 
 def require_one_statement_each(replay: Replay, state: State) -> None:
@@ -44,6 +56,8 @@ def replicate(replay: Replay, state: State, workspace: Workspace) -> dict[str, n
     drawn, found = replay.by_slot(replay.bound.closure(points.replicates), state, workspace), {}
     for name, slots in replay.slots().items():
         values, is_unset = drawn[:, slots], np.isnan(drawn[:, slots])
+        if name in replay.roles.censored and is_unset.all():
+            continue
         if place := replay.places.get(name):
             values = np.where(is_unset, state.of(place), values).reshape(len(values), *place.shape)
             found[name] = values.astype(np.int64) if place.leaf.kind == INT else values

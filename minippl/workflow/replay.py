@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,18 @@ from minippl.compiler.ir.nodes import INT, REAL
 from minippl.data.dataset import Dataset
 from minippl.errors import OptionError
 from minippl.graph import outcomes, points
+from minippl.graph.outline import derived_sources
+from minippl.graph.roles import Roles
+from minippl.graph.scoring import OTHER_PRIORS
+from minippl.graph.sources import Sources
 from minippl.lowering.declarations import Leaf
-from minippl.results.names import unknown_variable
+from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Role, Variable
 from minippl.runtime.bound import Bound
 from minippl.runtime.outputs import dimension_names
 from minippl.runtime.source import Source, source_of
-from minippl.workflow.gaps import with_stand_ins
+from minippl.workflow.absent import with_stand_ins
 from minippl.workflow.rows import call_every_row, call_rows, why_rejected
-
-if TYPE_CHECKING:
-    from minippl.lowering.terms import Term
 
 _ROLES: dict[str, Role] = {
     "transformed parameters": "transformed parameter",
@@ -42,7 +43,7 @@ class Place(NamedTuple):
 
 
 class State(NamedTuple):
-    """A row for each draw: see `lowering/outcomes.py`."""
+    """A row for each draw: see `graph/outcomes.py`."""
 
     reals: np.ndarray
     ints: np.ndarray
@@ -72,9 +73,13 @@ def lay_out(shapes: Iterable[tuple[Leaf, tuple[int, ...]]], count: int) -> tuple
     )
 
 
-def likelihood_terms(model: Source) -> list[Term]:
+def roles_in(model: Source) -> Roles:
+    return model.compiler(frozenset()).roles
+
+
+def sources_of_derived(model: Source) -> dict[str, Sources]:
     compiler = model.compiler(frozenset())
-    return list(compiler.once(outcomes.likelihood_terms, lambda: outcomes.likelihood_terms(compiler.lowered)))
+    return dict(compiler.once(derived_sources, lambda: derived_sources(compiler.lowered)))
 
 
 def require_posterior(record: Record, purpose: str) -> None:
@@ -99,10 +104,11 @@ class Replay:
     """`dataset` may have gaps in its outcomes. The model is bound to stand-ins for them."""
 
     def __init__(self, model: Source, dataset: Dataset) -> None:
-        self.model, self.dataset, self.terms = model, dataset, likelihood_terms(model)
+        self.model, self.dataset, self.roles = model, dataset, roles_in(model)
+        self.terms = self.roles.variate_terms
         filled = with_stand_ins(model.program, dataset)._replace(seed=dataset.seed)
         self.bound = bound = Bound(model.compiler(frozenset()), filled, model.name, checks_density=False)
-        observed = outcomes.outcome_leaves(bound.lowered, self.terms)
+        observed = outcomes.outcome_leaves(bound.lowered)
         shapes = [(each.leaf, each.shape) for each in bound.unknowns]
         self.places, self._template = lay_out([*shapes, *map(self._with_shape, observed)], 1)
         self.parameters, self.outcomes = list(bound.lowered.unknowns), [leaf.name for leaf in observed]
@@ -111,7 +117,7 @@ class Replay:
         for name, value in self.constants(self.outcomes).items():
             self._template.of(self.places[name])[:] = value.ravel()
             self.gaps[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
-        self.streams, self.room = points.stream_names(self.terms), 0
+        self.streams, self.room = points.stream_names(self.roles), 0
         # Summing discrete parameters out takes the terms of the prior too.
         self.scored_roles = ("likelihood", "prior") if bound.discrete_dim else ("likelihood",)
 
@@ -120,7 +126,7 @@ class Replay:
         require_posterior(record, purpose)
         replay = cls(source_of(record.source, record.model_name), dataset_of(record))
         replay.bound.require_split(purpose)
-        if not replay.terms:
+        if not (replay.terms or replay.roles.censored):
             raise OptionError(f"{purpose} needs a model with observed outcomes, and this one has none")
         return replay
 
@@ -154,7 +160,7 @@ class Replay:
     def by_slot(
         self, closure: Closure, state: State, workspace: Workspace, more: Callable[[], Iterable[Any]] = tuple
     ) -> np.ndarray:
-        """What a function of `lowering/points.py` writes, with NaN in the slots that it does not reach."""
+        """What a function of `graph/points.py` writes, with NaN in the slots that it does not reach."""
         while True:
             out = np.full((len(state.reals), self.slot_count), np.nan)
             call_every_row(self.bound, closure, workspace, *state, np.array([self.room]), out, *more())
@@ -171,10 +177,11 @@ class Replay:
         return np.pad(by_tag, (0, self.slot_count - self.tag_count))
 
     def slots(self) -> dict[str, slice]:
-        """Of each outcome, and of each variate that is an expression."""
+        """Of each outcome, of each censored parameter, and of each variate that is an expression."""
         starts = {name: self.tag_count + i * self.room for i, name in enumerate(self.streams)}
         streams = {name: slice(start, start + self.room) for name, start in starts.items()}
-        return streams | {name: self.places[name].tags for name in self.outcomes}
+        streams.pop(OTHER_PRIORS, None)
+        return streams | {name: self.places[name].tags for name in (*self.outcomes, *self.roles.censored)}
 
     def variables(self, state: State, names: Iterable[str], shape: tuple[int, int]) -> dict[str, Variable]:
         roles: Mapping[str, Role] = dict.fromkeys(self.parameters, "parameter")
@@ -186,13 +193,22 @@ class Replay:
     def derived(
         self,
         state: State,
-        blocks: tuple[str, ...],
+        stale: Collection[str],
         workspace: Workspace,
         shape: tuple[int, int],
         warnings: list[str],
     ) -> dict[str, Variable]:
-        """The transformed parameters, and perhaps the generated quantities."""
-        bound = self.bound
+        """The transformed parameters, and the generated quantities, less those that read what is `stale`."""
+        bound, reported = self.bound, self.bound.lowered.reported
+        sources = sources_of_derived(self.model) if stale else {}
+        spoilt = {name: read for name, each in sources.items() if (read := each.names & set(stale))}
+        if spoilt:
+            warnings.append(
+                f"{listed([f'`{name}`' for name in spoilt])} cannot be worked out, since "
+                f"`{min(next(iter(spoilt.values())))}` is taken from outcomes that are drawn afresh."
+            )
+        has_more = any(leaf.name not in spoilt for leaf in reported["generated quantities"])
+        blocks = tuple(_ROLES)[: 1 + has_more]
         roles = {leaf: _ROLES[block] for block in blocks for leaf in bound.lowered.reported[block]}
         places, more = lay_out([(leaf, bound.shapes[leaf.name]) for leaf in roles], len(state.reals))
         if roles:
@@ -200,7 +216,11 @@ class Replay:
             for row in np.flatnonzero(call_rows(bound, closure, workspace, *state, *more) < 0)[:1]:
                 cause = str(why_rejected(bound, closure, row, "", *state, *more)).splitlines()[0]
                 warnings.append(f"Some derived quantities were rejected, and are NaN. For example, {cause}.")
-        return {leaf.name: _variable(more, places[leaf.name], role, shape) for leaf, role in roles.items()}
+        return {
+            leaf.name: _variable(more, places[leaf.name], role, shape)
+            for leaf, role in roles.items()
+            if leaf.name not in spoilt
+        }
 
 
 def _variable(state: State, place: Place, role: Role, shape: tuple[int, int]) -> Variable:

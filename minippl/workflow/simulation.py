@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,37 +13,32 @@ from minippl.errors import DataError, ModelError, OptionError
 from minippl.frontend import tree
 from minippl.graph import outcomes
 from minippl.graph.ancestral.sampler import FREE, OPTIONAL
-from minippl.graph.points import is_literal
+from minippl.graph.roles import Roles, call_of, root
 from minippl.inference.backend import Option, whole_number
-from minippl.lowering.entries import DENSITY_BLOCKS
+from minippl.lowering.terms import Term
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.runtime import points
-from minippl.runtime.prior import terms_of
 from minippl.runtime.source import Source, source_of
-from minippl.workflow.gaps import (
-    computed_from,
-    observed_names,
-    prior_reads,
-    read_with_gaps,
-    root,
-    stale_reads,
-)
-from minippl.workflow.predictive import require_one_statement_each
+from minippl.workflow import leaks
+from minippl.workflow.absent import read_with_gaps
+from minippl.workflow.predictive import censoring_warnings, require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, likelihood_terms
+from minippl.workflow.replay import Replay, State, roles_in
 from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
 
 _DRAWS = Option("draws", whole_number(1), 1000, "")
 _ROUNDS = 100  # of drawing again what the model rejected
-MODEL_BLOCKS = ("parameters", *DENSITY_BLOCKS)
 
 
 def data_set(simulation: Result, draw: int) -> dict[str, Any]:
     record = simulation._record
     model = source_of(record.source, record.model_name)
     require_data_outcomes(model, "a simulated data set")
+    for node in _censoring(roles_in(model)):
+        message = "a simulated data set needs a rule for which values are censored, and a model has none"
+        raise ModelError(message, node.span, "Censor the simulated values yourself.")
     values = {name: datum.values for name, datum in record.data.items()}
     declared = model.program.declarations("data")
     names = {each.name for each in declared}
@@ -62,38 +56,33 @@ def out_of_bounds(fault: DataError) -> DataError:
     return DataError(f"The simulated data are not as declared. {fault.message}", fault.span, hint)
 
 
+def _censoring(roles: Roles) -> list[tree.Node]:
+    return [
+        *(each.node for each in roles.tails),
+        *(roles.parameters[name].declared for name in roles.censored),
+    ]
+
+
+def _uncensored(roles: Roles) -> list[Term]:
+    return [each for each in roles.variate_terms if each not in roles.tails]
+
+
 def require_data_outcomes(model: Source, purpose: str) -> None:
     names = {each.name for each in model.program.declarations("data")}
-    for term in likelihood_terms(model):
+    for term in _uncensored(roles_in(model)):
         if term.variable is None or root(term.variable) not in names:
             message = f"{purpose} needs each variate to be a variable of the data block, but this one is not"
-            raise ModelError(message, term.node.arguments[0].span)  # type: ignore[attr-defined]
-
-
-def first_stale(replay: Replay, changing: Collection[str], drawn: Collection[str]) -> tree.Name | None:
-    """What the model, or the prior of the `drawn` parameters, takes from outcomes that will change."""
-    program = replay.model.program
-    priors = [each for each in terms_of(replay.bound) if each.role == "prior" and each.variable in drawn]
-    reads = stale_reads(program, replay.terms, changing, MODEL_BLOCKS), prior_reads(program, priors, changing)
-    return next(chain(*reads), None)
-
-
-def stale_fault(name: tree.Name, purpose: str) -> ModelError:
-    return ModelError(
-        f"{purpose} draws the outcomes afresh, but `{name.name}` is taken from their given values here",
-        name.span,
-        "Give what is needed here as data of its own.",
-    )
+            raise ModelError(message, call_of(term).arguments[0].span)
 
 
 def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> None:
     """Refuse gaps that nothing can fill, or whose values are needed before they are drawn."""
     replay.bound.require_split(purpose)
-    missing, observed = replay.dataset.missing, observed_names(replay.model.program, replay.terms)
-    for name in (each for each in missing if root(each) not in observed):
+    missing = replay.dataset.missing
+    for name in (each for each in missing if each not in replay.roles.observed):
         raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
-    if stale := first_stale(replay, missing, drawn):
-        raise stale_fault(stale, purpose)
+    for leak in leaks.into_draws(replay.roles, missing, drawn):
+        raise leak.fault(purpose)
     for term in (each for each in replay.terms if each.variable in missing):
         if term.distribution and term.distribution.is_discrete and term.distribution.variate.rank:
             message = (
@@ -102,39 +91,57 @@ def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> No
             raise ModelError(message, term.node.span)
 
 
-def derived_blocks(replay: Replay, changing: Collection[str]) -> tuple[str, ...]:
-    """Generated quantities are left out if they would read what the `changing` data used to be."""
-    blocks = ("transformed parameters", "generated quantities")
-    return (
-        blocks[:1] if any(stale_reads(replay.model.program, replay.terms, changing, blocks[1:])) else blocks
-    )
-
-
 class Simulator:
-    def __init__(self, model: Source, data: Any, settings: Mapping[str, Any], purpose: str) -> None:
-        program, terms = model.program, likelihood_terms(model)
-        dataset, _ = read_with_gaps(program, terms, data, settings, {})
+    """If it keeps the censoring, the censored values stay, and the parameters are drawn given them."""
+
+    def __init__(
+        self,
+        model: Source,
+        data: Any,
+        settings: Mapping[str, Any],
+        purpose: str,
+        keeps_censoring: bool = False,
+    ) -> None:
+        roles = roles_in(model)
+        dataset, _ = read_with_gaps(model.program, roles.observed, data, settings, {})
         self.replay, self.purpose = Replay(model, dataset), purpose
-        require_drawable(self.replay, self.replay.parameters, purpose)
+        self.keeps_censoring = keeps_censoring and bool(_censoring(roles))
+        require_drawable(self.replay, (), purpose)
         self.warnings: list[str] = []
-        for term in terms:
+        for term in _uncensored(roles):
             if term.variable is None:
-                what = "a fixed value" if is_literal(term) else "an expression"
+                what = "a fixed value" if term.site in roles.literals else "an expression"
                 raise ModelError(
                     f"{purpose} needs each variate to be a variable, but this one is {what}",
-                    term.node.arguments[0].span,  # type: ignore[attr-defined]
+                    call_of(term).arguments[0].span,
                     "Give the outcome, on the scale that is modelled, a name in the data block.",
                 )
-        self.observed = observed_names(program, terms)
-        self.stale = first_stale(self.replay, self.observed, self.replay.parameters)
+        if self.keeps_censoring:
+            self._require_given_censoring()
+
+    def _require_given_censoring(self) -> None:
+        roles, missing = self.replay.roles, self.replay.dataset.missing
+        for term in roles.tails:
+            if term.variable in missing and missing[term.variable].all():
+                raise DataError(f"{self.purpose} needs `{term.variable}`, since it keeps the censored values")
+            if roles.normalisers:
+                raise ModelError(
+                    f"{self.purpose} cannot keep censored values that are truncated too", term.node.span
+                )
 
     def draw(self, count: int, fix: Mapping[str, np.ndarray], seed: int) -> State:
         replay, bound = self.replay, self.replay.bound
         require_room(count, replay.tag_count)
         given, free = self._given(fix)
+        drawn_names = set(replay.parameters) - set(fix)
+        for leak in leaks.into_draws(replay.roles, replay.roles.observed, drawn_names, self.keeps_censoring):
+            raise leak.fault(self.purpose)
         bound.prior.require_statements(self.purpose, fix)
-        completer, workspace = Completer(replay, free, fix, seed), Workspace((seed, 3))
-        closure, wanted = bound.closure(outcomes.draw_outcomes), self._outcomes_to_draw()
+        completer, workspace = Completer(replay, free, fix, seed, self.keeps_censoring), Workspace((seed, 3))
+        closure, wanted = (
+            bound.closure(outcomes.draw_outcomes, self.keeps_censoring),
+            self._outcomes_to_draw(),
+        )
         state, pending, redrawn, cause = replay.blank(count), np.arange(count), 0, None
         for _ in range(_ROUNDS):
             drawn = completer.independent(given, len(pending), self.warnings)
@@ -180,9 +187,9 @@ class Simulator:
         wanted = np.zeros(replay.tag_count, np.int64)
         for name in replay.outcomes:
             wanted[replay.places[name].tags] = OPTIONAL
-        spoilt = computed_from(replay.model.program, replay.dataset.missing)
+        spoilt = replay.roles.computed_from(replay.dataset.missing)
         for name in replay.outcomes:
-            if name not in replay.dataset.values and root(name) in spoilt:
+            if name not in replay.dataset.values and name in spoilt:
                 wanted[replay.places[name].tags] = FREE
         return np.where(replay.gaps, FREE, wanted)
 
@@ -194,11 +201,10 @@ def simulate(
     simulator = Simulator(model, data, settings, "simulation")
     replay, warnings = simulator.replay, simulator.warnings
     state = simulator.draw(count, {} if fix is None else read_values(fix), seed)
-    if stale := simulator.stale:
-        warnings.append(f"`{stale.name}` ({stale.span}) keeps the value that the given outcomes give it.")
+    warnings += censoring_warnings(replay.roles)
     variables = replay.variables(state, replay.places, (1, count))
     variables |= replay.derived(
-        state, derived_blocks(replay, simulator.observed), Workspace((seed, 4)), (1, count), warnings
+        state, leaks.stale(replay.roles, replay.roles.observed), Workspace((seed, 4)), (1, count), warnings
     )
     record = replay.bound.record({}, method="simulation", seed=seed, layout="independent")
     inputs = {

@@ -92,13 +92,14 @@ def test_missing_elements_have_none():
 
 
 def test_a_users_log_lik_is_taken_as_it_is():
-    source = "parameters { real m; } model { target += -m^2; } generated quantities { vector[2] log_lik; }"
+    source = """data { real y; } parameters { real m; } model { target += -(y - m)^2; }
+        generated quantities { vector[2] log_lik; }"""
     own = np.arange(8.0).reshape(4, 2)
     assert np.array_equal(
-        flat(log_likelihood(fit_from(source, None, m=np.ones(4), log_lik=own))["log_lik"]), own
+        flat(log_likelihood(fit_from(source, {"y": 1}, m=np.ones(4), log_lik=own))["log_lik"]), own
     )
     with pytest.raises(minippl.ModelError, match=r":1:\d+: .*neither"):
-        log_likelihood(fit_from(source, None, m=np.ones(4)))
+        log_likelihood(fit_from(source, {"y": 1}, m=np.ones(4)))
 
 
 def test_a_site_is_summed_out_and_loo_is_exact():

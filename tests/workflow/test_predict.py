@@ -105,11 +105,11 @@ def test_variates_that_are_computed_and_summaries_that_change():
     assert_normal(prediction["log(w)"][..., 2], 2, 1)
     assert prediction.log_density == {}
     assert "`centre` was 1 in the fit and is 3 now" in prediction.warnings[0]
-    assert "`sd(x)`" in prediction.warnings[0]
+    assert "other rows" in fit.predict({"x": [-1, 3]}).warnings[0]
 
 
 @pytest.mark.parametrize(
-    ("centred", "cause"), [("shifted(x)", "other rows"), ("x - x[1]", "`x[1]`"), ("x - 1", None)]
+    ("centred", "cause"), [("shifted(x)", "other rows"), ("x - x[1]", "`c`"), ("x - 1", None)]
 )
 def test_a_summary_is_found_however_it_is_written(centred, cause):
     source = """

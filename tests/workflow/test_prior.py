@@ -119,12 +119,12 @@ def test_missing_data_vague_priors_and_a_users_density_keep_the_mass():
             "element 1 of `x` has no prior",
         ),
         ("parameters { real a; real b; } model { a ~ normal(b, 1); b ~ normal(a, 1); }", "depends on itself"),
-        ("parameters { real a; } model {\n\n target += -a^2; }", r":3:\d+: .*neither"),
-        ("parameters { real<lower=0> a; } model {\n log(a) ~ normal(0, 1); }", r":2:\d+: .*neither"),
+        ("data { real y; } parameters { real a; } model {\n\n target += -(y - a)^2; }", r":3:\d+: .*neither"),
+        ("data { real y; } parameters { real a; } model {\n y - a ~ normal(0, 1); }", r":2:\d+: .*neither"),
     ],
 )
 def test_refusals_name_the_cause(source, message):
-    model = minippl.Model(source).condition().native
+    model = minippl.Model(source).condition({"y": 1} if "data" in source else None).native
     assert model.prior_draw is None
     with pytest.raises(minippl.ModelError, match=message):
         model.require_proper_prior("the evidence")

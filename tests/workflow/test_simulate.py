@@ -126,7 +126,7 @@ def test_draws_that_overflow_are_replaced_with_a_warning():
         (
             "data { real x; } parameters { real m; } "
             "model { real c = x; x ~ normal(0, 1);\n m ~ normal(c, 1); }",
-            ":2:.*`c` is taken from",
+            ":2:.*`x` is taken from",
         ),
         ("data { array[2] int y; } model { y ~ multinomial([0.5, 0.5]'); }", "number of trials"),
         (

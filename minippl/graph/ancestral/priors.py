@@ -5,6 +5,7 @@ Each gives a log weight: that of the prior, as written, over the density that th
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -14,14 +15,15 @@ from minippl.compiler.ir.arrays import Array, Stored
 from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function, Value
 from minippl.compiler.passes.optimise import optimise
 from minippl.graph.ancestral.sampler import DRAWN, FREE, Ancestor, Target
-from minippl.graph.roles import Splitting
+from minippl.graph.parts import Splitting
+from minippl.graph.roles import roles_of
 from minippl.graph.tracing import Marks
 from minippl.library import random
 from minippl.lowering.declarations import limits
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.frame import Frame
 from minippl.lowering.program import Lowered
-from minippl.lowering.terms import Term
+from minippl.lowering.terms import Site, Term
 from minippl.lowering.unknowns import Constrained, Unconstraining, Unknown, free_view
 
 
@@ -34,11 +36,11 @@ class Declaring(Constrained):
     def value(self, frame: Frame, unknown: Unknown) -> Any:
         view = unknown.view(frame, self.ints if unknown.is_discrete else self.reals)
         if target := self.targets.get(unknown.leaf.name):
-            builder.emit(Factor(target, [view, *_bounds(frame, unknown, view.shape)], []))
+            builder.emit(Factor(target, [view, *bounds_of(frame, unknown, view.shape)], []))
         return view if view.ndim else view.at()
 
 
-def _bounds(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
+def bounds_of(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
     """Each is a scalar, or a fresh array with the unknown's shape."""
     if unknown.gaps:
         return [unknown.gaps.lower, unknown.gaps.upper]
@@ -56,27 +58,47 @@ def _bounds(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
 
 
 class _PriorOnly(Splitting):
-    """Passes over what was observed or is fixed, and over its checks."""
+    """Passes over what was observed or is fixed, and over its checks. The `given` terms count as prior."""
 
-    def __init__(self, lowered: Lowered, fixed: Collection[str]) -> None:
+    follows_densities = True
+
+    def __init__(self, lowered: Lowered, fixed: Collection[str], given: Collection[Site]) -> None:
         super().__init__(lowered)
-        self.fixed = fixed
+        self.fixed, self.given, self.about = set(fixed), given, roles_of(lowered).about
+
+    def _is_fixed(self, term: Term) -> bool:
+        about = self.about.get(term.site)
+        return not term.within and (term.variable in self.fixed or bool(about and about <= self.fixed))
 
     def take(self, term: Term, emit: Callable[[], None]) -> None:
-        if term.within or term.variable not in self.fixed:
+        if not self._is_fixed(term):
             with builder.when(term.role != "likelihood" or self.is_gap):
                 emit()
 
+    def bare(self, term: Term, value: Any) -> None:
+        if term.role == "jacobian" or not self._is_fixed(term):
+            super().bare(term._replace(role="prior") if term.site in self.given else term, value)
+
+    def held(self, term: Term, arguments: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        return builder.const(0.0) if term.role == "likelihood" and term.site not in self.given else compute()
+
 
 def _draw(
-    lowered: Lowered, x: Stored, z: Stored, states: Stored, fixed: Collection[str], make: Any = Ancestor
+    lowered: Lowered,
+    x: Stored,
+    z: Stored,
+    states: Stored,
+    fixed: Collection[str],
+    make: type[Ancestor] = Ancestor,
+    trusts_generators: bool = False,
 ) -> Any:
     """Gives the log density of the draw."""
     values, targets = {REAL: x, INT: z}, []
     for name, unknown in lowered.unknowns.items():
         view = Stored(values[unknown.leaf.kind].buffer, lowered.shapes[name], unknown.offset)
         if name not in fixed:
-            targets.append(Target(name, view, unknown.leaf.declared, None if unknown.gaps else unknown.leaf))
+            leaf, is_implied = None if unknown.gaps else unknown.leaf, name in roles_of(lowered).implied
+            targets.append(Target(name, view, unknown.leaf.declared, leaf, is_implied=is_implied))
     with builder.loop(0, x.size) as i:
         x[i] = ops.select(ops.eq(states[1 + i], DRAWN), x[i], 0.5)
     with builder.loop(0, z.size) as i:
@@ -84,12 +106,19 @@ def _draw(
         z[i] = ops.select(ops.eq(states[1 + x.size + i], DRAWN), z[i], stand_in)
     with builder.block(repeats=True) as program:
         marks = Marks(lambda term: any(term.variable == each.name for each in targets))
+        marks.draws = trusts_generators  # a user's density may lack its constant, which only a mass needs
         lowered.start(Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
     return make(program, values, states, targets, lowered.places).run()
 
 
-def _weight(lowered: Lowered, log_density: Any, fixed: Collection[str], source: Constrained) -> Any:
-    prior, jacobian, _ = _PriorOnly(lowered, fixed).run(source)
+def _weight(
+    lowered: Lowered,
+    log_density: Any,
+    fixed: Collection[str],
+    source: Constrained,
+    given: Collection[Site] = (),
+) -> Any:
+    prior, jacobian, _ = _PriorOnly(lowered, fixed, given).run(source)
     weight = prior + jacobian - log_density
     return ops.select(weight < math.inf, weight, -math.inf)
 
@@ -119,6 +148,42 @@ def completion(lowered: Lowered, fixed: frozenset[str]) -> Function:
         x, z, states, parameters = _partly_wanted(lowered)
         weight = _weight(lowered, _draw(lowered, x, z, states, fixed), fixed, Constrained(x.buffer, z.buffer))
     return optimise(Function("completion", parameters, body, weight))
+
+
+def _without_observed_bounds(lowered: Lowered, kept: Collection[str] = ()) -> Lowered:
+    changed = copy.copy(lowered)
+    changed.unknowns = dict(lowered.unknowns)
+    for name, sides in roles_of(lowered).observed_bounds.items():
+        unknown = lowered.unknowns[name]
+        declared = copy.copy(unknown.leaf.declared)
+        for side in () if name in kept else sides:
+            setattr(declared, side, None)
+        changed.unknowns[name] = unknown._replace(leaf=unknown.leaf._replace(declared=declared))
+    return changed
+
+
+def unobserved_draw(lowered: Lowered) -> Function:
+    """`(x, z)` fills both, with no regard to the bounds that are observations."""
+    lowered = _without_observed_bounds(lowered)
+    x = Stored(Buffer(REAL, "x"), [lowered.constrained_dim])
+    z = Stored(Buffer(INT, "z"), [lowered.discrete_range.shape[1]])
+    with builder.function_body() as body:
+        states = arrays.full(FREE, 1 + x.size + z.size)
+        states[0] = DRAWN
+        weight = _weight(lowered, _draw(lowered, x, z, states, ()), (), Constrained(x.buffer, z.buffer))
+    return optimise(Function("unobserved_draw", [x.buffer, z.buffer], body, weight))
+
+
+def simulation(lowered: Lowered, fixed: frozenset[str], keeps_censoring: bool) -> Function:
+    """As `completion`, with no regard to observations. If the censoring is kept, the draws are given that."""
+    roles = roles_of(lowered)
+    lowered = _without_observed_bounds(lowered, roles.censored if keeps_censoring else ())
+    with builder.function_body() as body:
+        x, z, states, parameters = _partly_wanted(lowered)
+        log_density = _draw(lowered, x, z, states, fixed, trusts_generators=True)
+        given = roles.censoring if keeps_censoring else ()
+        weight = _weight(lowered, log_density, fixed, Constrained(x.buffer, z.buffer), given)
+    return optimise(Function("simulation", parameters, body, weight))
 
 
 def _partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:

@@ -9,13 +9,13 @@ from typing import Any
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import known
-from minippl.graph.roles import log_vague
+from minippl.graph.parts import log_vague
 from minippl.library import random
 from minippl.library.elementary import LOG_SQRT_2PI, logit
 from minippl.library.special.gamma import log_factorial
 from minippl.library.truncation import log_mass, truncated_draw
 from minippl.lowering.declarations import Leaf
-from minippl.lowering.terms import Term, truncation_bounds
+from minippl.lowering.terms import Generator, Term, truncation_bounds
 
 Draw = tuple[Any, Any]
 
@@ -28,11 +28,15 @@ BOUNDED_KINDS = (*_STOCHASTIC_KINDS, "unit_vector", "corr_matrix", "cholesky_fac
 
 
 def has_generator(term: Term) -> bool:
-    return term.distribution is not None and bool(term.distribution.draw or term.distribution.draw_like)
+    if term.distribution is None:
+        return term.generator is not None and not (term.has_lower or term.has_upper)
+    return bool(term.distribution.draw or term.distribution.draw_like)
 
 
 def fills(term: Term, leaf: Leaf) -> bool:
     """Whether draws from the term's distribution are of the parameter's kind."""
+    if term.distribution is None:
+        return leaf.declared.kind in PLAIN_KINDS
     if term.distribution.is_discrete and term.distribution.variate.rank:  # it draws only one total
         return False
     return leaf.declared.kind in (term.distribution.kinds or ELEMENTWISE_KINDS)
@@ -49,6 +53,8 @@ def from_statement(
 
     `instead` may put another value in the place of the draw, to have its density.
     """
+    if term.generator:
+        return _from_user(term.generator, arguments, instead)
     distribution = term.distribution
     (variate, *rest), cut_lower, cut_upper = truncation_bounds(term, arguments)
     with distribution.instances(rest, list(distribution.domains.values())[1:]) as instance:
@@ -77,6 +83,16 @@ def from_statement(
     )
     mass = log_mass(lcdf, lccdf, lower, upper, distribution.is_discrete)
     return value, distribution.log_density(value, *rest) - mass
+
+
+def _from_user(generator: Generator, arguments: Sequence[Any], instead: Callable[[Any], Any]) -> Draw:
+    variate, *rest = arguments
+    value = arrays.stored(generator.draw(*rest))
+    for drawn, wanted in zip(getattr(value, "shape", ()), getattr(variate, "shape", ()), strict=True):
+        message = "the variate has size {}, but its generator gives size {}"
+        builder.require(ops.eq(drawn, wanted), message, wanted, drawn, fatal=True)
+    value = arrays.stored(instead(value))
+    return value, generator.log_density(value, *rest)
 
 
 def _unless_met(bound: Any, limit: Any, is_looser: Any) -> Any:

@@ -53,6 +53,7 @@ class Target(NamedTuple):
     node: Any  # where a failure points
     leaf: Any = None  # of a parameter: its declaration restricts it
     is_outcome: bool = False  # so that only its own distribution will do
+    is_implied: bool = False  # some term is a prior for it, though not a statement of its own
 
 
 class Ancestor(Tracer):
@@ -191,7 +192,8 @@ class Ancestor(Tracer):
                 self._univariate(node, target, tags)
 
     def _can_draw(self, term: Term, target: Target) -> bool:
-        if not proposals.has_generator(term) or term.distribution.is_discrete != (target.view.type == INT):
+        is_discrete = term.distribution.is_discrete if term.distribution else term.node.name.endswith("_lpmf")  # type: ignore[attr-defined]
+        if not proposals.has_generator(term) or is_discrete != (target.view.type == INT):
             return False
         return (
             not (target.is_outcome and term.within)
@@ -281,8 +283,11 @@ class Ancestor(Tracer):
                 elif kind == "sum_to_zero_vector":
                     self._balance(item, states)
         if kind in proposals.ELEMENTWISE_KINDS:
-            is_hard = any(each not in drawing or each.distribution.variate.rank for each in terms)
-            may_be_vague = is_hard and self.insists
+            is_hard = any(
+                each not in drawing or not each.distribution or each.distribution.variate.rank
+                for each in terms
+            )
+            may_be_vague = (is_hard or target.is_implied) and self.insists
             with (
                 builder.when(self._allows(LENIENT) | (not terms)),
                 builder.loop(0, target.view.size) as position,
@@ -299,7 +304,11 @@ class Ancestor(Tracer):
             least, most = (ops.truncate(each) if kind == INT else each for each in (lower, upper))
             choices.append((is_due & is_bounded, lambda: proposals.flat(least, most, kind == INT)))
         if may_be_vague:
-            is_vague = is_due & ops.not_(is_bounded) & ops.eq(self.states[tag], VAGUE)
+            is_vague = (
+                is_due
+                & ops.not_(is_bounded)
+                & ops.eq(ops.maximum(self.states[tag], VAGUE * target.is_implied), VAGUE)
+            )
             choices.append((is_vague, lambda: proposals.vague(lower, upper)))
         for condition, draw in choices:
             with builder.when(condition):

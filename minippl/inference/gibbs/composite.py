@@ -21,7 +21,6 @@ from minippl.inference.chain import Chain, ChainBackend
 from minippl.inference.gibbs.sampler import SCAN
 from minippl.inference.hmc.nuts import Nuts, NutsChain, compile_kernel
 from minippl.lowering import entries
-from minippl.lowering.origins import varies
 from minippl.rewrites.eliminate.plan import summed
 from minippl.runtime.bound import Bound, Part
 
@@ -72,7 +71,7 @@ def _has_moving_scale(model: Bound, part: Part, redrawn: set[str]) -> bool:
     """Whether a sweep may change this unknown, or the map to it from u."""
     declared = part.leaf.declared
     ends = [each for each in (declared.lower, declared.upper, declared.offset, declared.multiplier) if each]
-    is_bound = not (part.is_discrete or part.is_missing) and varies(ends, model.lowered.origins)
+    is_bound = not (part.is_discrete or part.is_missing) and model.lowered.varies(*ends)
     return is_bound or part.name in redrawn
 
 

@@ -12,7 +12,7 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function
 from minippl.compiler.passes.staging import Stages
 from minippl.errors import OptionError
-from minippl.graph.roles import Splitting
+from minippl.graph.parts import Splitting
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimize.ascent import Objective, rounding
 from minippl.inference.optimize.gaps import uses_of_gaps

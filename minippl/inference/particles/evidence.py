@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minippl.diagnostics.convergence import ess
 from minippl.errors import ModelError
+from minippl.graph.ancestral.priors import unobserved_draw
 from minippl.graph.ancestral.proposals import has_generator
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
@@ -17,7 +19,6 @@ from minippl.inference.particles.weights import effective_size, log_mean, tail_s
 from minippl.inference.threads import cores
 from minippl.results.names import listed
 from minippl.results.record import Estimate, Record
-from minippl.runtime.prior import terms_of
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -30,16 +31,40 @@ _LEAST_OVERLAP = 10.0  # draws; with fewer, a bridge's error means nothing
 
 
 def prior_mass(worker: Worker, error: float) -> Estimate | str:
-    """The log integral of the prior as written, to about this error. Or else why there is no evidence."""
+    """The log integral of the prior, to about this error. Or else why there is no evidence.
+
+    A bound that is an observation does not cut the prior off.
+    """
     model = worker.model
+
+    def unobserved(count: int) -> np.ndarray:
+        x, z = np.zeros((count, model.constrained_dim)), worker.blank(count).z
+        return worker.each_row(model.closure(unobserved_draw), x, z, is_random=True)
+
     try:
         model.require_proper_prior("it")
+        model.prior.require_statements("it", ())
+        return _mass(worker, error, unobserved if model.compiler.roles.observed_bounds else None)
     except ModelError as fault:
         return f"There is no log evidence: {fault.message}{f' ({fault.span})' if fault.span else ''}."
-    worker.status = "Normalising the prior", 0.0
+
+
+def observed_share(worker: Worker, error: float) -> Estimate | str:
+    """The log of the prior's probability within the bounds that are observations."""
+    whole = prior_mass(worker, error if worker.model.compiler.roles.observed_bounds else math.inf)
+    if isinstance(whole, str) or not worker.model.compiler.roles.observed_bounds:
+        return whole if isinstance(whole, str) else Estimate(0.0, 0.0)
+    within = _mass(worker, error, None)
+    if isinstance(within, str):
+        return within
+    return Estimate(within.estimate - whole.estimate, math.hypot(within.se, whole.se))
+
+
+def _mass(worker: Worker, error: float, draw: Callable[[int], np.ndarray] | None) -> Estimate | str:
+    model, worker.status = worker.model, ("Normalising the prior", 0.0)
     block, log_weights = min(_PRIOR_BLOCK, worker.batch_rows), np.empty(0)
     while len(log_weights) * (model.dim + model.discrete_dim + 2) < _PRIOR_NUMBERS:
-        log_weights = np.append(log_weights, worker.from_prior(block)[1])
+        log_weights = np.append(log_weights, draw(block) if draw else worker.from_prior(block)[1])
         mass = log_mean(log_weights)
         if mass.se <= max(error, 1e-6) and _is_enough(log_weights):
             break
@@ -54,9 +79,10 @@ def _is_enough(log_weights: np.ndarray) -> bool:
 
 
 def _why_not_normalised(model: Bound) -> str:
-    terms = [each for each in terms_of(model) if each.role == "prior" and each.within is None]
-    if names := {f"`{each.variable}`": None for each in terms if each.variable and not has_generator(each)}:
-        cause = f"the prior of {listed(list(names))} may be improper, as its draws do not settle on a mass"
+    roles = model.compiler.roles
+    undrawn = {each.variable for each in roles.terms if each.role == "prior" and not has_generator(each)}
+    if names := [f"`{name}`" for name in roles.parameters if name in undrawn | roles.implied]:
+        cause = f"the prior of {listed(names)} may be improper, as its draws do not settle on a mass"
     else:
         cause = "the prior could not be normalised, as its statements and bounds leave too few of its draws"
     return f"There is no log evidence: {cause}."

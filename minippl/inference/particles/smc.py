@@ -31,7 +31,7 @@ class SequentialMonteCarlo(BuiltIn):
 
     def sample(self, model: Bound, run: Run) -> Record:
         from minippl.inference.batches import joined, record_draws, work_on
-        from minippl.inference.particles.evidence import prior_mass
+        from minippl.inference.particles.evidence import observed_share
         from minippl.inference.particles.tempering import MOST_DIMENSIONS, require_few_dimensions, temper
 
         count = run.options["particles"] or max(run.draws, _PARTICLES)
@@ -42,14 +42,18 @@ class SequentialMonteCarlo(BuiltIn):
                 points=found.points.take(np.resize(worker.rng.permutation(count), run.draws))
             )
 
-        def check(worker: Worker) -> list[str]:
+        def check(worker: Worker) -> Estimate | str:
             require_few_dimensions(worker, "smc", MOST_DIMENSIONS)
-            mass = prior_mass(worker, math.inf)
-            return [mass] if isinstance(mass, str) else []
+            return observed_share(worker, 0.005)
 
-        [no_evidence] = work_on(model, run, check)
+        [share] = work_on(model, run, check)
+        no_evidence = [share] if isinstance(share, str) else []
         runs = work_on(model, run, work, run.chains)
         estimates = [each.log_evidence for each in runs if each.log_evidence and not no_evidence]
+        evidence = None
+        if len(estimates) == len(runs) and not isinstance(share, str):
+            pooled = _pooled(estimates)
+            evidence = Estimate(pooled.estimate + share.estimate, math.hypot(pooled.se, share.se))
         diagnostics = {
             "particles": count,
             "stages": [r.stages for r in runs],
@@ -57,7 +61,7 @@ class SequentialMonteCarlo(BuiltIn):
         }
         return record_draws(
             model, run, joined([each.points for each in runs]), layout="runs", diagnostics=diagnostics,
-            log_evidence=_pooled(estimates) if len(estimates) == len(runs) else None,
+            log_evidence=evidence,
             warnings=no_evidence + list(_warnings(runs, estimates, count, run, not no_evidence)),
         )  # fmt: skip
 

@@ -1,0 +1,80 @@
+"""Plain facts about a piece of the typed tree: what it reads, assigns and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from minippl.frontend import tree
+
+SHAPE_FUNCTIONS = {"size", "rows", "cols", "num_elements", "dims"}
+
+
+def is_built_in(call: tree.Call, names: set[str]) -> bool:
+    return call.name in names and not isinstance(call.overload.callee, tree.FunctionDefinition)
+
+
+def names_read(nodes: Iterable[tree.Node]) -> set[str]:
+    """The variables whose values, and not just whose sizes, these nodes use. `target()` counts as one."""
+    found, pending = set(), list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tree.Name | tree.CurrentTarget):
+            found.add(getattr(node, "name", "target"))
+        elif not (
+            isinstance(node, tree.Call)
+            and is_built_in(node, SHAPE_FUNCTIONS)
+            and isinstance(node.arguments[0], tree.Name)
+        ):
+            pending += node.children()
+    return found
+
+
+def is_pure(expression: tree.Expression) -> bool:
+    """Whether it comes to the same however often, and wherever among the target's terms, it is evaluated."""
+    return not any(
+        isinstance(each, tree.CurrentTarget)
+        or (isinstance(each, tree.Call) and each.name.endswith(("_rng", "_lp", "_jacobian")))
+        for each in expression.walk()
+    )
+
+
+def is_density(node: tree.Node) -> bool:
+    return isinstance(node, tree.Call) and node.name.endswith(("_lpdf", "_lpmf"))
+
+
+def is_tail(node: tree.Node) -> bool:
+    return isinstance(node, tree.Call) and node.name.endswith(("_lcdf", "_lccdf"))
+
+
+def family(call: tree.Call) -> str:
+    """The name of the distribution whose density or tail is called."""
+    return call.name.rpartition("_")[0]
+
+
+def is_same(a: tree.Node, b: tree.Node) -> bool:
+    """Whether two expressions are written alike."""
+
+    def shape(node: tree.Node) -> list[object]:
+        own = ("name", "value", "position", "operator", "bracket")
+        return [
+            (type(each), *(getattr(each, name, None) for name in own), len(list(each.children())))
+            + ((each.lower is None,) if isinstance(each, tree.Range) else ())
+            for each in node.walk()
+        ]
+
+    return shape(a) == shape(b)
+
+
+def assigned_names(node: tree.Node) -> list[str]:
+    """The variables that assignments in a statement write."""
+    return list(
+        dict.fromkeys(
+            name for each in node.walk() if isinstance(each, tree.Assignment) for name in _roots(each.target)
+        )
+    )
+
+
+def _roots(target: tree.Expression) -> list[str]:
+    if isinstance(target, tree.Container):
+        return [name for item in target.items for name in _roots(item)]
+    return _roots(target.base) if isinstance(target, tree.Index | tree.Projection) else [target.name]  # type: ignore[attr-defined]

@@ -1,0 +1,89 @@
+"""What a model takes from outcomes that are drawn afresh or left out, and would carry into the result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from minippl.errors import ModelError, Span
+from minippl.frontend import tree
+from minippl.graph.outline import Entry
+from minippl.graph.roles import SIDES, Roles, root
+from minippl.graph.sources import NOTHING
+
+
+class Leak(NamedTuple):
+    name: str
+    span: Span
+
+    def fault(self, purpose: str) -> ModelError:
+        return ModelError(
+            f"{purpose} draws the outcomes afresh, but `{self.name}` is taken from their given values here",
+            self.span,
+            "Give what is needed here as data of its own.",
+        )
+
+
+def stale(roles: Roles, changing: Collection[str]) -> set[str]:
+    """The variables that would not follow if the `changing` data were drawn afresh."""
+    return roles.computed_from(changing) - roles.outcomes
+
+
+def _at(node: tree.Node, names: Iterable[str]) -> Iterator[Leak]:
+    for name in sorted(names):
+        uses = (each for each in node.walk() if isinstance(each, tree.Name) and each.name == root(name))
+        yield Leak(name, next(uses, node).span)
+
+
+def _choosing(roles: Roles, entry: Entry) -> set[str]:
+    """What decides whether a term runs, and at which elements."""
+    variates = [(each.variate or NOTHING).picks | each.control.names for each in roles.densities(entry)]
+    return set(entry.control.names).union(*variates)
+
+
+def _arguments(roles: Roles, entry: Entry) -> set[str]:
+    densities = roles.densities(entry)
+    variates = frozenset().union(*((each.variate or NOTHING).values for each in densities))
+    return set(entry.inputs.names - variates).union(*(each.inputs.names for each in densities))
+
+
+def _likelihood(roles: Roles) -> list[Entry]:
+    return [each for each in roles.entries if roles.role(each) == "likelihood"]
+
+
+def into_replicates(roles: Roles) -> Iterator[Leak]:
+    """A replicate is given the other outcomes, but must not be told which statement its own value chose."""
+    for entry in _likelihood(roles):
+        yield from _at(entry.term.node, _choosing(roles, entry) & stale(roles, roles.observed))
+
+
+def into_draws(
+    roles: Roles, changing: Collection[str], drawn: Collection[str], keeps_censoring: bool = False
+) -> Iterator[Leak]:
+    """Into the likelihood, the sizes, or the prior of the `drawn` parameters. Their bounds are set aside."""
+    computed, old = roles.computed_from(changing), stale(roles, changing)
+    for name, leaf in roles.parameters.items():
+        kept = [getattr(leaf.declared, side) for side in SIDES if keeps_censoring and name in roles.censored]
+        yield from _at(leaf.declared, roles.leaves_read(*leaf.sizes, *kept) & computed)
+    for entry in roles.entries:
+        role, site = roles.role(entry), entry.term.site
+        if role == "likelihood":
+            is_given = keeps_censoring and site in roles.censoring
+            names = _arguments(roles, entry) | _choosing(roles, entry)
+            yield from _at(entry.term.node, names & (computed if is_given else old))
+        elif role == "prior" and not roles.about.get(site, frozenset()).isdisjoint(drawn):
+            yield from _at(entry.term.node, entry.names & computed)
+
+
+def into_left_out_points(roles: Roles, summed: Collection[str]) -> Iterator[Leak]:
+    """What a fit took from all its outcomes, and so from each point that LOO leaves out of it."""
+    computed = roles.computed_from(roles.observed)
+    for name, leaf in roles.parameters.items():
+        if name not in summed and name not in roles.censored:
+            yield from _at(leaf.declared, roles.leaves_read(leaf.declared) & computed)
+    for entry in roles.entries:
+        if roles.role(entry) == "prior":
+            yield from _at(entry.term.node, entry.names & computed)
+        else:
+            summaries = {name for name in stale(roles, roles.observed) if roles.is_scalar(name)}
+            yield from _at(entry.term.node, _arguments(roles, entry) & summaries)
