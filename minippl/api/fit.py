@@ -13,6 +13,8 @@ from minippl.results.record import Record
 from minippl.results.result import Result
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from minippl.workflow.comparison import Comparison
 
 
@@ -41,6 +43,19 @@ class Fit(Result):
                 self._record, predictive.posterior_predictive(self)
             )
         return to_arviz(groups)
+
+    def plot(
+        self, kind: str | None = None, variables: str | Sequence[str] | None = None, *, by: str | None = None
+    ) -> Figure:
+        """A Matplotlib figure, of one of the kinds of `minippl plot`. `by` splits a predictive check."""
+        from matplotlib import pyplot
+
+        from minippl.reporting.plots import plot, usual_kind
+
+        figure = plot(self, kind or usual_kind(self), variables, by)
+        if "inline" in pyplot.get_backend():  # a notebook would show it as an open figure, and as a result
+            pyplot.close(figure)
+        return figure
 
     def criteria(self) -> Comparison:
         """LOO, and then WAIC and DIC. It compiles the model again."""

@@ -1,31 +1,37 @@
-"""ArviZ's plots of a fit, limited to as many elements as stay readable."""
+"""The plots of a fit, limited to as many elements as stay readable."""
 
 from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minippl.diagnostics.convergence import FEWEST_DRAWS
 from minippl.errors import OptionError
+from minippl.reporting.checks import draw_checks, samples
+from minippl.reporting.panels import FOREST_PROBABILITIES, Intervals, forest, literal, shortened
 from minippl.results import arviz_lines
 from minippl.results.causes import divergence_suspects
 from minippl.results.elements import Elements
 from minippl.results.files import StrPath, format_of, replacing
 from minippl.results.groups import Array, Group
-from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
 
-KINDS = ("trace", "rank", "posterior", "forest", "pair", "energy", "autocorr", "ppc")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KINDS = ("trace", "rank", "posterior", "forest", "pair", "energy", "autocorr", "ppc", "prior")
+CHECKS = ("ppc", "prior")
 
 # How many elements a plot shows: by default, and at most when the user chooses them.
-_LIMITS = {"trace": (8, 30), "forest": (50, 300), "pair": (5, 10)}
+_LIMITS = {"trace": (8, 30), "forest": (120, 450), "pair": (5, 10)}
 _GRID_LIMITS = (12, 48)
-_REPLICATES = 50
+_REPLICATES, _REPLICATED_VALUES = (50, 400), 10**7  # the fewest and most data sets; and in all
 
 
 def unsuited(fit: Result, kind: str) -> str | None:
@@ -41,69 +47,102 @@ def unsuited(fit: Result, kind: str) -> str | None:
         return "it compares chains, and there is only one"
     if kind == "energy" and "energy" not in record.sample_stats:
         return f"{record.method} has no energy, which only NUTS records"
-    if kind == "ppc" and not any(datum.outcome for datum in record.data.values()):
+    if kind in CHECKS and not any(datum.outcome for datum in record.data.values()):
         return "the model has no observed outcome"
     return None
 
 
-def save_plot(fit: Result, kind: str, path: StrPath, variables: Iterable[str] | None = None) -> None:
+def save_plot(
+    fit: Result, kind: str, path: StrPath, variables: Iterable[str] | None = None, by: str | None = None
+) -> None:
     """Write a plot as PNG, SVG or PDF, by the suffix of `path`."""
-    image = render(fit, kind, format_of(path), variables)
+    image = render(fit, kind, format_of(path), variables, by)
     with replacing(path) as scratch:
         scratch.write_bytes(image)
 
 
-def render(fit: Result, kind: str, image_format: str, variables: Iterable[str] | None = None) -> bytes:
-    """The bytes of a plot of some variables (`alpha`) or elements (`alpha[3]`)."""
-    import matplotlib
+def render(
+    fit: Result, kind: str, image_format: str, variables: Iterable[str] | None = None, by: str | None = None
+) -> bytes:
+    from matplotlib import pyplot
+
+    figure, image = plot(fit, kind, variables, by), io.BytesIO()
+    try:
+        with _quietly():
+            figure.savefig(image, format=image_format)
+    finally:
+        pyplot.close(figure)
+    return image.getvalue()
+
+
+def usual_kind(fit: Result) -> str:
+    return "posterior" if unsuited(fit, "trace") else "trace"
+
+
+def plot(fit: Result, kind: str, variables: Iterable[str] | None = None, by: str | None = None) -> Figure:
+    """An open figure of some variables (`alpha`), elements or slices. `by` splits a predictive check."""
     from matplotlib import pyplot
 
     if reason := unsuited(fit, kind):
         raise OptionError(f"there is no {kind} plot of this fit: {reason}")
+    if by is not None and kind not in CHECKS:
+        raise OptionError(f"only the predictive checks ({', '.join(CHECKS)}) can be split by a group")
     wanted = [variables] if isinstance(variables, str) else list(variables or ())
-    if kind == "ppc":
-        from minippl.workflow.predictive import posterior_predictive
-
-        groups, notes = predictive_groups(fit._record, posterior_predictive(_thinned(fit._record)), wanted)
-    else:
-        groups, notes = _posterior_groups(fit, kind, wanted)
-    image, open_before = io.BytesIO(), set(pyplot.get_fignums())
-    style: Any = {"text.parse_math": True, "text.usetex": False, "interactive": False, "figure.dpi": 100}
+    open_before, figure = set(pyplot.get_fignums()), None
     try:
-        # ArviZ's remarks on layout and bandwidth are nothing that our user can act on.
-        with (
-            matplotlib.rc_context(style),
-            warnings.catch_warnings(action="ignore"),
-            np.errstate(all="ignore"),
-        ):
-            figure = arviz_lines.draw(kind, arviz_lines.to_arviz(groups))
+        with _quietly():
+            figure, notes = _figure(fit, kind, wanted, by)
             figure.set_layout_engine("constrained")
             if notes:
-                figure.suptitle(_literal("\n".join(notes)), fontsize=10, color="0.35", wrap=True)
-            figure.savefig(image, format=image_format)
+                figure.suptitle(literal("\n".join(notes)), fontsize=10, color="0.35", wrap=True)
     finally:
-        for number in set(pyplot.get_fignums()) - open_before:
+        for number in set(pyplot.get_fignums()) - open_before - {getattr(figure, "number", None)}:
             pyplot.close(number)
-    return image.getvalue()
+    return figure
 
 
-def _group(arrays: Mapping[str, np.ndarray], leading: tuple[str, ...] = ("chain", "draw")) -> Group:
-    members = {
-        name: Array(name, (*leading, f"{name} point")[: values.ndim], values)
-        for name, values in arrays.items()
-    }
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """ArviZ's remarks on layout and bandwidth are nothing that our user can act on."""
+    import matplotlib
+    from matplotlib import pyplot
+
+    pyplot.draw_if_interactive()  # loads the back-end. A notebook's changes settings then, which must last
+    style: Any = {"text.parse_math": True, "text.usetex": False, "interactive": False, "figure.dpi": 100}
+    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+def _figure(fit: Result, kind: str, wanted: list[str], by: str | None) -> tuple[Figure, list[str]]:
+    if kind in CHECKS:
+        panels, notes = samples(fit._record, *_replicates(fit._record, kind), wanted, by)
+        title = f"{'Prior' if kind == 'prior' else 'Posterior'} predictive check."
+        return draw_checks(panels, kind == "prior"), [" ".join([title, *notes])]
+    if kind == "forest":
+        elements = Elements(fit._record, fit.summary())
+        rows, notes = _chosen(elements, kind, wanted)
+        return forest(
+            [_intervals(elements, rows, name) for name in dict.fromkeys(elements.owner[rows])]
+        ), notes
+    groups, notes = _posterior_groups(fit, kind, wanted)
+    return arviz_lines.draw(kind, arviz_lines.to_arviz(groups)), notes
+
+
+def _intervals(elements: Elements, rows: np.ndarray, name: str) -> Intervals:
+    rows = rows[elements.owner[rows] == name]
+    points = np.quantile(elements.draws(rows), FOREST_PROBABILITIES, axis=(1, 2))
+    return Intervals([elements.name(row) for row in rows], points)
+
+
+def _group(arrays: Mapping[str, np.ndarray]) -> Group:
+    members = {name: Array(name, ("chain", "draw"), values) for name, values in arrays.items()}
     sizes = {dim: size for a in members.values() for dim, size in zip(a.dims, a.values.shape, strict=True)}
     return Group(members, {dim: np.arange(size) for dim, size in sizes.items()}, {})
 
 
 def _title(name: str) -> str:
     """Short enough for a panel, and none of the names that ArviZ gives its own dimensions."""
-    return _literal(f"{name} " if len(name) <= 36 else f"{name[:22]}…{name[-13:]} ")
-
-
-def _literal(text: str) -> str:
-    """Matplotlib would typeset what stands between dollar signs, even with `parse_math` off."""
-    return text.replace("$", r"\$")
+    return shortened(name) + " "
 
 
 def _posterior_groups(fit: Result, kind: str, wanted: list[str]) -> tuple[dict[str, Group], list[str]]:
@@ -175,36 +214,25 @@ def _by_interest(elements: Elements, kind: str, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-trouble[rows], kind="stable")]
 
 
-def _thinned(record: Record) -> Result:
-    """A few evenly spaced draws, so that simulating from them stays quick with many rows of data."""
+def _replicates(record: Record, kind: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Simulated outcomes, fewer where the data are long, and where the observed ones are censored."""
+    from minippl.runtime.source import source_of
+    from minippl.workflow.predictive import posterior_predictive
+    from minippl.workflow.replay import dataset_of
+    from minippl.workflow.simulation import simulate
+
+    size = sum(each.values.size for each in record.data.values() if each.outcome)
+    count = int(np.clip(_REPLICATED_VALUES // max(size, 1), *_REPLICATES))
+    if kind == "ppc":
+        return posterior_predictive(_thinned(record, count)), {}
+    model = source_of(record.source, record.model_name)
+    prior = Result(simulate(model, dataset_of(record), count, None, record.seed, {}))
+    return {name: prior[name] for name in prior if name in record.data}, {}
+
+
+def _thinned(record: Record, count: int) -> Result:
     chains, length = record.shape
-    picked = np.linspace(0, length - 1, min(length, -(-_REPLICATES // chains)), dtype=int)
+    picked = np.linspace(0, length - 1, min(length, -(-count // chains)), dtype=int)
     variables = {name: v._replace(draws=v.draws[:, picked]) for name, v in record.variables.items()}
     stats = {name: stat[:, picked] for name, stat in record.sample_stats.items()}
     return Result(record._replace(variables=variables, sample_stats=stats))
-
-
-def predictive_groups(
-    record: Record, replicates: Mapping[str, np.ndarray], wanted: list[str]
-) -> tuple[dict[str, Group], list[str]]:
-    """Each outcome's observed elements, flat, beside the replicates of them."""
-    outcomes = [
-        name
-        for name, draws in replicates.items()
-        if name in record.data and draws.shape[2:] == record.data[name].values.shape
-    ]
-    if unknown := [name for name in wanted if name not in outcomes]:
-        raise OptionError(
-            f"`{unknown[0]}` is not an outcome", hint=f"The outcomes are: {listed(outcomes, 20)}."
-        )
-    observed, predicted = {}, {}
-    for name in wanted or outcomes:
-        values, draws = record.data[name].values.ravel(), replicates[name]
-        draws = draws.reshape(draws.shape[0] * draws.shape[1], values.size)
-        kept = np.isfinite(draws).all(axis=0) & np.isfinite(values)
-        kept[record.data[name].gaps] = False
-        if kept.any():
-            observed[_title(name)], predicted[_title(name)] = values[kept], draws[None][:, :, kept]
-    if not observed:
-        raise OptionError("there is no ppc plot of this fit: no observed outcome has predictive draws")
-    return {"observed_data": _group(observed, ()), "posterior_predictive": _group(predicted)}, []

@@ -17,7 +17,7 @@ from minippl.version import VERSION
 
 _CAPTIONS = {
     "posterior": "Posterior distributions, with their means and 90% intervals.",
-    "forest": "Intervals that hold 50% (thick) and 90% (thin) of the posterior.",
+    "forest": "The parameters side by side, each variable on a scale of its own.",
     "trace": "Each chain's draws. Sound chains overlap, and show no trend.",
     "pair": "Pairs of parameters. Any divergent transitions are in red.",
     "energy": "Energy. The two distributions are alike where NUTS explores well.",

@@ -79,7 +79,6 @@ def _size(kind: str, count: int) -> tuple[float, float]:
     side = max(5, 1.9 * count)
     special = {
         "trace": (12, 0.5 + 1.7 * count),
-        "forest": (9, 1.5 + 0.27 * count),
         "pair": (side, side),
         "energy": (9, 4),
     }
@@ -89,14 +88,13 @@ def _size(kind: str, count: int) -> tuple[float, float]:
 def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
     from matplotlib.ticker import MaxNLocator
 
-    names = list((data.observed_data if kind == "ppc" else data.posterior).data_vars)
+    names = list(data.posterior.data_vars)
     diverging = "sample_stats" in data and "diverging" in data.sample_stats
     grid = {"grid": _panels(len(names))[0], "textsize": 10}
     calls: dict[str, tuple[Any, dict[str, Any]]] = {
         "trace": (arviz.plot_trace, {"compact": False, "divergences": "bottom" if diverging else None}),
         "rank": (arviz.plot_rank, {}),
         "posterior": (arviz.plot_posterior, {"hdi_prob": 0.9, "round_to": 3, **grid}),
-        "forest": (arviz.plot_forest, {"combined": True, "hdi_prob": 0.9, "textsize": 10}),
         "pair": (
             arviz.plot_pair,
             {
@@ -108,8 +106,10 @@ def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
             },
         ),
         "energy": (arviz.plot_energy, {"textsize": 10}),
-        "autocorr": (arviz.plot_autocorr, {"combined": True, **grid}),
-        "ppc": (arviz.plot_ppc, {"mean": False, **grid}),
+        "autocorr": (
+            arviz.plot_autocorr,
+            {"combined": True, "max_lag": min(50, data.posterior.sizes["draw"]), **grid},
+        ),
     }
     function, options = calls[kind]
     if kind == "rank":
@@ -118,6 +118,8 @@ def _draw_legacy(arviz: Any, kind: str, data: Any) -> Any:
         axes = function(data, figsize=_size(kind, len(names)), backend="matplotlib", show=False, **options)
     figure = next(axis for axis in np.ravel(axes) if axis is not None).figure
     for axis in figure.axes:
+        for text in axis.texts:  # the figures stand on the curve
+            text.set_bbox({"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1})
         if kind == "rank":  # which takes no text size
             axis.tick_params(labelsize=10)
             for text in axis.title, axis.xaxis.label, axis.yaxis.label:
@@ -136,7 +138,7 @@ def _rank_axes(count: int) -> Any:
 
 
 def _draw_current(arviz: Any, kind: str, data: Any) -> Any:
-    variables = (data["observed_data"] if kind == "ppc" else data["posterior"]).data_vars
+    variables = data["posterior"].data_vars
     wrap = {"col_wrap": _panels(len(variables))[0][1]}
     whole = any(values.dtype.kind == "i" for values in variables.values())
     diverging = "sample_stats" in data and "diverging" in data["sample_stats"]
@@ -145,14 +147,12 @@ def _draw_current(arviz: Any, kind: str, data: Any) -> Any:
         "trace": (arviz.plot_trace_dist, {"compact": False}),
         "rank": (arviz.plot_rank, wrap),
         "posterior": (arviz.plot_dist, {"ci_prob": 0.9, **wrap}),
-        "forest": (arviz.plot_forest, {"combined": True, "ci_probs": (0.5, 0.9)}),
         "pair": (
             arviz.plot_pair,
             {"visuals": {"divergence": divergence, "scatter": {"alpha": 0.2, "size": 9, "rasterized": True}}},
         ),
         "energy": (arviz.plot_energy, {}),
         "autocorr": (arviz.plot_autocorr, wrap),
-        "ppc": (arviz.plot_ppc_dist, {"kind": "ecdf" if whole else "kde", **wrap}),
     }
     function, options = calls[kind]
     if whole and kind in ("trace", "posterior", "pair"):

@@ -11,10 +11,9 @@ from matplotlib import image, pyplot
 from support.fits import fit_of, importance_fit, varied_fit
 
 from minippl.errors import OptionError
-from minippl.reporting.plots import KINDS, predictive_groups, render, save_plot
+from minippl.reporting.plots import CHECKS, KINDS, plot, render, save_plot
 from minippl.reporting.report import write_report
 from minippl.results import arviz_lines
-from minippl.results.record import Datum
 
 
 def texts(fit, kind, variables=None):
@@ -22,7 +21,7 @@ def texts(fit, kind, variables=None):
         return " ".join(re.findall(r">([^<>]+)</text>", render(fit, kind, "svg", variables).decode()))
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "ppc"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in CHECKS])
 def test_each_plot_is_a_picture(kind, tmp_path):
     save_plot(varied_fit(), kind, tmp_path / "plot.png", ["alpha[2]", "k"])
     pixels = image.imread(tmp_path / "plot.png")[..., :3]
@@ -89,20 +88,14 @@ def test_plots_that_do_not_apply_say_why():
         render(varied_fit(), "trace", "png", ["alpha[4]"])
 
 
-def test_the_predictive_plot_leaves_out_missing_outcomes():
-    rng = np.random.default_rng(2)
-    data = {
-        "y": Datum(rng.poisson(4, 30), (), True, np.arange(30) == 3),
-        "one": Datum(np.array(1.5), (), True),
-    }
-    replicates = {"y": rng.poisson(4, (2, 40, 30)), "one": rng.normal(size=(2, 40))}
-    for wanted in (["y"], ["one"]):
-        groups, _ = predictive_groups(fit_of({"data": data})._record, replicates, wanted)
-        assert arviz_lines.draw("ppc", arviz_lines.to_arviz(groups)).axes[0].has_data()
-        pyplot.close("all")
-    groups, _ = predictive_groups(fit_of({"data": data})._record, replicates, ["y"])
-    (observed,) = groups["observed_data"].arrays.values()
-    np.testing.assert_array_equal(observed.values, np.delete(data["y"].values, 3))
+def test_a_forest_shows_every_group_and_its_quantiles():
+    x = np.random.default_rng(3).normal(size=(2, 50, 85))
+    figure = plot(fit_of(x=x), "forest")
+    pyplot.close(figure)
+    names = [each.get_text() for axis in figure.axes for each in axis.get_yticklabels()]
+    assert names == [f"x[{at}]" for at in range(1, 86)]
+    ends = np.concatenate([axis.collections[0].get_segments() for axis in figure.axes])[..., 0]
+    np.testing.assert_allclose(ends.T, np.quantile(x, [0.05, 0.95], (0, 1)))
 
 
 class Page(HTMLParser):

@@ -8,7 +8,7 @@ from pathlib import Path
 from minippl.api.fit import load
 from minippl.cli.arguments import add_fit, add_variables
 from minippl.errors import OptionError
-from minippl.reporting.plots import KINDS, save_plot, unsuited
+from minippl.reporting.plots import KINDS, save_plot, usual_kind
 from minippl.reporting.report import write_report
 from minippl.results.files import check_writable
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--report", metavar="FILE", nargs="?", const="", help="write an HTML page with the summary and plots"
     )
     add_variables(parser)
+    parser.add_argument("--by", metavar="NAME", help="split a predictive check by this variable of the data")
     parser.add_argument(
         "-o",
         "--output",
@@ -32,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.report and arguments.output:
         raise OptionError("Name the report's file only once, after --report or after --output.")
+    if arguments.by and arguments.report is not None:
+        raise OptionError("--by splits one predictive check: give it with --kind ppc or --kind prior.")
     fit, stem = load(arguments.fit), Path(arguments.fit).stem
     if arguments.report is not None:
         from minippl.reporting.description import describe_model
@@ -40,8 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(output, [arguments.fit])
         write_report(fit, output, *describe_model(fit), variables=arguments.variables)
     else:
-        kind = arguments.kind or ("posterior" if unsuited(fit, "trace") else "trace")
+        kind = arguments.kind or usual_kind(fit)
         output = arguments.output or f"{stem}-{kind}.png"
         check_writable(output, [arguments.fit])
-        save_plot(fit, kind, output, arguments.variables)
+        save_plot(fit, kind, output, arguments.variables, arguments.by)
     print(output)
