@@ -55,8 +55,12 @@ def _step_seconds(posterior):
     if posterior.native.discrete_dim:
         once = {"chains": 1, "warmup": 20, "draws": 1, "seed": 1, "progress": False}
         return _seconds_each(lambda count: posterior.sample("gibbs", thin=count, **once))
-    point = np.full(posterior.dim, 0.1), np.zeros(0, np.int64), np.zeros(posterior.dim)
-    workspace, gradient = Workspace(), posterior.native.gradient
+    return gradient_seconds(posterior.native)
+
+
+def gradient_seconds(model):
+    point = np.full(model.dim, 0.1), np.zeros(model.discrete_dim, np.int64), np.zeros(model.dim)
+    workspace, gradient = Workspace(), model.gradient
     return _seconds_each(lambda count: native(_repeat)(workspace, gradient.address, count, *point))
 
 

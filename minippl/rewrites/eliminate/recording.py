@@ -204,8 +204,8 @@ class _Recording(Rewriter):
         (element, size), kind = self._elements(buffer), self._kind_of(buffer)
         if not index.is_node:
             return _Operand(element(index.word), kind, True)
-        found = builder.cell(INT, 0)
-        with builder.loop(0, size) as position:
+        found = builder.cell(INT, ops.select(size > 0, element(ZERO), 0))
+        with builder.loop(1, size) as position:
             choices = [_Operand(each, kind, True) for each in (element(position), builder.load(found))]
             builder.store(found, 0, self.record(_SELECT, kind, [self._is_at(index, position), *choices]).word)
         return _Operand(builder.load(found), kind, True)
