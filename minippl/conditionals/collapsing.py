@@ -56,7 +56,6 @@ class CollapsingSweep(Sweep):
 
     def judge(self) -> None:
         scales = {name for group in self._groups for name in funnel_scales(self.bound, group)}
-        scales |= {each.parent.part.name for each in families(self.bound)}  # a switch is such a scale
         traces = np.split(self._trace, np.cumsum(list(map(len, self._columns)))[:-1], axis=1)
         for at, (update, trace) in enumerate(zip(self._plan.values(), traces, strict=True)):
             self.is_slow[at] = update.part.name in scales or (trace.size and _is_slow(trace, update.part))

@@ -17,6 +17,7 @@ from minippl.graph.dependence import EVERY, Dependence, usable_dependence
 from minippl.graph.layout import supports
 from minippl.graph.plated import FactorGraph, graph_of, real_ranges
 from minippl.library.conjugacy import Family
+from minippl.lowering.syntax import names_read
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -168,6 +169,16 @@ def priors_of(bound: Bound, name: str) -> set[Factor]:
     """The factors in whose variate an unknown is."""
     factors = (each for each in terms_of(bound, name) if isinstance(each, Factor))
     return {each for each in factors if dependence_for(bound, name).of(each.arguments[0])}
+
+
+def governs(bound: Bound, parent: Part, child: Part) -> bool:
+    """Whether the child's prior or bounds depend on the parent."""
+    is_bound = not child.is_missing and parent.name in names_read([child.leaf.declared])
+    return is_bound or bool(statements_of(bound, child.name) & terms_of(bound, parent.name))
+
+
+def statements_of(bound: Bound, name: str) -> set[Factor]:
+    return {each for each in priors_of(bound, name) if each.term.variable == name}
 
 
 def can_join(bound: Bound, some: tuple[str, ...], others: tuple[str, ...]) -> bool:

@@ -13,15 +13,13 @@ import numpy as np
 from minippl.compiler.ir.arrays import Stored, empty
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.nodes import Factor
 from minippl.compiler.ir.ops import log, select
-from minippl.conditionals.plan import Update, data_size, plan_for, priors_of, terms_of
+from minippl.conditionals.plan import Update, data_size, governs, plan_for, statements_of
 from minippl.conditionals.updates.steps import Step
 from minippl.graph.ancestral import priors
 from minippl.graph.ancestral.proposals import has_generator
 from minippl.library import random
 from minippl.lowering import entries
-from minippl.lowering.syntax import names_read
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -53,22 +51,11 @@ def families(bound: Bound) -> list[Family]:
     return found
 
 
-def governs(bound: Bound, parent: Part, child: Part) -> bool:
-    """Whether the child's prior or bounds depend on the parent."""
-    is_bound = not child.is_missing and parent.name in names_read([child.leaf.declared])
-    return is_bound or bool(_statements_of(bound, child.name) & terms_of(bound, parent.name))
-
-
-def _statements_of(bound: Bound, name: str) -> set[Factor]:
-    return {each for each in priors_of(bound, name) if each.term.variable == name}
-
-
 def _can_follow(bound: Bound, parent: Update, child: Update) -> bool:
-    size, leaf = math.prod(child.shape), child.part.leaf
-    if not size or (size % parent.shape[0] and size > _FEW_CHILDREN):
+    size = math.prod(child.shape)
+    if not (size and child.part.is_discrete) or (size % parent.shape[0] and size > _FEW_CHILDREN):
         return False
-    is_plain = not leaf.transform or leaf.declared.kind == "simplex"
-    return is_plain and all(has_generator(each.term) for each in _statements_of(bound, child.part.name))
+    return all(has_generator(each.term) for each in statements_of(bound, child.part.name))
 
 
 def regeneration(

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.inference.backend import Method
+from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.registry import find_backend
+from minippl.results.names import listed
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+    from minippl.runtime.bound import Bound, Part
 
 
 class Choice(NamedTuple):
@@ -29,23 +31,26 @@ def choose(model: Bound) -> tuple[Method, str]:
 
 def choice_for(model: Bound) -> Choice:
     """The same model and data always get the same choice."""
+    if held := jumping(model):
+        names = listed([f"`{each}`" for each in sorted(held)])
+        reason = f"the density jumps as {names} changes, which gradients do not see"
+        rest = [each for each in model.unknowns if not each.is_discrete and each.name not in held]
+        return Choice("gibbs" if _are_conjugate(model, rest) else "composite", reason)
     if not model.discrete_dim:
         return Choice("nuts", "every unknown is continuous")
     if not model.dim:
         return Choice("gibbs", "every unknown is discrete")
-    from minippl.rewrites.eliminate.plan import summed
+    from minippl.inference.gibbs.composite import summed_out
 
-    if found := summed(model):
+    if found := summed_out(model):
         reason = f"`{found.name}` can be summed out {found.description}, and drawn back after each NUTS step"
         return Choice("composite", reason, {found.name: found.description})
-    if _is_conjugate(model):
+    if _are_conjugate(model, [each for each in model.unknowns if not each.is_discrete]):
         return Choice("gibbs", "every continuous unknown has a conjugate conditional")
     return Choice("composite", "the discrete unknowns need Gibbs updates and the others suit NUTS")
 
 
-def _is_conjugate(model: Bound) -> bool:
+def _are_conjugate(model: Bound, parts: list[Part]) -> bool:
     from minippl.conditionals.plan import proof_for
 
-    return not any(
-        isinstance(proof_for(model, each.name), str) for each in model.unknowns if not each.is_discrete
-    )
+    return not any(isinstance(proof_for(model, each.name), str) for each in parts)

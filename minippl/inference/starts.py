@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.errors import MinipplError
 from minippl.inference.threads import check
 
 if TYPE_CHECKING:
@@ -40,6 +41,14 @@ def find_start(
             if search.log_density(point) > -math.inf:
                 return point
     raise model.why_impossible(*next(search.guesses()))
+
+
+def any_point(model: Bound, workspace: Workspace) -> Point | None:
+    """For an analysis that needs a point of positive density, and can do without one."""
+    try:
+        return find_start(model, workspace)
+    except (MinipplError, KeyboardInterrupt):  # a chain's own search will report it
+        return None
 
 
 class _Search:

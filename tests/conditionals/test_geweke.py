@@ -3,6 +3,8 @@
 NumPy draws the priors and the data, so only the sweeps are minippl's.
 """
 
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +16,14 @@ import minippl
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.moves.switches import find_switches
 from minippl.conditionals.plan import plan_for
 from minippl.conditionals.sweep import sweep_once
 from minippl.diagnostics.convergence import ess
+from minippl.inference.backend import Run
+from minippl.inference.chain import Batch
+from minippl.inference.gibbs.discontinuities import _by_trial, jumping
+from minippl.inference.registry import find_backend
 from minippl.runtime import points
 
 CYCLES, FORWARD_DRAWS = 1000, 4000
@@ -61,10 +68,14 @@ def spike_and_slab(rng):
     return {"g": g, "b": abs(rng.normal(0, np.where(g, 2, 0.001)))}
 
 
-def layers(rng):
-    g = rng.binomial(1, 0.5)
-    w = rng.dirichlet([1, 4] if g else [900, 100])
-    return {"g": g, "w": w, "k": 1 + rng.binomial(1, w[1])}
+def selection(rng):
+    g = rng.binomial(1, 0.3, 2)
+    return {"g": g, "b": rng.normal(0, np.where(g, 1, 0.01)), "a": rng.normal()}
+
+
+def thinned(rng):
+    r = rng.gamma(20, 50)
+    return {"r": r, "n": rng.poisson(r, 2)}
 
 
 def bounded_by_another(rng):
@@ -148,16 +159,6 @@ CASES = {
         lambda rng: {"w": rng.dirichlet([1, 2, 3]), "o": np.sort(rng.normal(size=2))},
         lambda rng, w, o: rng.normal(3 * w[0] + o[1], 1.5),
     ),
-    "a switch that redraws what it governs": Case(
-        "vector[2] y", "array[2] int<lower=0, upper=1> g; vector<lower=0>[2] b",
-        "g ~ bernoulli(0.4); for (k in 1:2) b[k] ~ normal(0, g[k] ? 2 : 0.001); y ~ student_t(5, b, 2);",
-        "enumeration slice", spike_and_slab, lambda rng, g, b: b + 2 * rng.standard_t(5, 2),
-    ),
-    "a switch with a simplex and a grandchild": Case(
-        "real y", "int<lower=0, upper=1> g; simplex[2] w; int<lower=1, upper=2> k",
-        "w ~ dirichlet(g ? [1, 4]' : [900, 100]'); k ~ categorical(w); y ~ normal(k + w[1], 1.5);",
-        "enumeration slice enumeration", layers, lambda rng, g, w, k: rng.normal(k + w[0], 1.5),
-    ),
     "a collapsed hierarchy": Case(
         "vector[14] y", "real mu; real<lower=0> tau; vector[14] a",
         "mu ~ std_normal(); tau ~ gamma(3, 3); a ~ normal(mu, tau); y ~ normal(a, 4);", "normal slice normal",
@@ -169,6 +170,38 @@ CASES = {
         "inv_gamma normal", random_walk, lambda rng, v, a: rng.normal(a, 6), collapses=True,
     ),
 }
+
+# Whole chains with their joint moves, tuned once. In place of the updates is the method.
+CHAINS = {
+    "spikes and slabs": Case(
+        "vector[2] y", "array[2] int<lower=0, upper=1> g; vector<lower=0>[2] b",
+        "g ~ bernoulli(0.4); for (k in 1:2) b[k] ~ normal(0, g[k] ? 2 : 0.001); y ~ student_t(5, b, 2);",
+        "gibbs", spike_and_slab, lambda rng, g, b: b + 2 * rng.standard_t(5, 2),
+    ),
+    "switches that swap": Case(
+        "array[3] int y", "array[2] int<lower=0, upper=1> g; vector[2] b; real a",
+        "g ~ bernoulli(0.3); a ~ std_normal(); for (k in 1:2) b[k] ~ normal(0, g[k] ? 1 : 0.01);"
+        "y ~ binomial_logit(2, a + [[1, 1], [1, 0.5], [1, 2]] * b);", "composite", selection,
+        lambda rng, g, b, a: rng.binomial(2, 1 / (1 + np.exp(-a - abs(DESIGN) @ b))),
+    ),
+    "a change point that is summed out": Case(
+        "vector[2] y", "int<lower=1, upper=200> c; real m",
+        "m ~ normal(0, 3); y ~ normal(m + 5 * (c > 60), 4);", "composite",
+        lambda rng: {"c": rng.integers(1, 201), "m": rng.normal(0, 3)},
+        lambda rng, c, m: rng.normal(m + 5 * (c > 60), 4, 2),
+    ),
+    "counts that shift with their rate": Case(
+        "array[2] int y", "real<lower=0> r; array[2] int<lower=0> n",
+        "r ~ gamma(20, 0.02); n ~ poisson(r); y ~ binomial(n, 0.01);", "gibbs",
+        thinned, lambda rng, r, n: rng.binomial(n, 0.01),
+    ),
+    "a real at which the density jumps": Case(
+        "vector[2] y", "real t; real m",
+        "t ~ std_normal(); m ~ logistic(0, 1); y ~ normal(m + 4 * (t > 0.3), 2.5);",
+        "composite", lambda rng: {"t": rng.normal(), "m": rng.logistic()},
+        lambda rng, t, m: rng.normal(m + 4 * (t > 0.3), 2.5, 2),
+    ),
+}
 # fmt: on
 
 
@@ -178,16 +211,9 @@ def features(values, y):
     return np.outer([1, *np.ravel(y)[[0, -1]]], ends).ravel()
 
 
-def worst_error(case, scan="fixed"):
-    """In standard errors, over the shares below three quantiles of each feature."""
-    model = minippl.Model(
-        f"data {{ {case.y}; }} parameters {{ {case.parameters}; }} model {{ {case.statements} }}"
-    )
-    rng, workspace = np.random.default_rng(1), Workspace(1)
-    priors = [case.prior(rng) for _ in range(FORWARD_DRAWS)]
-    forward = np.array([features(each, case.outcome(rng, **each)) for each in priors])
-    values, chain = case.prior(rng), []
-    for _ in range(CYCLES):
+def sweeps(case, model, values, rng, scan="fixed"):
+    workspace = Workspace(1)
+    while True:
         y = case.outcome(rng, **values)
         bound = model.condition({"y": y}).native
         x, z = points.flatten(bound, values)
@@ -196,10 +222,45 @@ def worst_error(case, scan="fixed"):
         sweep.add_steps()
         native(sweep_once)(workspace, sweep.steps)
         sweep.raise_if_failed()
+        updates = [each.family if each.kind == "exact" else each.kind for each in plan_for(bound).values()]
+        assert updates == case.updates.split() and bool(sweep._added) == case.collapses
         values = points.named(bound, x, z)
-        chain.append(features(values, y))
-    updates = [each.family if each.kind == "exact" else each.kind for each in plan_for(bound).values()]
-    assert updates == case.updates.split() and bool(sweep._added) == case.collapses
+        yield values, y
+
+
+def iterations(case, model, values, rng):
+    """Each data set's chain takes over the state of the one before, and what trials found on the first."""
+    workspace, backend = Workspace(1), find_backend(case.updates)
+    run = Run(1, 1, 150, 1, {each.name: each.default for each in backend.options})
+    first = bound = model.condition({"y": (y := case.outcome(rng, **values))}).native
+    x, z = points.flatten(bound, values)
+    stats = np.empty((1, len(backend.stats)))
+    batch = Batch(points.unconstrain(bound, x, z)[None], z[None], stats, 1)
+    chain = backend.chain(bound, run, workspace, batch.u[0].copy(), z.copy())
+    chain.warm_up(run.warmup)
+    if "c" in values:  # data so weak leave the change point no need of its jump
+        chain._moves.jumps._jumps.rates[:] = chain._moves.counts[-1] = 1
+    assert chain._moves._is_active or jumping(bound)
+    while True:
+        chain.draw(batch)
+        values = points.named(bound, points.constrain(bound, batch.u[0], z), z)
+        yield values, y
+        bound, state = model.condition({"y": (y := case.outcome(rng, **values))}).native, chain.state()
+        bound._made |= {key: first._made[key] for key in (find_switches, _by_trial) if key in first._made}
+        chain = backend.chain(bound, run, workspace, batch.u[0].copy(), z.copy())
+        for array, earlier in zip(chain.state(), state, strict=True):
+            array[...] = earlier
+
+
+def worst_error(case, steps=sweeps):
+    """In standard errors, over the shares below three quantiles of each feature."""
+    model = minippl.Model(
+        f"data {{ {case.y}; }} parameters {{ {case.parameters}; }} model {{ {case.statements} }}"
+    )
+    rng = np.random.default_rng(1)
+    priors = [case.prior(rng) for _ in range(FORWARD_DRAWS)]
+    forward = np.array([features(each, case.outcome(rng, **each)) for each in priors])
+    chain = [features(*each) for each in islice(steps(case, model, case.prior(rng), rng), CYCLES)]
     cuts = np.quantile(forward, [0.1, 0.5, 0.9], axis=0, method="nearest")[..., None]
     wanted, below = (cuts >= forward.T).mean(axis=2).ravel(), (cuts >= np.array(chain).T).reshape(-1, CYCLES)
     wanted, below = wanted[wanted < 0.98], below[wanted < 0.98]
@@ -214,8 +275,13 @@ def test_an_update_keeps_the_joint(name):
     assert worst_error(CASES[name]) < SIGMAS
 
 
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_with_joint_moves_keeps_the_joint(name):
+    assert worst_error(CHAINS[name], iterations) < SIGMAS
+
+
 def test_a_random_scan_keeps_the_joint():
-    assert worst_error(CASES["enumerated labels"], "random") < SIGMAS
+    assert worst_error(CASES["enumerated labels"], partial(sweeps, scan="random")) < SIGMAS
 
 
 def test_a_conditional_that_is_off_by_one_is_caught():

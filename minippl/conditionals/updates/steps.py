@@ -11,13 +11,16 @@ import numpy as np
 
 from minippl.cache import cached, fingerprint
 from minippl.compiler.codegen import jit
-from minippl.compiler.codegen.native import assemble, describe_arguments, word
+from minippl.compiler.codegen.native import assemble, describe_arguments, native, word
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir import ops
-from minippl.compiler.ir.calls import stage_function
+from minippl.compiler.ir.calls import call_closure, stage_function
 from minippl.compiler.ir.nodes import INT, REAL
 from minippl.compiler.passes.optimise import optimise
 
 _ARRAY_WORDS = 3  # a vector is passed as its address, its size and its stride
+# What a joint move is passed: u, z, the log density there, and whether warm-up is still on.
+MOVE = (np.empty(0), np.empty(0, np.int64), 0.0, 0)
 
 
 class Site(NamedTuple):
@@ -47,6 +50,13 @@ class Step:
         self._table = np.array([library["entry0"], *numbers], np.int64)
         self._alive = tied, library  # of two threads that compile at once, the cache keeps only one's code
         self.address: int = self._table.ctypes.data
+
+    def __call__(self, workspace: Workspace, *passed: Any) -> float:
+        return native(_call)(workspace, self.address, passed)
+
+
+def _call(address: Any, passed: tuple[Any, ...]) -> Any:
+    return call_closure(address, *passed)
 
 
 @cache

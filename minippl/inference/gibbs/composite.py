@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -11,23 +11,29 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.conditionals.plan import discrete_updates
+from minippl.conditionals.plan import Update, discrete_updates, plan_for
 from minippl.conditionals.regeneration import families
 from minippl.conditionals.sweep import Steps, Sweep, sweep_once
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import OptionError
 from minippl.inference.backend import Run
-from minippl.inference.chain import Chain, ChainBackend
+from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
+from minippl.inference.gibbs.coordinates import Coordinates
+from minippl.inference.gibbs.discontinuities import jumping
+from minippl.inference.gibbs.joint import JointMoves, is_due, switches_of
 from minippl.inference.gibbs.sampler import SCAN
 from minippl.inference.hmc.nuts import Nuts, NutsChain, compile_kernel
 from minippl.lowering import entries
-from minippl.rewrites.eliminate.plan import summed
+from minippl.rewrites.eliminate.plan import Summed, summed
 from minippl.runtime.bound import Bound, Part
 
-if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+_TUNING_SWEEPS = 150  # at most; the updates of ints must be fixed by the time that warm-up ends
+_PILOT = 60  # iterations before warm-up, which learn the scales of what the switches govern
 
-_TUNING_SWEEPS = 100  # at most; the slice widths of ints must be fixed by the time that warm-up ends
+
+def summed_out(model: Bound) -> Summed | None:
+    """A switch stays: its sum would be a mixture of a spike and a slab, between which NUTS cannot cross."""
+    return None if switches_of(model).names else summed(model)
 
 
 class Composite(ChainBackend):
@@ -37,50 +43,135 @@ class Composite(ChainBackend):
     stats = Nuts.stats
 
     def prepare(self, model: Bound, run: Run) -> None:
-        if not model.dim:
+        if not _places_without(model, jumping(model)).size:
             raise OptionError(
-                "composite needs a continuous unknown for its NUTS steps.", hint="Use --method gibbs."
+                "composite needs a continuous unknown for its NUTS steps, at which there is no jump.",
+                hint="Use --method gibbs.",
             )
-        compile_kernel((summed(model) or model).gradient)
+        compile_kernel((summed_out(model) or model).gradient)
         self.chain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
 
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
-        if found := summed(model):
-            return NutsChain(found.gradient, u, z, workspace, run.warmup, run.options, redraw=found.redraw)
         return _CompositeChain(model, run, workspace, u, z)
 
 
 class _CompositeChain(NutsChain):
+    """Before each transition of NUTS come a sweep over what it does not move, and the joint moves."""
+
     def __init__(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
-        tuning = _TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS)
-        x = np.zeros(model.constrained_dim)
-        moves = families(model)
-        self._sweep = Sweep(model, discrete_updates(model), x, z, tuning, run.options["scan"], families=moves)
-        redrawn = {child.name for each in moves for child in each.children if not child.is_discrete}
-        moving = np.array([_has_moving_scale(model, each, redrawn) for each in model.unknowns], np.int64)
-        overlay = model.closure(entries.overlay).address if moving.any() else 0
-        constrain = model.closure(entries.constrain).address
-        between = Step(_between, (u, z), self._sweep.steps, constrain, overlay, x, moving)
-        super().__init__(model.gradient, u, z, workspace, run.warmup, run.options, between)  # type: ignore[arg-type]
+        found, held, governors = summed_out(model), jumping(model), switches_of(model).governors
+        self._run, self._own_workspace, self._coordinates = run, workspace, None
+        self._pilot = _PILOT if (governors >= 0).any() and run.warmup != 0 else 0
+        if held or (governors >= 0).any():
+            self._coordinates = Coordinates(model, u, z, _places_without(model, held), governors)
+            u, z = self._coordinates.u, self._coordinates.z
+        tuning = self._pilot + (_TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS))
+        ints = [] if found else discrete_updates(model)
+        swept = [*ints, *(_alone(plan_for(model)[name]) for name in sorted(held))]
+        self._moves = JointMoves(model, ints, tuning)
+        self._sweep = _SweepOfU(model, swept, z, tuning, run.options["scan"]) if swept else None
+        redraw, sweep = found.redraw.address if found else 0, self._sweep.step.address if self._sweep else 0
+        self._between = None
+        if sweep or self._moves.address:
+            self._between = Step(_between, (u, z), redraw, sweep, self._moves.address, self._moves.counts)
+        gradient = (found or model).gradient
+        self._hooks: Any = gradient, self._between, found and found.redraw
+        if self._coordinates:
+            self._hooks = self._coordinates.hooks(gradient, getattr(self._between, "address", 0), redraw)
+        self._begin(u, z, run.warmup)
+
+    def _begin(self, u: np.ndarray, z: np.ndarray, warmup: int | None) -> None:
+        (gradient, *hooks), options = self._hooks, dict(self._run.options)
+        if self._coordinates:
+            u, z = self._coordinates.position(), self._coordinates.ints
+        if self._pilot and options["metric"] == "auto":  # correlations come and go with the switches
+            options["metric"] = "diagonal"
+        super().__init__(gradient, u, z, self._own_workspace, warmup, options, *hooks)
+
+    def warm_up(self, count: int) -> int:
+        if self._pilot and self._coordinates and self._moves.jumps and not self._moves.rounds:
+            own = self._coordinates
+            self._begin(own.u, own.z, self._pilot)
+            self._moves.warm_up(self._pilot, super().warm_up)
+            own.move_to(super().position()[0])
+            self._coordinates.standardise(*self._moves.jumps.standards)
+            self._begin(own.u, own.z, self._run.warmup)
+        return self._moves.warm_up(count, super().warm_up)
+
+    def position(self) -> tuple[np.ndarray, np.ndarray]:
+        if not (own := self._coordinates):
+            return super().position()
+        own.move_to(super().position()[0])
+        return own.u.copy(), own.z.copy()
+
+    def standing(self) -> Standing:
+        found = super().standing()
+        if not (own := self._coordinates):
+            return found
+        return found._replace(log_mass=found.log_mass + own.log_jacobian, margin=12 + 2 * len(own.ints))
+
+    def draw(self, batch: Batch) -> None:
+        if self._coordinates:
+            self._coordinates.draw(batch, super().draw)
+        else:
+            super().draw(batch)
 
     def state(self) -> Sequence[np.ndarray]:
-        return [*super().state(), *self._sweep.state()]
+        parts = (each for each in (self._sweep, self._moves, self._coordinates) if each)
+        return [*super().state(), *(array for each in parts for array in each.state())]
 
 
-def _has_moving_scale(model: Bound, part: Part, redrawn: set[str]) -> bool:
-    """Whether a sweep may change this unknown, or the map to it from u."""
+def _places_without(model: Bound, names: frozenset[str]) -> np.ndarray:
+    is_kept = np.ones(model.dim, bool)
+    for each in model.unknowns:
+        is_kept[each.free] &= each.name not in names
+    return np.flatnonzero(is_kept)
+
+
+def _alone(update: Update) -> Update:
+    return update._replace(kind="slice", block=()) if update.block else update
+
+
+class _SweepOfU:
+    """A sweep works on x, so u has to follow."""
+
+    def __init__(self, model: Bound, updates: list[Update], z: np.ndarray, warmup: int, scan: str) -> None:
+        x, names = np.zeros(model.constrained_dim), {each.part.name for each in updates}
+        own = [each for each in families(model) if each.parent.part.name in names]
+        self._sweep = Sweep(model, updates, x, z, warmup, scan, families=own)
+        moving = np.array([_is_moving(model, each, names) for each in model.unknowns], np.int64)
+        overlay = model.closure(entries.overlay).address if moving.any() else 0
+        constrain = model.closure(entries.constrain).address
+        self.step = Step(_sweep_u, (x, z), self._sweep.steps, constrain, overlay, x, moving)
+        self.state = self._sweep.state
+
+
+def _is_moving(model: Bound, part: Part, swept: set[str]) -> bool:
+    """Whether a sweep may change this real, or the map to it from u."""
     declared = part.leaf.declared
     ends = [each for each in (declared.lower, declared.upper, declared.offset, declared.multiplier) if each]
-    is_bound = not (part.is_discrete or part.is_missing) and model.lowered.varies(*ends)
-    return is_bound or part.name in redrawn
+    is_bound = not part.is_missing and model.lowered.varies(*ends)
+    return not part.is_discrete and (is_bound or part.name in swept)
 
 
 @kernel
-def _between(
+def _sweep_u(
     u: Stored, z: Stored, steps: Steps, constrain: int, overlay: int, x: Stored, moving: Stored
 ) -> None:
-    """The sweep works on x, so u has to follow."""
     call_closure(constrain, u, z, x)
     sweep_once(steps)
     if overlay != 0:
         call_closure(overlay, x, z, u, moving)
+
+
+@kernel
+def _between(u: Stored, z: Stored, redraw: int, sweep: int, moves: int, counts: Stored) -> float:
+    """Both need the ints that NUTS has summed out. The result is 0 if nothing has changed."""
+    is_moving = moves != 0 and is_due(counts)
+    if redraw != 0 and (is_moving or sweep != 0):
+        call_closure(redraw, u, z)
+    if sweep != 0:
+        call_closure(sweep, u, z)
+    if is_moving:
+        call_closure(moves, u, z)
+    return 1.0 if sweep != 0 or is_moving else 0.0

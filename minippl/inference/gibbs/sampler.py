@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,16 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.plan import discrete_updates
 from minippl.conditionals.sweep import SCANS, Steps, sweep_once
 from minippl.errors import InferenceError
 from minippl.inference.backend import Option, Run, one_of
 from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.gibbs.joint import JointMoves, is_due
 from minippl.inference.gibbs.underflow import underflows
 from minippl.lowering import entries
 from minippl.results.record import Record
 from minippl.runtime.bound import Bound
-
-if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
 
 WARMUP = 500
 SCAN = Option("scan", one_of(*SCANS), "fixed", "the order of the updates in a sweep: fixed or random")
@@ -49,6 +48,16 @@ class Gibbs(ChainBackend):
         return [*super().doubts(model, run, record), *underflows(model, record)]
 
 
+class _Around(NamedTuple):
+    """The maps between x and u, and the joint moves, which work on u."""
+
+    constrain: Any
+    unconstrain: Any
+    moves: Any
+    counts: Any
+    u: Any
+
+
 class GibbsChain(Chain):
     """Its state is on the constrained scale."""
 
@@ -65,8 +74,14 @@ class GibbsChain(Chain):
         model.closure(entries.constrain)(Workspace(), u, z, x)
         self._sweep = CollapsingSweep(model, x, z, warmup, scan)
         self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
+        self._moves = JointMoves(model, discrete_updates(model), warmup)
+        maps = model.closure(entries.constrain).address, self._unconstrain.address
+        self._around = _Around(*maps, self._moves.address, self._moves.counts, np.zeros(model.dim))
 
     def warm_up(self, count: int) -> int:
+        return self._moves.warm_up(count, self._warm_up)
+
+    def _warm_up(self, count: int) -> int:
         sweep = self._sweep
         count = min(count, sweep.warmup_left)
         if (first := sweep.until_judged) <= count:
@@ -82,9 +97,7 @@ class GibbsChain(Chain):
 
     def _run(self, count: int, batch: Batch) -> None:
         sweep = self._sweep
-        lost = native(_iterate)(
-            self._workspace, sweep.steps, self._unconstrain.address, sweep.x, sweep.z, count, batch
-        )
+        lost = native(_iterate)(self._workspace, sweep.steps, self._around, sweep.x, sweep.z, count, batch)
         sweep.raise_if_failed()
         if lost > 0:
             raise InferenceError(
@@ -93,18 +106,22 @@ class GibbsChain(Chain):
             )
 
     def state(self) -> Sequence[np.ndarray]:
-        return self._sweep.state()
+        return [*self._sweep.state(), *self._moves.state()]
 
 
 @kernel
-def _iterate(steps: Steps, unconstrain: int, x: Stored, z: Stored, count: int, batch: Batch) -> int:
+def _iterate(steps: Steps, around: _Around, x: Stored, z: Stored, count: int, batch: Batch) -> int:
     """Make `count` sweeps, or else fill the batch. The result is 1 if a draw could not be unconstrained."""
     for made in range(count + len(batch.u) * batch.thin):
         if not sweep_once(steps):
             return 0
+        is_moving = around.moves != 0 and is_due(around.counts)
+        is_moving = is_moving and call_closure(around.unconstrain, x, z, around.u) > -math.inf
+        if is_moving and call_closure(around.moves, around.u, z) > 0:
+            call_closure(around.constrain, around.u, z, x)
         if count == 0 and (made + 1) % batch.thin == 0:
             row = made // batch.thin
-            if call_closure(unconstrain, x, z, batch.u[row]) == -math.inf:
+            if call_closure(around.unconstrain, x, z, batch.u[row]) == -math.inf:
                 return 1
             batch.z[row] = z
     return 0

@@ -1,0 +1,132 @@
+"""The jumps of one chain: which ints make them, with which reals, and how often."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.conditionals.moves import laplace
+from minippl.conditionals.moves.laplace import CHANGED, FEW_VALUES, LOWEST, SWEEPS
+from minippl.conditionals.moves.switches import Switch, Switches, neighbours, smallest_variables
+from minippl.conditionals.plan import data_size
+from minippl.conditionals.updates.steps import MOVE, Step
+
+if TYPE_CHECKING:
+    from minippl.runtime.bound import Bound
+
+_MOST_PROFILED, _MOST_NEIGHBOURS, _WIDEST_RANGE = 8, 24, 2**20
+_PARTS = 128  # of the range of an int with many values
+_LEAST_LOG_MASS, _LEAST_HIDDEN = -7.0, 7.0
+_FEW_GRADIENTS, _MOST_NUMBERS = 300, 2**19  # in a sweep
+_SPARE_GRADIENTS, _LEAST_RATE = 12, 0.03
+_ENOUGH_CHANGES = 0.4  # of the sweeps that find a switch at an unusual value
+
+
+def few_ints(bound: Bound, switches: Switches) -> list[Switch]:
+    """Ints such as change points, of which there are few. Each value may put their neighbours elsewhere."""
+    found, spans = [], bound.discrete_upper - 1.0 * bound.discrete_lower
+    for part in bound.unknowns:
+        count = math.prod(part.shape)
+        if part.is_discrete and not part.is_missing and count <= _MOST_PROFILED and bound.dim:
+            places = [i for i in range(part.values.start, part.values.stop) if 0 < spans[i] < _WIDEST_RANGE]
+            if places and part.name not in switches.names:
+                reals = smallest_variables(bound, neighbours(bound, part), _MOST_NEIGHBOURS)
+                found += [Switch(place, reals, reals[:0]) for place in places if reals.size]
+    return found[:_MOST_PROFILED]
+
+
+class Jumps:
+    """A switch always jumps. One of the `few` ints does if warm-up finds mass that the reals hide from it."""
+
+    def __init__(self, bound: Bound, switches: Switches, few: list[Switch]) -> None:
+        self._bound, self._few, every = bound, few, [*few, *switches.each]
+        blocks = [np.concatenate([each.governed, each.companions]) for each in every]
+        sizes = np.array(list(map(len, blocks)))
+        self._jumps = laplace.Jumps(
+            gradient=bound.gradient.address,
+            lower=bound.discrete_lower,
+            upper=bound.discrete_upper,
+            leads=np.array([each.place for each in every], np.int64),
+            starts=np.concatenate([[0], np.cumsum(sizes)]),
+            places=np.concatenate(blocks),
+            is_governed=np.concatenate(
+                [np.arange(size) < len(each.governed) for size, each in zip(sizes, every, strict=True)]
+            ).astype(np.int64),
+            governors=switches.governors,
+            dormant=switches.dormant,
+            anchors=np.zeros((FEW_VALUES, bound.dim)),
+            widths=np.ones((FEW_VALUES, bound.dim)),
+            weights=np.ones((len(few), _PARTS)),
+            usual=np.zeros(len(every), np.int64),
+            rates=np.zeros((2, len(every))),
+            tallies=np.zeros((4, len(every)), np.int64),
+        )
+        self._gradients = 2 * (sizes + 3.0)[len(few) :]
+        self._set_rates(np.ones((2, len(switches.each))), 0.0)
+        self.step = Step(laplace.jump_each, MOVE, self._jumps, bound.dim)
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self._jumps.rates.any())
+
+    @property
+    def standards(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each real's centre and scale, for each value of its switch."""
+        return self._jumps.anchors, self._jumps.widths
+
+    def state(self) -> list[np.ndarray]:
+        return [self._jumps.anchors, self._jumps.weights, self._jumps.usual, self._jumps.rates]
+
+    def tune(self, u: np.ndarray, z: np.ndarray, is_first: bool) -> None:
+        if is_first:  # the chain was still on its way
+            self._jumps.tallies[: CHANGED + 1] = 0
+        else:
+            self._tune_rates()
+        for j, each in enumerate(self._few):
+            if is_first or len(self._few) > 1 or len(each.governed) < len(u):
+                self._profile(j, u.copy(), z.copy())
+
+    def _tune_rates(self) -> None:
+        """Make up for what the other updates lack. A rare value needs few tries to enter, many to leave."""
+        jumps, own = self._jumps, slice(len(self._few), None)
+        tallies, leads = jumps.tallies[:, own], jumps.leads[own]
+        lowest = tallies[LOWEST] / np.maximum(tallies[SWEEPS], 1)
+        jumps.usual[own] = np.where(lowest > 0.5, jumps.lower[leads], jumps.upper[leads])
+        rare = np.where(jumps.upper[leads] - jumps.lower[leads] > 1, 0.5, np.minimum(lowest, 1 - lowest))
+        lack = 1 - tallies[CHANGED] / (2 * rare * tallies[SWEEPS] + 8) / _ENOUGH_CHANGES
+        least = max(_LEAST_RATE, _SPARE_GRADIENTS / max(self._gradients.sum(), _SPARE_GRADIENTS))
+        self._set_rates(np.clip([2 * rare * lack, lack], least, 1), rare)
+
+    def _set_rates(self, rates: np.ndarray, rare: np.ndarray | float) -> None:
+        affordable = max(_FEW_GRADIENTS, _MOST_NUMBERS / data_size(self._bound))
+        wanted = (rates[0] + rare * (rates[1] - rates[0])) @ self._gradients
+        self._jumps.rates[:, len(self._few) :] = rates * min(1, affordable / max(wanted, 1))
+
+    def _profile(self, j: int, u: np.ndarray, z: np.ndarray) -> None:
+        """Weigh values across the whole range, each with the reals at their best for it."""
+        jumps, (lead, block, _) = self._jumps, self._few[j]
+        least, count = jumps.lower[lead], jumps.upper[lead] - jumps.lower[lead] + 1
+        parts = min(count, _PARTS)
+        steps = ((np.arange(parts) + 0.5) * count / parts).astype(np.int64)
+        out, workspace = np.full((parts, 2 + len(block)), -np.inf), Workspace()
+        native(laplace.profile)(workspace, jumps.gradient, u, z, lead, least + steps, block, out)
+        best = int(np.argmax(np.nan_to_num(out[:, 0], nan=-np.inf)))
+        failure = workspace.take_failure()  # an index may be out of range where the prior rules a value out
+        if (failure and failure.is_fatal) or not out[best, 0] > -np.inf:
+            return
+        with np.errstate(invalid="ignore"):
+            masses = np.nan_to_num(out[:, 0] - out[best, 0], nan=-np.inf)
+        order = np.argsort(masses, kind="stable")[np.count_nonzero(~(out[:, 0] > -np.inf)) :]
+        jumps.anchors[(steps[order] * min(count, FEW_VALUES) // count)[:, None], block] = out[order, 2:]
+        # Between the values that were weighed there may be better ones, so the weights are flattened.
+        weights = np.exp(masses * (0.7 if parts == count else 0.3))
+        jumps.weights[j, :parts] = weights + 0.1 * weights.mean() + 1e-300
+        u[block], slope = out[best, 2:], np.empty(len(u))
+        for k in np.flatnonzero(masses > _LEAST_LOG_MASS * (1 if parts == count else 3)):
+            z[lead] = least + steps[k]
+            seen = self._bound.gradient(workspace, u, z, slope) - out[best, 1]
+            jumps.rates[:, j] = max(jumps.rates[0, j], masses[k] - seen > _LEAST_HIDDEN)
