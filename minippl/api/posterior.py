@@ -55,7 +55,9 @@ class Posterior(Target):
             seed = record_to_resume(model, options["resume"]).data_seed
         else:
             seed = options["seed"] = read_seed(options.get("seed"))
-        return Posterior(Bound(model.compiler, model.dataset._replace(seed=seed), model.name))
+        return Posterior(
+            Bound(model.compiler, model.dataset._replace(seed=seed), model.name, passes=model.passes)
+        )
 
     def optimize(self, mle: bool = False, *, seed: int = 0, init: Any = None) -> Optimum:
         """The posterior mode, with no Jacobian, or the maximum likelihood estimate."""

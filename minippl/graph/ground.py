@@ -116,6 +116,17 @@ class Ground:
         native(traversal.unite)(Workspace(), graph, self._readers(graph.roots), leaders)
         return np.where(elements, leaders[FIRST_ELEMENT:][: self.element_count] - FIRST_ELEMENT, -1)
 
+    def supports_of_elements(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of what each element's own terms allow. NaN for one that is in no variate."""
+        terms, elements = self.variates.terms, self.variates.elements
+        is_sure, ends = self.arm[terms] == 0, []
+        for side, (narrower, wider) in enumerate(((np.fmax, np.fmin), (np.fmin, np.fmax))):
+            always, sometimes = np.full((2, self.element_count), np.nan)
+            narrower.at(always, elements[is_sure], self.supports[terms[is_sure], side])
+            wider.at(sometimes, elements[~is_sure], self.supports[terms[~is_sure], side])
+            ends.append(np.where(np.isnan(always), sometimes, always))
+        return ends[0], ends[1]
+
     def stated_once(self) -> np.ndarray:
         """The elements that are in the variate of exactly one term, whichever way the branches go."""
         terms, elements = self.variates.terms, self.variates.elements

@@ -225,6 +225,11 @@ class FactorGraph:
         is_density = factor.term.distribution or (factor not in self.around)
         return buffer if is_density and (buffer in self.by_buffer or buffer in self.completed) else None
 
+    def stated_name(self, factor: Factor) -> str:
+        """The name of that variable, or else an empty one."""
+        buffer = self.stated_by(factor)
+        return "" if buffer is None else self.completed.get(buffer) or self.by_buffer[buffer].name
+
     @cached_property
     def varying(self) -> set[Any]:
         """The statements and buffers that depend on any unknown. A check counts by its operands alone."""

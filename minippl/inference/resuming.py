@@ -36,9 +36,10 @@ def record_to_resume(model: Bound, fit: Any) -> Record:
 
 
 def _same(a: Datum, b: Datum) -> bool:
-    if a.values.shape != b.values.shape or not np.array_equal(a.gaps, b.gaps):
+    nulls = [np.flatnonzero(each.missing if each.missing is not None else []) for each in (a, b)]
+    if a.values.shape != b.values.shape or not np.array_equal(*nulls):
         return False
-    return np.array_equal(np.delete(a.values, a.gaps), np.delete(b.values, b.gaps), equal_nan=True)
+    return np.array_equal(np.delete(a.values, nulls[0]), np.delete(b.values, nulls[0]), equal_nan=True)
 
 
 def resumed_settings(record: Record) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class Trials:
     def _scout(self) -> list[Standing]:
         job, run = self._job, self._job.run
         placed = [each for each in self._standings.values() if each.point]
-        if not placed or job.model.dim > _WIDEST_CLIMBED or run.chains * run.draws < _FEWEST_DRAWS:
+        if not (placed and 0 < job.model.dim <= _WIDEST_CLIMBED) or run.chains * run.draws < _FEWEST_DRAWS:
             return []
         if (gradient := job.backend.smooth_density(job.model)) is None:
             return []

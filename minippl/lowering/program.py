@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Stored
@@ -14,6 +14,7 @@ from minippl.compiler.passes.rewrite import Rewriter
 from minippl.frontend import tree
 from minippl.lowering.accumulators import gather
 from minippl.lowering.data import (
+    Input,
     forget_missing_scalars,
     nodes_of,
     read_data_block,
@@ -25,14 +26,13 @@ from minippl.lowering.expressions import evaluate
 from minippl.lowering.frame import Frame, Places
 from minippl.lowering.statements import run_all
 from minippl.lowering.syntax import names_read
-from minippl.lowering.terms import Collector
+from minippl.lowering.terms import EVERY_ELEMENT, Collector
 from minippl.lowering.unknowns import (
     Constrained,
     Gaps,
     Unknown,
+    completed,
     free_shape,
-    with_gaps_filled,
-    with_gaps_skipped,
 )
 from minippl.lowering.values import each_leaf, settle
 
@@ -41,10 +41,20 @@ MOST_REPORTED = 50_000_000  # numbers in one draw
 REPORTED_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 
+class Omitted(NamedTuple):
+    """The variables in which unknown elements have been replaced by stand-ins, which are supplied as data."""
+
+    wholly: frozenset[str] = frozenset()  # no element is unknown any more
+    partly: frozenset[str] = frozenset()  # parameters, whose other elements are laid out as missing data are
+    skipping: frozenset[str] = frozenset()  # a mask says which elements have no terms
+
+
+NOTHING_OMITTED = Omitted()
+INTS = "$z"  # names the one mask of the int parameters that skip terms but keep their elements
+
+
 class Lowered:
     """A checked program, for data that have missing elements in the variables named.
-
-    Those of the `skipped` variables, which nothing may read, are no unknowns and have no terms.
 
     `bind` exports the data, the transformed data and the layout; every other function captures them.
     """
@@ -54,9 +64,14 @@ class Lowered:
     discrete_range: Any
 
     def __init__(
-        self, program: tree.Program, missing: Collection[str] = (), skipped: Collection[str] = ()
+        self,
+        program: tree.Program,
+        missing: Collection[str] = (),
+        omitted: Omitted = NOTHING_OMITTED,
+        places: Places | None = None,
     ) -> None:
-        self.program, self.places, self.skipped = program, Places(program), skipped
+        self.program, self.missing, self.omitted = program, missing, omitted
+        self.places = places or Places(program)
         self.unknowns: dict[str, Unknown] = {}
         self.shapes: dict[str, list[Any]] = {}  # of all that is reported
         self.reported = {block: leaves_of(program.declarations(block)) for block in REPORTED_BLOCKS}
@@ -69,7 +84,7 @@ class Lowered:
                 name: value for name, value in frame.variables.items() if not name.startswith("$")
             }
             data = leaves_of(program.declarations("data"))
-            self._lay_out(frame, [each for each in data if each.name in set(missing) - set(skipped)])
+            self._lay_out(frame, [each for each in data if each.name in missing])
         exported = (
             tuple(self.constants.values()),
             tuple(map(tuple, self.shapes.values())),
@@ -82,6 +97,12 @@ class Lowered:
         self.bind = Function("bind", [], body, None, list(dict.fromkeys(nodes_of(exported))))
         if missing:
             refuse_reads_of_gaps(self.bind, program, self.inputs, self.places)
+        for leaf in self.reported["parameters"]:
+            if leaf.name in omitted.wholly | omitted.partly:
+                shape, source = [Value("param", INT) for _ in leaf.sizes], Buffer(leaf.kind, leaf.name)
+                self.inputs[leaf.name] = Input(source, shape, Buffer(INT, "mask"), Buffer(leaf.kind))
+        masks = (name if name in self.inputs else INTS for name in sorted(omitted.skipping))
+        self.skips = {name: Buffer(INT, "skipped") for name in masks}
         self.bind.is_cold = self.bind.keeps_memory = True
         self.handed = self._capture()
 
@@ -91,10 +112,10 @@ class Lowered:
         captured = names.capture(self.bind.exports)
         self.constants = {name: each_leaf(names.argument, value) for name, value in self.constants.items()}
         self.shapes = {name: [names.value(each) for each in shape] for name, shape in self.shapes.items()}
-        for name, (leaf, *layout, gaps, strides) in self.unknowns.items():
+        for name, (leaf, *layout, gaps, strides, is_parameter) in self.unknowns.items():
             offset, free_offset, size = map(names.value, layout)
             self.unknowns[name] = Unknown(
-                leaf, offset, free_offset, size, gaps, tuple(map(names.value, strides))
+                leaf, offset, free_offset, size, gaps, tuple(map(names.value, strides)), is_parameter
             )
         sizes = self.dim, self.constrained_dim, self.discrete_range
         self.dim, self.constrained_dim, self.discrete_range = map(names.argument, sizes)
@@ -110,8 +131,10 @@ class Lowered:
                 builder.require(total <= MOST_REPORTED, message, total, fatal=True)
         ends = {REAL: ZERO, INT: ZERO, "free": ZERO}
         for leaf in [*self.reported["parameters"], *with_gaps]:
+            if leaf.name in self.omitted.wholly:
+                continue
             gaps = None
-            if leaf in with_gaps:
+            if leaf in with_gaps or leaf.name in self.omitted.partly:
                 count = self.shapes[leaf.name] = [Value("param", INT)]
                 gaps = Gaps(*(Stored(Buffer(kind, "gaps"), count) for kind in (INT, REAL, REAL)))
             shape = self.shapes[leaf.name]
@@ -124,7 +147,9 @@ class Lowered:
                     if gaps
                     else arrays.checked_size(free_shape(leaf, shape))
                 )
-            self.unknowns[leaf.name] = Unknown(leaf, ends[leaf.kind], ends["free"], free, gaps)
+            self.unknowns[leaf.name] = Unknown(
+                leaf, ends[leaf.kind], ends["free"], free, gaps, (), leaf not in with_gaps
+            )
             ends[leaf.kind], ends["free"] = ends[leaf.kind] + size, ends["free"] + free
         for node in self.program.declarations("parameters"):
             if node.declared.kind == "tuple":
@@ -201,7 +226,7 @@ class Lowered:
             if any(self.inputs[leaf.name].mask for leaf in leaves_of([node])):
                 self._declare(frame, node, lambda leaf: self._completed(frame, source, leaf))
         for node in self.program.declarations("parameters"):
-            self._declare(frame, node, lambda leaf: source.value(frame, self.unknowns[leaf.name]))
+            self._declare(frame, node, lambda leaf: self._parameter(frame, source, leaf))
         self.run(frame, *blocks)
         return frame
 
@@ -222,11 +247,25 @@ class Lowered:
             frame.variables[node.name] = build(node, make)
         settle(frame.variables[node.name])
 
+    def _parameter(self, frame: Frame, source: Constrained, leaf: Leaf) -> Any:
+        if leaf.name in self.inputs:
+            return self._completed(frame, source, leaf)
+        unknown = self.unknowns[leaf.name]
+        value = source.value(frame, unknown)
+        if leaf.name in self.omitted.skipping:
+            value.buffer.skipped = self.skips[INTS], unknown.offset - value.offset
+        return value
+
     def _completed(self, frame: Frame, source: Constrained, leaf: Leaf) -> Any:
-        unknown, (_, _, mask, data) = self.unknowns.get(leaf.name), self.inputs[leaf.name]
-        if mask and data and leaf.name in self.skipped:
-            return with_gaps_skipped(data, mask, getattr(value_of(frame, leaf), "shape", ()))
-        if unknown is None or unknown.gaps is None:
+        name, is_parameter = leaf.name, leaf in self.reported["parameters"]
+        unknown, given = self.unknowns.get(name), self.inputs[name].unguarded
+        if given is None or not (unknown or is_parameter or name in self.skips):
             return value_of(frame, leaf)
-        frame.missing[leaf.name] = source.value(frame, unknown)
-        return with_gaps_filled(frame, leaf.name, value_of(frame, leaf), unknown.gaps)
+        shape = shape_of(frame, leaf) if is_parameter else getattr(value_of(frame, leaf), "shape", ())
+        if unknown:
+            frame.missing[name] = source.value(frame, unknown)
+        whole = completed(frame, name, Stored(given, shape), unknown and unknown.gaps)
+        if name in self.skips:
+            whole.buffer.skipped = EVERY_ELEMENT if is_parameter and not unknown else self.skips[name], ZERO
+        builder.state.memory.pop(whole.buffer, None)  # so that even a scalar is loaded from its place
+        return whole if whole.ndim else whole.at()

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.builder import const
 from minippl.compiler.ir.calls import leaves
-from minippl.compiler.ir.nodes import REAL, Buffer, Factor, Value
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Value
 from minippl.frontend import tree
 
 Role = Literal["prior", "likelihood", "neither", "jacobian"]
@@ -89,10 +89,18 @@ def log_density(term: Term, arguments: Sequence[Any]) -> Any:
     return value + truncation(own[0], lower, upper, lcdf, lccdf, distribution.is_discrete)
 
 
+EVERY_ELEMENT = Buffer(INT, "skipped")  # in the place of a mask
+
+
 def _unless_skipped(variate: Any) -> AbstractContextManager[Any]:
-    if isinstance(variate, Value) and variate.op == "load" and variate.data.skipped:
-        return builder.when(ops.eq(builder.load(variate.data.skipped, variate.args[0]), 0))
-    return nullcontext()
+    """The elements of one variate are skipped together."""
+    is_load = isinstance(variate, Value) and variate.op == "load"
+    buffer = variate.data if is_load else getattr(variate, "buffer", None)
+    if buffer is None or buffer.skipped is None:
+        return nullcontext()
+    mask, shift = buffer.skipped
+    position = variate.args[0] if is_load else ops.select(variate.size > 0, variate.offset, 0)
+    return builder.when(mask is not EVERY_ELEMENT and ops.eq(builder.load(mask, position + shift), 0))
 
 
 class Collector:

@@ -11,14 +11,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minippl.compiler.ir import arrays, builder, ops
+from minippl.compiler.ir import arrays, builder
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.nodes import INT, Buffer
 from minippl.library.transforms import bounds
 from minippl.lowering.declarations import Leaf, check_constraints, limits, shape_of
 from minippl.lowering.frame import Frame
 from minippl.lowering.terms import Term
-from minippl.lowering.values import unset
 
 _SCALING = ("offset", "multiplier")
 
@@ -40,6 +39,7 @@ class Unknown(NamedTuple):
     free_size: Any
     gaps: Gaps | None = None
     free_strides: tuple[Any, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
+    is_parameter: bool = True
 
     @property
     def is_discrete(self) -> bool:
@@ -74,7 +74,14 @@ def _elementwise_transform(
 ) -> tuple[Any, Any, Any] | None:
     """The functions that constrain and unconstrain one element, and the one that gives their arguments."""
     declared = unknown.leaf.declared
-    if gaps := unknown.gaps:
+    if (gaps := unknown.gaps) and (declared.offset or declared.multiplier) and unknown.is_parameter:
+        whole = Stored(gaps.positions.buffer, shape_of(frame, unknown.leaf))
+        scaling, axes = (
+            limits(frame, unknown.leaf, whole.shape, _SCALING),
+            [*zip(whole.strides, whole.shape, strict=True)],
+        )
+        return bounds.scale, bounds.unscale, lambda i: scaling(*(gaps.positions[i] // a % b for a, b in axes))
+    if gaps:
         return bounds.constrain, bounds.unconstrain, lambda i: (gaps.lower[i], gaps.upper[i])
     if declared.lower or declared.upper:
         return bounds.constrain, bounds.unconstrain, limits(frame, unknown.leaf, shape)
@@ -99,6 +106,11 @@ class Constrained:
         value = _plain(unknown.view(frame, self.ints if unknown.is_discrete else self.reals))
         if not unknown.gaps:
             check_constraints(frame, unknown.leaf, value)
+        elif unknown.is_parameter:
+            declared, message = unknown.leaf.declared, f"an element of `{unknown.leaf.name}` is out of bounds"
+            with frame.at(declared), builder.loop(0, value.size) as i:
+                builder.require(not declared.lower or value[i] >= unknown.gaps.lower[i], message)
+                builder.require(not declared.upper or value[i] <= unknown.gaps.upper[i], message)
         return value
 
 
@@ -158,22 +170,13 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
         free[()] = value
 
 
-def with_gaps_skipped(data: Buffer, mask: Buffer, shape: Sequence[Any]) -> Any:
-    """A copy of a data variable, whose missing elements have no terms."""
-    whole = arrays.empty(*shape, type=data.type, name=data.name)
-    with builder.loop(0, whole.size) as i:
-        is_gap = ops.truth(builder.load(mask, i))  # a value that no distribution takes for data
-        builder.store(whole.buffer, i, ops.select(is_gap, unset(data.type), builder.load(data, i)))
-    whole.buffer.has_gaps, whole.buffer.skipped = True, mask
-    return _plain(whole)
-
-
-def with_gaps_filled(frame: Frame, name: str, data: Any, gaps: Gaps) -> Any:
-    """A copy of a data variable, with the values of `frame.missing` in its gaps."""
-    whole = arrays.empty(*getattr(data, "shape", ()), type=data.type, name=name)
-    whole[()] = data
+def completed(frame: Frame, name: str, given: Stored, gaps: Gaps | None) -> Stored:
+    """A copy of a variable that is partly given, with the values of `frame.missing` in their places."""
+    whole: Stored = arrays.empty(*given.shape, type=given.type, name=name)
+    whole[()] = _plain(given)
     whole.buffer.has_gaps = True
-    with builder.loop(0, gaps.positions.shape[0]) as i:
-        builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])
-    frame.completed[whole.buffer] = name
-    return _plain(whole)
+    if gaps:
+        with builder.loop(0, gaps.positions.shape[0]) as i:
+            builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])
+        frame.completed[whole.buffer] = name
+    return whole

@@ -58,6 +58,7 @@ def samples(
         draws = replicates[name].reshape(np.prod(replicates[name].shape[:2]), values.size)
         kept = ~np.isnan(draws).any(axis=0) & np.isfinite(values)
         kept[datum.gaps] &= is_censored[datum.gaps]
+        kept[list(datum.ignored)] = False
         whole = Sample(name, values, draws, is_censored)
         parts = {name: kept} if by is None else _groups(record, name, by, kept)
         found += [whole.where(rows, title) for title, rows in parts.items() if rows.any()]
@@ -85,7 +86,7 @@ def _groups(record: Record, outcome: str, by: str, kept: np.ndarray) -> dict[str
             hint=f"It can be split by: {listed(suitable, 20)}.",
         )
     values = record.data[by].values.astype(float)
-    values.flat[record.data[by].gaps] = np.nan
+    values.flat[[*record.data[by].gaps, *record.data[by].ignored]] = np.nan
     values = np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape).ravel()
     distinct = np.unique(values[kept & ~np.isnan(values)])
     if record.data[by].values.dtype.kind == "f" and distinct.size > _MOST_PANELS:

@@ -26,17 +26,18 @@ class Elements:
         )
         sizes = np.array([len(span) for span in self.spans.values()], int)
         roles = np.array([variable.role for variable in record.variables.values()], str)
+        self.defined = summary._is_defined
         self.owner = np.array(list(record.variables), object).repeat(sizes)
         self.siblings = sizes.repeat(sizes)
         self.real = np.array([v.draws.dtype.kind == "f" for v in record.variables.values()], bool).repeat(
             sizes
         )
-        self.parameter = (roles == "parameter").repeat(sizes)
+        self.parameter = (roles == "parameter").repeat(sizes) & self.defined
         self.unknown = self.parameter | (roles == "missing data").repeat(sizes)
         # A value that is constant but for rounding, such as a simplex's sum, has nothing to converge to.
         size = np.abs(self.figures["mean"])
         rounding = np.where(self.unknown, 1e-15 * size, 1e-13 * np.maximum(size, 0.1))
-        self.varies = ~(self.figures["sd"] <= rounding)
+        self.varies = ~(self.figures["sd"] <= rounding) & self.defined
 
     def row(self, name: str, position: int) -> int:
         return self.spans[name][position]

@@ -39,7 +39,10 @@ def _columns(record: Record) -> list[tuple[list[str], np.ndarray]]:
         names = element_names(record, name, labelled=True)
         if names in (["chain"], ["draw"]):
             names = [unused_name(name, record.variables)]
-        blocks.append((names, variable.draws.reshape(total, len(names))))
+        values = variable.draws.reshape(total, len(names))
+        if undefined := list(record.undefined.get(name, ())):
+            names, values = np.delete(names, undefined).tolist(), np.delete(values, undefined, axis=1)
+        blocks.append((names, values))
     # The language reserves names that end in two underscores, so these cannot clash.
     return blocks + [([f"{name}__"], stat.reshape(total, 1)) for name, stat in record.sample_stats.items()]
 

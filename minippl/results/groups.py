@@ -64,7 +64,7 @@ def pointwise_group(record: Record, arrays: Mapping[str, np.ndarray]) -> Group:
             declared = axes(variable.draws.shape[2:], variable.dims)
         if tuple(size for _, size in declared[: len(shape)]) == shape:
             dims = layout.dims(name, shape, tuple(dim for dim, _ in declared[: len(shape)]))
-        elif datum and datum.gaps.size and shape == (datum.values.size - datum.gaps.size,):
+        elif datum and datum.missing is not None and shape == (np.count_nonzero(~datum.missing),):
             dims = (unused_name(f"{name}_observed", layout.sizes),)
             layout.coordinates[dims[0]] = _indices(datum, missing=False)
         else:
@@ -82,7 +82,9 @@ def state_group(record: Record) -> Group:
 
 def _indices(datum: Datum, missing: bool) -> np.ndarray:
     """Of the missing or the observed elements, from 1: numbers for one axis, text such as `2,1` for more."""
-    found = np.argwhere(np.atleast_1d(datum.missing == missing)) + 1
+    chosen = np.atleast_1d(datum.missing == missing)
+    chosen.flat[list(datum.ignored)] = False
+    found = np.argwhere(chosen) + 1
     if found.shape[1] == 1:
         return found[:, 0]
     return np.array([",".join(map(str, index)) for index in found.tolist()], object)

@@ -87,15 +87,16 @@ def select(record: Record, wanted: Iterable[str]) -> dict[str, list[int]]:
         if name not in record.variables:
             raise unknown_variable(record, name)
         elements = element_names(record, name)
-        positions = list(range(len(elements)))
+        positions, undefined = list(range(len(elements))), set(record.undefined.get(name, ()))
         if bracket:
             known = [*elements, *element_names(record, name, labelled=True)]
             found = [i for i, element in enumerate(known) if _squeezed(element) == _squeezed(text)]
             positions = [found[0] % len(elements)] if found else _in_slice(text, elements)
-            if not positions:
+            if undefined.issuperset(positions):
                 raise UnknownVariableError(
                     f"the fit has no element `{text}`", hint=f"It has {listed(elements)}."
                 )
+        positions = [each for each in positions if each not in undefined]
         chosen[name] = list(dict.fromkeys([*chosen.get(name, []), *positions]))
     return chosen
 

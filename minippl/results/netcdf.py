@@ -33,6 +33,8 @@ def write_netcdf(record: Record, path: StrPath) -> None:
     groups = {**fit_groups(record), "resume_state": state_group(record)}
     manifest = {field: getattr(record, field) for field in _PLAIN_FIELDS} | {
         "data_seed": record.data_seed,
+        "undefined": record.undefined,
+        "ignored": {name: d.ignored for name, d in record.data.items() if len(d.ignored)},
         "log_evidence": record.log_evidence,
         "exact_weights": record.weighted is not None and record.weighted.exact,
         "variables": {name: [v.role, v.dims] for name, v in record.variables.items()},
@@ -187,7 +189,11 @@ def _read_record(file: h5py.File) -> Record:
         values = arrays["observed_data" if outcome else "constant_data"][name]
         missing = np.asarray(np.isnan(values) | (values == _INT_FILL)) if has_gaps else None
         data[name] = Datum(
-            values if missing is None else np.where(missing, 0, values), tuple(dims), outcome, missing
+            values if missing is None else np.where(missing, 0, values),
+            tuple(dims),
+            outcome,
+            missing,
+            manifest.get("ignored", {}).get(name, ()),
         )
     weighted = None
     if points := arrays.get("weighted_draws"):
@@ -201,6 +207,7 @@ def _read_record(file: h5py.File) -> Record:
         log_evidence=manifest["log_evidence"] and Estimate(*manifest["log_evidence"]),
         weighted=weighted,
         data_seed=manifest.get("data_seed", 0),
+        undefined=manifest.get("undefined", {}),
         resume=arrays["resume_state"],
         **{field: manifest[field] for field in _PLAIN_FIELDS},
     )

@@ -16,6 +16,7 @@ Layout = Literal["chains", "runs", "independent"]
 # For each declared axis, the name of its size (`J`), or None. Empty where no axis has a name.
 Dims = tuple[str | None, ...]
 
+NO_INT = -(2**31)  # in the place of NaN
 _EMPTY: Mapping[str, Any] = {}
 
 
@@ -44,11 +45,13 @@ class Datum(NamedTuple):
     dims: Dims = ()
     outcome: bool = False
     missing: np.ndarray | None = None
+    ignored: Sequence[int] = ()  # the flat indices of the nulls that nothing reads, which are no unknowns
 
     @property
     def gaps(self) -> np.ndarray:
         """The row-major flat indices of the missing elements, ascending."""
-        return np.flatnonzero(self.missing if self.missing is not None else [])
+        nulls = np.flatnonzero(self.missing if self.missing is not None else [])
+        return np.setdiff1d(nulls, self.ignored, assume_unique=True) if len(self.ignored) else nulls
 
 
 class Weighted(NamedTuple):
@@ -90,6 +93,7 @@ class Record(NamedTuple):
     resume: Mapping[str, np.ndarray] = _EMPTY  # the method's own state, to carry on from
     dropped: Sequence[str] = ()  # variables that the user chose not to keep
     data_seed: int = 0  # of the random numbers in transformed data
+    undefined: Mapping[str, Sequence[int]] = _EMPTY  # the flat indices of elements with no value and no row
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -101,9 +105,18 @@ class Record(NamedTuple):
     def whole(self, name: str, draws: np.ndarray) -> np.ndarray:
         """`draws` of a variable in its declared shape: missing data among the observed values."""
         if self.variables[name].role != "missing data":
-            return draws
+            if name not in self.undefined:
+                return draws
+            is_undefined = np.zeros(self.variables[name].draws.shape[2:], bool)
+            is_undefined.flat[list(self.undefined[name])] = True
+            return np.where(is_undefined, np.nan, draws)
         datum, leading = self.data[name], draws.shape[:-1]
-        whole = np.empty((*leading, datum.values.size), np.result_type(datum.values, draws))
+        whole = np.empty(
+            (*leading, datum.values.size),
+            float if len(datum.ignored) else np.result_type(datum.values, draws),
+        )
         whole[...] = datum.values.ravel()
         whole[..., datum.gaps] = draws
+        if len(datum.ignored):
+            whole[..., datum.ignored] = np.nan
         return whole.reshape(*leading, *datum.values.shape)

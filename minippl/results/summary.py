@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from minippl.errors import OptionError
 from minippl.results.estimates import COLUMNS, element_figures, element_quantiles
 from minippl.results.names import UnknownVariableError, element_names, listed
@@ -25,6 +27,9 @@ class Summary(Mapping[str, dict[str, float | None]]):
         sizes = [math.prod(variable.draws.shape[2:]) for variable in record.variables.values()]
         spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
         self._rows = {name: range(*span) for name, span in zip(record.variables, spans, strict=True)}
+        self._is_defined = np.ones(len(self._figures), bool)  # the other elements have figures, but no row
+        for name in record.undefined.keys() & self._rows.keys():
+            self._is_defined[self._rows[name].start + np.array(record.undefined[name], int)] = False
 
     def with_interval(self, width: float) -> Summary:
         """The same, with the ends of this central interval in place of `q5` and `q95`."""
@@ -44,12 +49,12 @@ class Summary(Mapping[str, dict[str, float | None]]):
         """A pandas frame with a row for each element, and NaN for a figure that does not apply."""
         import pandas as pd
 
-        return pd.DataFrame(self._figures, self._labelled, copy=True)
+        return pd.DataFrame(self._figures, self._labelled)[self._is_defined]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         names = (element for name in self._rows for element in element_names(self._record, name))
-        return {element: row for row, element in enumerate(names)}
+        return {element: row for row, element in enumerate(names) if self._is_defined[row]}
 
     @cached_property
     def _labelled(self) -> list[str]:
@@ -58,7 +63,7 @@ class Summary(Mapping[str, dict[str, float | None]]):
     def __getitem__(self, element: str) -> dict[str, float | None]:
         if element in self._positions:
             row = self._positions[element]
-        elif element in self._labelled:
+        elif element in self._labelled and self._is_defined[self._labelled.index(element)]:
             row = self._labelled.index(element)
         else:
             hint = f"Its rows are {listed(list(self))}."
@@ -70,7 +75,7 @@ class Summary(Mapping[str, dict[str, float | None]]):
         return iter(self._positions)
 
     def __len__(self) -> int:
-        return len(self._figures)
+        return int(self._is_defined.sum())
 
     def table(self, variables: Iterable[str] | None = None, rows: int | None = MOST_ROWS) -> str:
         """The table, for some variables or elements, shortened to about `rows` rows unless that is None."""

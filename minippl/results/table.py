@@ -35,7 +35,12 @@ def headline(record: Record) -> str:
 def table_cells(summary: Summary, variables: Iterable[str] | None, most: int | None) -> list[list[str]]:
     """The header, then the rows. A row of one cell is a note on what was left out."""
     record, figures = summary._record, summary._figures
-    chosen: dict[str, Sequence[int]] = dict(summary._rows)
+    chosen: dict[str, Sequence[int]] = {
+        name: np.array(rows)[summary._is_defined[rows.start : rows.stop]].tolist()
+        if name in record.undefined
+        else rows
+        for name, rows in summary._rows.items()
+    }
     if variables is not None:
         wanted = select(record, [variables] if isinstance(variables, str) else variables)
         chosen = {name: [summary._rows[name][i] for i in positions] for name, positions in wanted.items()}

@@ -45,7 +45,7 @@ def find_warnings(record: Record, summary: Summary) -> list[str]:
 
 
 def _not_numbers(elements: Elements) -> Iterator[str]:
-    rows = np.flatnonzero(np.isnan(elements.figures["q50"]))
+    rows = np.flatnonzero(np.isnan(elements.figures["q50"]) & elements.defined)
     if rows.size:
         yield (
             f"Some draws of {elements.names(rows)} are NaN. Look for a variable that is never assigned, "

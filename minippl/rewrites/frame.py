@@ -48,7 +48,7 @@ class Rewritten(Bound):
 
     @property
     def compile_seconds(self) -> float:
-        is_own = self.compiler is not self.original.compiler
+        is_own = self.compiler.whole is not self.original.compiler.whole
         return self.original.compile_seconds + (self.compiler.seconds if is_own else 0.0)
 
     @property

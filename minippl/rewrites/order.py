@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from minippl.rewrites.frame import Rewrite, applied, apply
-from minippl.rewrites.prune import prune
+from minippl.rewrites.prune.rewrite import drop_unused, prune, prune_missing
 from minippl.rewrites.sufficient.rewrite import sufficient_statistics
 from minippl.runtime.bound import Bound
 
@@ -20,7 +20,8 @@ class _Entry(NamedTuple):
 
 
 _ORDER = (
-    _Entry(prune),
+    _Entry(prune, only=_FREE),
+    _Entry(prune_missing, never=_FREE),
     _Entry(sufficient_statistics, never=("gibbs",)),
 )
 
@@ -28,7 +29,7 @@ _ORDER = (
 def rewritten(model: Bound, method: str = "auto", as_written: bool = False) -> Bound:
     """The model that a built-in method samples."""
     if as_written:
-        return model.literally()
+        return apply(drop_unused, model.literally())
     for rewrite, only, never in _ORDER:
         if (only is None or method in only) and method not in never:
             model = apply(rewrite, model)

@@ -32,10 +32,21 @@ class Part(NamedTuple):
     leaf: Leaf
 
 
+class Omission(NamedTuple):
+    """By the name of each variable that has elements that are no longer unknowns."""
+
+    values: dict[str, np.ndarray]  # with stand-ins for those
+    unknown: dict[str, np.ndarray]  # the flat positions of the others
+    skipped: dict[str, np.ndarray]  # 1 for each element whose terms are left out
+
+
 class Binding:
     """The data, the transformed data and the layout of the unknowns, which every function captures."""
 
-    def __init__(self, compiler: Compiler, dataset: Dataset, name: str) -> None:
+    def __init__(
+        self, compiler: Compiler, dataset: Dataset, name: str, omission: Omission | None = None
+    ) -> None:
+        self.omission = omission or Omission({}, {}, {})
         self.compiler, self.lowered, self.dataset, self.name = compiler, compiler.lowered, dataset, name
         self.environment: dict[Value | Buffer, int] = {}
         self._alive: list[Any] = [dataset]  # what the environment points into
@@ -54,7 +65,6 @@ class Binding:
         self.unknowns = [self._part(name) for name in self.lowered.unknowns]
         self.discrete_dim = self.number(self.lowered.discrete_range.shape[1])
         self.discrete_lower, self.discrete_upper = self.array(self.lowered.discrete_range)
-        self.stated_once: set[str] = set()  # the variables whose gaps each have just one statement
 
     def supply(self, buffer: Buffer, array: np.ndarray) -> None:
         """Let functions that capture `buffer` see a contiguous array."""
@@ -63,8 +73,10 @@ class Binding:
 
     def _supply_data(self) -> None:
         self.gaps: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
+        for name, buffer in self.lowered.skips.items():
+            self.supply(buffer, self.omission.skipped[name])
         for name, (source, shape, mask, unguarded) in self.lowered.inputs.items():
-            array = self.dataset.values[name]
+            array = self.omission.values.get(name, self.dataset.values[name])
             self.environment.update(zip(shape, array.shape, strict=True))
             if isinstance(source, Value):
                 self.environment[source] = word(array.item(), source.type)
@@ -73,8 +85,8 @@ class Binding:
             if mask and unguarded:
                 self.supply(unguarded, array)
                 self.supply(mask, self.dataset.missing[name].astype(np.int64, order="C"))
-            if mask and name not in self.lowered.skipped:
-                positions = np.flatnonzero(self.dataset.missing[name]).astype(np.int64)
+            if mask and name in self.lowered.unknowns:
+                positions = self.omission.unknown.get(name, np.flatnonzero(self.dataset.missing[name]))
                 self.gaps[name] = positions, np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
                 staged = self.lowered.unknowns[name].gaps
                 assert staged is not None

@@ -34,13 +34,13 @@ class Bound(Binding):
         checks_density: bool = True,
         passes: tuple[entries.Pass, ...] = (),
     ) -> None:
-        super().__init__(compiler, dataset, name)
+        super().__init__(compiler.whole, dataset, name)
         self.passes = passes
         self.may_be_rewritten = True
         if self.gaps:
-            from minippl.runtime.missing import settle_supports
+            from minippl.runtime.missing import settled
 
-            settle_supports(self)
+            self.share(settled(self))
         if checks_density:
             self.check_data()
 
@@ -48,7 +48,7 @@ class Bound(Binding):
         """Run those checks of the log density that depend on data alone."""
         self.closure(entries.density if self.discrete_dim else entries.gradient, *self.passes)
 
-    def share(self, other: Bound) -> None:
+    def share(self, other: Binding) -> None:
         """Take on another's data and functions, but none of its cached properties."""
         kind = type(other)
         vars(self).update({name: each for name, each in vars(other).items() if not hasattr(kind, name)})
@@ -58,6 +58,12 @@ class Bound(Binding):
         other = Bound.__new__(Bound)
         other.share(self)
         other.passes = passes
+        return other
+
+    def with_binding(self, binding: Binding) -> Bound:
+        """A smaller model, with the same settings."""
+        other = self.with_passes(*self.passes)
+        other.share(binding)
         return other
 
     def literally(self) -> Bound:
@@ -146,6 +152,13 @@ class Bound(Binding):
         if faults is not None:
             faults += self.check_draws(draws)
         return draws
+
+    def recorded_at(self, part: Part) -> np.ndarray:
+        """Where an unknown's elements are among those of its variable in a record, which may have more."""
+        if not part.is_missing:
+            return np.arange(part.values.stop - part.values.start)
+        positions, written = self.gaps[part.name][0], self.written.gaps.get(part.name)
+        return positions if written is None else np.searchsorted(written[0], positions)
 
     def check_draws(self, draws: Mapping[str, np.ndarray]) -> list[str]:
         """Warnings about what a rewrite could not draw back."""

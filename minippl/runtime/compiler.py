@@ -15,7 +15,7 @@ from minippl.errors import ModelError
 from minippl.frontend import tree
 from minippl.frontend.limits import deep_recursion
 from minippl.graph.roles import roles_of
-from minippl.lowering.program import Lowered
+from minippl.lowering.program import NOTHING_OMITTED, Lowered, Omitted
 
 # `build(lowered, *options)` gives a tidy function, or the two stages of one.
 Build = Callable[..., Stages | Function]
@@ -29,13 +29,29 @@ class Unit(NamedTuple):
 
 class Compiler:
     def __init__(
-        self, program: tree.Program, missing: Collection[str], skipped: Collection[str] = ()
+        self,
+        program: tree.Program,
+        missing: Collection[str],
+        omitted: Omitted = NOTHING_OMITTED,
+        whole: Compiler | None = None,
     ) -> None:
-        self.seconds = 0.0
-        self._lock = forking.Lock()
+        self.whole: Compiler = whole or self  # which omits nothing, and keeps the time of all its variants
+        self._seconds = 0.0
+        self._lock: forking.Lock = whole._lock if whole else forking.Lock()
         self._made: dict[Hashable, Any] = {}
-        self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, skipped))
+        places = whole and whole.lowered.places  # a variant's terms keep their roles
+        self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, omitted, places))
         self.roles = self.once(roles_of, lambda: roles_of(self.lowered))  # every later term is told its role
+
+    @property
+    def seconds(self) -> float:
+        return self.whole._seconds
+
+    def variant(self, omitted: Omitted) -> Compiler:
+        """For the same program and missing data, less some unknowns."""
+        program, missing, whole = self.lowered.program, self.lowered.missing, self.whole
+        found: Compiler = whole.once(omitted, lambda: Compiler(program, missing, omitted, whole))
+        return found
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """The result of a step of compilation, such as an analysis, worked out the first time."""
@@ -47,7 +63,7 @@ class Compiler:
                         self._made[key] = make()
                 except RecursionError:
                     raise ModelError("the model's functions and statements nest too deeply") from None
-                self.seconds = before + time.perf_counter() - start
+                self.whole._seconds = before + time.perf_counter() - start
             return self._made[key]
 
     def unit(self, build: Build, *options: Hashable) -> Unit:

@@ -16,7 +16,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.nodes import INT, REAL
 from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, leaves_of
-from minippl.results.record import Datum, Dims, Record, Role, Variable
+from minippl.results.record import NO_INT, Datum, Dims, Record, Role, Variable
 
 if TYPE_CHECKING:
     from minippl.runtime.binding import Binding
@@ -54,7 +54,7 @@ def generate_draws(
         ends[leaf.kind] += math.prod(bound.shapes[leaf.name])
         columns[leaf.name] = leaf.kind, slice(start, ends[leaf.kind])
     count = len(u)
-    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), -(2**31), np.int64)}
+    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), NO_INT, np.int64)}
     if count:
         u, z = np.ascontiguousarray(u, np.float64), np.ascontiguousarray(z, np.int64)
         rejected = native(_generate_rows)(workspace, generate, u, z, rows[REAL], rows[INT])
@@ -84,6 +84,14 @@ def dimension_names(leaf: Leaf) -> Dims:
     return tuple(each.name if isinstance(each, tree.Name) else None for each in leaf.sizes)
 
 
+def _ignored(bound: Binding, name: str) -> list[int]:
+    if name not in bound.omission.unknown:
+        return []
+    return list(
+        np.setdiff1d(np.flatnonzero(bound.dataset.missing[name]), bound.omission.unknown[name]).tolist()
+    )
+
+
 def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
     program, dataset = bound.lowered.program, bound.dataset
     variables = {
@@ -95,8 +103,9 @@ def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Re
         leaf.name: Datum(
             dataset.values[leaf.name],
             dimension_names(leaf),
-            leaf.name in bound.compiler.roles.observed or leaf.name in dataset.missing,
+            leaf.name in bound.compiler.roles.observed or leaf.name in bound.gaps,
             dataset.missing.get(leaf.name),
+            _ignored(bound, leaf.name),
         )
         for leaf in leaves_of(program.declarations("data"))
     }

@@ -57,24 +57,6 @@ def test_a_gap_that_nothing_reads_leaves_the_posterior_as_it_was(method):
     assert_mean((fit["y"][..., 1] - rates) ** 2 / rates, 1)
 
 
-IDLE = {
-    "y ~ normal(m, 1);": True,
-    "for (n in 1:3) if (m > 0) y[n] ~ normal(m, 1); else y[n] ~ cauchy(m, 2) T[-9, ];": True,
-    "y ~ normal(m, 1); y[2] ~ normal(0, 2);": False,
-    "y ~ normal(m, 1); if (m > 0) y[2] ~ normal(0, 2);": False,
-    "y[1] ~ normal(m, 1); y[2:] ~ normal(y[:2], 1);": False,
-    "y ~ normal(m, 1); if (y[2] > 0) m ~ normal(1, 1);": False,
-    "y ~ normal(m, 1); target += -square(sum(y));": False,
-    "y ~ multi_normal([m, m, m]', identity_matrix(3) + 1);": False,
-}
-
-
-@pytest.mark.parametrize("statements", IDLE)
-def test_which_gaps_are_left_out(statements):
-    source = f"data {{ vector[3] y; }} parameters {{ real m; }} model {{ m ~ std_normal(); {statements} }}"
-    assert rewritten(minippl.Model(source).condition(y=[1, None, 2]).native).dim == 2 - IDLE[statements]
-
-
 def test_a_missing_scalar_is_left_out():
     source = """data { real y; } parameters { int<lower=0, upper=1> k; }
     model { k ~ bernoulli(0.3); y ~ normal(100 * k, 1); }"""

@@ -28,7 +28,7 @@ class Buffer:
         self.type, self.name, self.kind = type, name, kind
         self.table = table  # the contents of a constant array
         self.has_gaps = False  # data with missing elements, which are told by their positions in it
-        self.skipped: Buffer | None = None  # 1 for each element whose term is left out
+        self.skipped: tuple[Buffer, Value] | None = None  # a mask of terms to leave out, and an offset in it
         self.data_shape: tuple[Value, ...] = ()  # of the variable that it holds, if that is data
         self.is_settled = False  # known not to be written by any statement still to come
 

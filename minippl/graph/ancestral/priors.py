@@ -42,17 +42,23 @@ class Declaring(Constrained):
 
 def bounds_of(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
     """Each is a scalar, or a fresh array with the unknown's shape."""
-    if unknown.gaps:
+    if unknown.gaps and not unknown.is_parameter:
         return [unknown.gaps.lower, unknown.gaps.upper]
     declared, found = unknown.leaf.declared, []
     for name, absent in (
         ("lower", 0.0 if declared.kind == "positive_ordered" else -math.inf),
         ("upper", math.inf),
     ):
-        node, limit = getattr(declared, name), limits(frame, unknown.leaf, shape, [name])
+        node = getattr(declared, name)
         if node is None or node.type.is_scalar:
-            found.append(builder.const(absent) if node is None else limit()[0])
+            found.append(
+                builder.const(absent) if node is None else limits(frame, unknown.leaf, (), [name])()[0]
+            )
+        elif unknown.gaps:
+            ends = getattr(unknown.gaps, name)
+            found.append(arrays.copy(arrays.elementwise(ops.truncate, ends)) if unknown.is_discrete else ends)
         else:
+            limit = limits(frame, unknown.leaf, shape, [name])
             found.append(arrays.copy(Array(shape, lambda *i, limit=limit: limit(*i)[0], unknown.leaf.kind)))
     return found
 
@@ -97,7 +103,10 @@ def _draw(
     for name, unknown in lowered.unknowns.items():
         view = Stored(values[unknown.leaf.kind].buffer, lowered.shapes[name], unknown.offset)
         if name not in fixed:
-            leaf, is_implied = None if unknown.gaps else unknown.leaf, name in roles_of(lowered).implied
+            leaf, is_implied = (
+                unknown.leaf if unknown.is_parameter else None,
+                name in roles_of(lowered).implied,
+            )
             targets.append(Target(name, view, unknown.leaf.declared, leaf, is_implied=is_implied))
     with builder.loop(0, x.size) as i:
         x[i] = ops.select(ops.eq(states[1 + i], DRAWN), x[i], 0.5)
@@ -153,8 +162,8 @@ def completion(lowered: Lowered, fixed: frozenset[str]) -> Function:
 def _without_observed_bounds(lowered: Lowered, kept: Collection[str] = ()) -> Lowered:
     changed = copy.copy(lowered)
     changed.unknowns = dict(lowered.unknowns)
-    for name, sides in roles_of(lowered).observed_bounds.items():
-        unknown = lowered.unknowns[name]
+    for name, unknown in lowered.unknowns.items():
+        sides = roles_of(lowered).observed_bounds.get(name, ())
         declared = copy.copy(unknown.leaf.declared)
         for side in () if name in kept else sides:
             setattr(declared, side, None)

@@ -41,9 +41,9 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
         return []
     if not all(each.name in record.variables for each in model.unknowns):
         record = rerun(_FEWEST_DRAWS)
-    ints = [each.name for each in model.unknowns if each.is_discrete]
+    ints = {each.name: model.recorded_at(each) for each in model.unknowns if each.is_discrete}
     least, most = (
-        np.concatenate([end(record.variables[name].draws, axis=(0, 1)).ravel() for name in ints])
+        np.concatenate([end(record.variables[name].draws, (0, 1)).ravel()[at] for name, at in ints.items()])
         for end in (np.min, np.max)
     )
     has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
@@ -56,7 +56,7 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
         moved = work_on(model, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
     if not moved.size:
         return []
-    names = [each for name in ints for each in element_names(record, name, True)]
+    names = [each for name, at in ints.items() for each in np.array(element_names(record, name, True))[at]]
     return [
         f"The chains are stuck: a joint change that involves {listed([names[each] for each in moved])} leads "
         "to likely values that no chain ever took, so the summary reflects where they started. The method's "
@@ -96,7 +96,8 @@ class _Probe:
         for at in zip(*(self.rng.integers(size, size=_PROBED_DRAWS) for size in record.shape), strict=True):
             x, z = np.zeros(model.constrained_dim), np.zeros(model.discrete_dim, np.int64)
             for part in model.unknowns:
-                (z if part.is_discrete else x)[part.values] = record.variables[part.name].draws[at].ravel()
+                drawn = record.variables[part.name].draws[at].ravel()
+                (z if part.is_discrete else x)[part.values] = drawn[model.recorded_at(part)]
             try:
                 yield points.unconstrain(model, x, z), z
             except DataError:  # it has rounded to the edge of its support
