@@ -97,8 +97,4 @@ class ChainBackend(BuiltIn, ABC):
 
     def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""
-        if not np.any(record.sample_stats.get("diverging", False)):
-            return []
-        from minippl.inference.hierarchies import centred_hierarchies
-
-        return centred_hierarchies(record, model.lowered.program)
+        return []

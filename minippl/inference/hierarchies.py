@@ -1,87 +1,196 @@
-"""Where a run diverged because of a centred hierarchy: its line, and its non-centred form."""
+"""A chain of NUTS that looks at its own warm-up, and starts afresh in other coordinates where that pays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from minippl.frontend import tree
-from minippl.frontend.typecheck.dataflow import Dataflow
-from minippl.library.location import LocationScale
-from minippl.lowering.densities import is_density
-from minippl.results.causes import divergence_suspects
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.inference.chain import Batch, Chain, Point, Standing
+from minippl.results.names import listed
 from minippl.results.record import Record
+from minippl.rewrites.coordinates import Addressed, Coordinates, Recent
+from minippl.rewrites.frame import applied
+from minippl.rewrites.reparameterise.rewrite import Reparameterised, reparameterise
+from minippl.runtime.bound import Bound
 
-_MOST_HINTS = 3
+_FIRST_LOOK = 100  # iterations; each later look is after twice as many
+_FEWEST_DRAWS = 20
+_MOST_TRIALS = 6
 
 
-def centred_hierarchies(record: Record, program: tree.Program) -> list[str]:
-    flow, declared = Dataflow(program), {each.name: each for each in program.declarations("parameters")}
-    # A few divergences single out no parameter, but a scale that comes close to zero makes a funnel.
-    suspects = {each.variable for each in divergence_suspects(record)} or set(_near_zero(record))
-    hints = {}
-    for call in (each for each in flow.nodes if isinstance(each, tree.Call) and is_density(each)):
-        variate, distribution = call.arguments[0], getattr(call.overload.callee, "distribution", None)
-        facts = getattr(distribution, "location_scale", None)
-        if not facts or facts.scale != len(call.arguments) - 1 or facts.form.startswith("precision"):
-            continue
-        base = variate.base if isinstance(variate, tree.Index) else variate
-        if not (facts.is_normal or facts.form == "sd"):
-            continue
-        if not isinstance(base, tree.Name) or base.name not in declared:
-            continue
-        own, scales = (
-            declared[base.name].declared,
-            sorted(flow.sources(call.arguments[-1]) & suspects - {base.name}),
+def prepare_rewrites(model: Bound) -> None:
+    for each in applied(model):
+        if isinstance(each, Reparameterised):
+            each.centring.prepare()
+
+
+def centred_hierarchies(model: Bound, record: Record) -> list[str]:
+    """Where a run of the model as written diverged: the effects that would otherwise have been moved."""
+    if model.may_be_rewritten or not record.sample_stats["diverging"].any():
+        return []
+    found = reparameterise(model)
+    if not (found and found.centring.centred):
+        return []
+    spans = {name: found.centring.line_of(name) for name in found.centring.centred}
+    effects = listed([f"`{name}` at {span.source.name}:{span.line}" for name, span in spans.items()])
+    return [
+        f"The run diverged, and the likely cause is a centred hierarchy: the scale of {effects} is unknown, "
+        "and makes a funnel where it is small. Without --as-written, warm-up moves such effects towards "
+        "their non-centred form."
+    ]
+
+
+class _Trial:
+    """A chain in one set of coordinates. Once it has been looked at, `u` has its latest draws."""
+
+    def __init__(self, chain: Any, coordinates: Coordinates, weights: np.ndarray) -> None:
+        self.chain, self.coordinates, self.weights = chain, coordinates, weights
+        self.done, self.left = 0, 1
+
+    def warm_up(self, count: int) -> None:
+        self.done, self.left = self.done + count, self.chain.warm_up(count)
+
+    def look(self, z: np.ndarray) -> bool:
+        """Whether there are enough draws to judge by."""
+        self.recent: Recent = self.chain.recent()
+        self.z, self.u = z.copy(), self.points(self.recent.draws, z)
+        return len(self.u) >= _FEWEST_DRAWS
+
+    def points(self, v: np.ndarray, z: np.ndarray) -> np.ndarray:
+        u = np.empty((len(v), self.weights.shape[1] - 1))
+        self.coordinates.leave(np.ascontiguousarray(v), np.tile(z, (len(v), 1)), u)
+        return u
+
+    def efficiency(self, variance: np.ndarray) -> float:
+        """Effective draws of the slowest unknown for each gradient, going by the size of its jumps."""
+        if len(self.u) < _FEWEST_DRAWS:
+            return 0.0
+        jump = min((np.mean(np.diff(self.u, axis=0) ** 2, axis=0) / variance).min(), 2.0)
+        return float(
+            jump / (4 - jump) / self.recent.steps / self.coordinates.cost / (1 + self.recent.diverged / 2)
         )
-        is_free = not (own.upper or own.multiplier or (own.lower and not facts.is_log))
-        if scales and is_free and own.kind in ("real", "vector", "row_vector", "matrix"):
-            hints[base.name] = (
-                f"The run diverged, and the likely cause is the centred hierarchy at "
-                f"{call.span.source.name}:{call.span.line}, where {scales[0]} is the scale of {base.name}. "
-                "Try its non-centred form:\n" + _non_centred(facts, call, declared[base.name])
+
+
+class AdaptiveChain(Chain):
+    """`make` is the class of the chain within, and the arguments after `model` are its own.
+
+    Without a model, it keeps to the coordinates that it is given.
+    """
+
+    def __init__(
+        self,
+        make: Callable[..., Any],
+        model: Bound | None,
+        gradient: Addressed,
+        u: np.ndarray,
+        z: np.ndarray,
+        workspace: Workspace,
+        warmup: int | None,
+        options: Mapping[str, Any],
+        between: Addressed | None = None,
+        redraw: Addressed | None = None,
+    ) -> None:
+        rewrites = list(applied(model)) if model else []
+        self._centring = next((each.centring for each in rewrites if isinstance(each, Reparameterised)), None)
+        self._make, self._settings, self._workspace, self._z = make, (warmup, options), workspace, z
+        self._gradient, self._updates = gradient, (between, redraw)
+        self._present = self._written = self._new_trial(np.zeros((3, len(u) + 1)), u)
+        self.trial_length = self._present.chain.trial_length
+        self._looks = _MOST_TRIALS if self._centring else 0
+
+    def _new_trial(self, weights: np.ndarray, u: np.ndarray) -> _Trial:
+        coordinates = Coordinates(self._gradient)
+        if self._centring and weights.any():
+            coordinates = self._centring.coordinates(weights, self._gradient, self._workspace)
+        v = coordinates.enter(u, self._z)
+        updates = (each and coordinates.around(each) for each in self._updates)
+        chain = self._make(coordinates.gradient, v, self._z, self._workspace, *self._settings, *updates)
+        return _Trial(chain, coordinates, weights)
+
+    def warm_up(self, count: int) -> int:
+        while count and self._present.left:
+            present, look = self._present, _FIRST_LOOK
+            while look <= present.done:
+                look *= 2
+            step = min(count, look - present.done) if self._looks > 0 else count
+            present.warm_up(step)
+            count -= step
+            if self._looks > 0 and present.done == look and present.left and present.look(self._z):
+                trials = self._trials()
+                self._present = self._best_of(trials)
+                self._z[:] = self._present.z
+                if self._present is present and len(trials) > 1:
+                    self._looks = 0
+        return self._present.left
+
+    def _trials(self) -> list[_Trial]:
+        """The present chain, and others that each start where the last one is. Their iterations are extra."""
+        trials, centring = [self._present], self._centring
+        assert centring is not None
+
+        def add(weights: np.ndarray) -> bool:
+            trials.append(self._new_trial(weights, self._position_of(trials[-1])))
+            trials[-1].warm_up(_FIRST_LOOK)
+            self._looks -= 1
+            return trials[-1].look(self._z)
+
+        while True:
+            last = trials[-1]
+            weights = centring.propose(last.weights, last.recent, last.u, self._z, self._workspace)
+            if weights is None:
+                return trials
+            if self._looks == 1 and centring.centred:  # they do not settle, as for a walk of the second order
+                weights = centring.non_centred(weights)
+            if not (add(weights) and self._looks) or (len(trials) > 2 and self._best_of(trials) is trials[0]):
+                return trials
+
+    def _best_of(self, trials: list[_Trial]) -> _Trial:
+        if len(trials) == 1:
+            return trials[0]
+        variance = np.concatenate([each.u for each in trials]).var(axis=0) + 1e-300
+
+        def merit(trial: _Trial) -> float:
+            # A centred chain looks at its best while it keeps out of the funnel's neck.
+            is_suspect = trial is self._written and self._centring and self._centring.centred
+            return trial.efficiency(variance) * (
+                0.25 if is_suspect else 1.0 if trial in (trials[-1], self._written) else 0.6
             )
-    return list(hints.values())[:_MOST_HINTS]
 
+        return max(reversed(trials), key=merit)
 
-def _near_zero(record: Record) -> Iterator[str]:
-    for name, variable in record.variables.items():
-        if variable.role == "parameter" and variable.draws.size and variable.draws.min() > 0:
-            low, middle = np.quantile(variable.draws, [0.02, 0.5], axis=(0, 1), method="nearest")
-            if (low < middle / 3).any():
-                yield name
+    def _position_of(self, trial: _Trial) -> np.ndarray:
+        u: np.ndarray = trial.points(trial.chain.position()[0][None], self._z)[0]
+        return u
 
+    def position(self) -> Point:
+        return self._position_of(self._present), self._z.copy()
 
-def _operand(node: tree.Expression, index: str) -> str:
-    is_compound = isinstance(node, tree.Conditional) or getattr(node, "operator", None)
-    return (f"({node.span.text})" if is_compound else node.span.text) + (index if node.type.rank else "")
+    def standing(self) -> Standing:
+        found: Standing = self._present.chain.standing()
+        return found
 
+    def draw(self, batch: Batch) -> None:
+        if self._present is self._written and self._written.weights.any():
+            self._take_up_saved_state()
+        if self._present is self._written:
+            self._present.chain.draw(batch)
+        else:
+            v = np.empty(batch.u.shape)
+            self._present.chain.draw(batch._replace(u=v))
+            self._present.coordinates.leave(v, batch.z, batch.u)
 
-def _non_centred(facts: LocationScale, call: tree.Call, declaration: tree.Declaration) -> str:
-    variate, *_, location, scale = call.arguments
-    name, own = declaration.name, declaration.declared
-    sizes = [", ".join(each.span.text for each in part) for part in (own.dims, own.sizes)]
-    kind = (f"array[{sizes[0]}] " if own.dims else "") + own.kind + (f"[{sizes[1]}]" if own.sizes else "")
-    left = variate.span.text
-    raw, is_multivariate = left.replace(name, f"{name}_raw", 1), facts.form != "sd"
-    # Arrays have no arithmetic, and vectors of scales need another operator, so those go element by element.
-    loops = variate.type.dims or (not is_multivariate and (location.type.dims or scale.type.rank))
-    opening, index = (f"for (i in 1:size({left})) ", "[i]") if loops and variate.type.rank else ("", "")
-    factor = _operand(scale, "" if is_multivariate else index)
-    factor = f"cholesky_decompose({scale.span.text})" if facts.form == "covariance" else factor
-    centre = _operand(location, "" if is_multivariate and not location.type.dims else index)
-    value = f"{centre} + {factor} * {raw}{index}".removeprefix("0 + ")
-    value = f"exp({value})" if facts.is_log else value
-    law, arguments = facts.standard(*(each.span.text for each in call.arguments[1:]))
-    standard = (
-        f"{law.name}({', '.join(each if isinstance(each, str) else f'{each:g}' for each in arguments)})"
-    )
-    statement = f"{opening}{raw}{index} ~ {standard};" if is_multivariate else f"{raw} ~ {standard};"
-    same_loop = "  // in the same loops as now" * isinstance(variate, tree.Index)
-    return (
-        f"  parameters:              {kind} {name}_raw;\n"
-        f"  transformed parameters:  {kind} {name};\n"
-        f"                           {opening}{left}{index} = {value};{same_loop}\n"
-        f"  model:                   {statement}"
-    )
+    def _take_up_saved_state(self) -> None:
+        saved = self._written
+        self._present = self._new_trial(saved.weights, np.zeros(saved.weights.shape[1] - 1))
+        for own, other in zip(self._present.chain.state(), saved.chain.state(), strict=True):
+            own[...] = other
+
+    def state(self) -> Sequence[np.ndarray]:
+        return [*self._present.chain.state(), *([self._present.weights] if self._centring else [])]
+
+    def diagnostics(self) -> Mapping[str, Any]:
+        own = {"reparameterised": self._centring.mapped(self._present.weights)} if self._centring else {}
+        return {**self._present.chain.diagnostics(), **own}

@@ -78,6 +78,7 @@ class Distribution:
         # Takes the arguments and two bounds, where there is a better way than to invert the tails.
         self.draw_between: Staged | None = None
         self.location_scale: LocationScale | None = None
+        self.is_standard = False  # it has a location of 0 and a scale of 1, and takes neither
         self.pairs: list[Pair] = []  # its conjugate roles
         self.kinds: tuple[str, ...] = ()  # the constrained types that its draws fill, if it needs one
         self.narrower_kinds: tuple[str, ...] = ()  # those that fill only a part of its support

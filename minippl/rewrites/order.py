@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from minippl.rewrites.frame import Rewrite, applied, apply
 from minippl.rewrites.prune.rewrite import drop_unused, prune, prune_missing
+from minippl.rewrites.reparameterise.rewrite import reparameterise
 from minippl.rewrites.sufficient.rewrite import sufficient_statistics
 from minippl.runtime.bound import Bound
 
@@ -23,6 +24,7 @@ _ORDER = (
     _Entry(prune, only=_FREE),
     _Entry(prune_missing, never=_FREE),
     _Entry(sufficient_statistics, never=("gibbs",)),
+    _Entry(reparameterise, only=_FREE),
 )
 
 

@@ -98,7 +98,7 @@ def test_a_funnel_diverges_and_says_where():
     model { tau ~ normal(0, 3); effect ~ normal(0, tau); y ~ normal(effect, 10); }
     """).condition({"y": np.linspace(-5, 5, 8)})
     for thin in (1, 10):
-        fit = funnel.sample(seed=1, draws=10_000 // thin, thin=thin)
+        fit = funnel.sample(as_written=True, seed=1, draws=10_000 // thin, thin=thin)
         assert fit.diagnostics["divergences"] > 0
         assert any("diverged" in each and "tau is low" in each for each in fit.warnings)
 

@@ -2,12 +2,9 @@ import itertools
 import re
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from support.draws import fit_from
 
 import minippl
-from minippl.inference.hierarchies import centred_hierarchies
 from minippl.reporting.diagram import diagram_of
 from minippl.resources import folder
 
@@ -55,51 +52,3 @@ def test_no_node_of_a_picture_overlaps_another():
         assert len(boxes) == len(diagram_of(model._program))
         for (x0, y0, width), (x1, y1, _) in itertools.combinations(sorted(boxes), 2):
             assert y0 != y1 or x0 + width <= x1
-
-
-def test_a_divergent_funnel_gets_a_form_that_does_not_diverge():
-    source = """
-        data { int J; vector[J] y; }
-        parameters { real mu; real<lower=0> tau; vector[J] theta; }
-        model { mu ~ normal(0, 5); tau ~ normal(0, 2);
-          theta ~ normal(mu, tau);
-          y ~ normal(theta, 10); }"""
-    data, options = {"y": np.linspace(-3, 3, 8)}, {"method": "nuts", "seed": 1, "progress": False}
-    hint = minippl.Model(source).condition(data).sample(**options).warnings[0]
-    assert "<model>:5, where tau is the scale of theta" in hint
-    declared, *computed, statement = (line[27:] for line in hint.splitlines()[1:])
-    source = source.replace(
-        "vector[J] theta; }", f"{declared} }} transformed parameters {{ {' '.join(computed)} }}"
-    )
-    mended = minippl.Model(source.replace("theta ~ normal(mu, tau);", statement)).condition(data)
-    assert not any(
-        "centred hierarchy" in each for each in mended.sample(**options, target_accept=0.95).warnings
-    )
-
-
-@pytest.mark.parametrize(
-    ("declaration", "statement", "form"),
-    [
-        (
-            "array[2] real t",
-            "t ~ student_t(4, 1 + m, s)",
-            "for (i in 1:size(t)) t[i] = (1 + m) + s * t_raw[i];",
-        ),
-        ("vector<lower=0>[2] t", "for (j in 1:2) t[j] ~ lognormal(0, s)", "t[j] = exp(s * t_raw[j]);"),
-        (
-            "vector[2] t",
-            "t ~ multi_normal_cholesky([m, m]', s * identity_matrix(2))",
-            "(s * identity_matrix(2)) * t_raw",
-        ),
-        ("vector[2] t", "t ~ normal(s, 1)", None),
-    ],
-)
-def test_the_non_centred_forms(declaration, statement, form):
-    model = minippl.Model(
-        f"parameters {{ real m; real<lower=0> s; {declaration}; }} model {{ {statement}; }}"
-    )
-    scales = np.random.default_rng(1).exponential(size=400)
-    record = fit_from(model, None, s=scales)._record
-    record = record._replace(sample_stats={"diverging": (scales < 0.1).reshape(2, 200)})
-    hints = centred_hierarchies(record, model._program)
-    assert form in hints[0] if form else not hints

@@ -22,6 +22,7 @@ from minippl.inference.gibbs.coordinates import Coordinates
 from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.gibbs.joint import JointMoves, is_due, switches_of
 from minippl.inference.gibbs.sampler import SCAN
+from minippl.inference.hierarchies import AdaptiveChain, prepare_rewrites
 from minippl.inference.hmc.nuts import Nuts, NutsChain, compile_kernel
 from minippl.lowering import entries
 from minippl.rewrites.eliminate.plan import Summed, summed
@@ -49,18 +50,19 @@ class Composite(ChainBackend):
                 hint="Use --method gibbs.",
             )
         compile_kernel((summed_out(model) or model).gradient)
+        prepare_rewrites(model)
         self.chain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
 
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         return _CompositeChain(model, run, workspace, u, z)
 
 
-class _CompositeChain(NutsChain):
+class _CompositeChain(AdaptiveChain):
     """Before each transition of NUTS come a sweep over what it does not move, and the joint moves."""
 
     def __init__(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
         found, held, governors = summed_out(model), jumping(model), switches_of(model).governors
-        self._run, self._own_workspace, self._coordinates = run, workspace, None
+        self._model, self._run, self._own_workspace, self._coordinates = model, run, workspace, None
         self._pilot = _PILOT if (governors >= 0).any() and run.warmup != 0 else 0
         if held or (governors >= 0).any():
             self._coordinates = Coordinates(model, u, z, _places_without(model, held), governors)
@@ -86,7 +88,8 @@ class _CompositeChain(NutsChain):
             u, z = self._coordinates.position(), self._coordinates.ints
         if self._pilot and options["metric"] == "auto":  # correlations come and go with the switches
             options["metric"] = "diagonal"
-        super().__init__(gradient, u, z, self._own_workspace, warmup, options, *hooks)
+        model = None if self._coordinates else self._model
+        super().__init__(NutsChain, model, gradient, u, z, self._own_workspace, warmup, options, *hooks)
 
     def warm_up(self, count: int) -> int:
         if self._pilot and self._coordinates and self._moves.jumps and not self._moves.rounds:

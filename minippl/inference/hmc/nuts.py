@@ -14,6 +14,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select, sqrt
 from minippl.inference.backend import Option, Run, between, one_of, whole_number
 from minippl.inference.chain import Batch, Chain, ChainBackend, Point, Standing
+from minippl.inference.hierarchies import AdaptiveChain, centred_hierarchies, prepare_rewrites
 from minippl.inference.hmc.metric import FORMS, Metric, form_of, log_volume, new_metric
 from minippl.inference.hmc.trajectory import Target, new_tree, transition
 from minippl.inference.hmc.vectors import aligned_zeros, padded
@@ -26,10 +27,13 @@ from minippl.inference.hmc.warmup import (
     adapt,
     depth_limit,
     new_warmup,
+    recent_draws,
     recent_log_density,
 )
+from minippl.rewrites.coordinates import Recent
 
 if TYPE_CHECKING:
+    from minippl.results.record import Record
     from minippl.runtime.bound import Bound
 
 _STEP, _LOG_DENSITY = range(2)
@@ -52,12 +56,16 @@ class Nuts(ChainBackend):
 
     def prepare(self, model: Bound, run: Run) -> None:
         compile_kernel(model.gradient)
+        prepare_rewrites(model)
 
     def smooth_density(self, model: Bound) -> Closure:
         return model.gradient
 
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
-        return NutsChain(model.gradient, u, z, workspace, run.warmup, run.options)
+        return AdaptiveChain(NutsChain, model, model.gradient, u, z, workspace, run.warmup, run.options)
+
+    def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
+        return centred_hierarchies(model, record)
 
 
 def compile_kernel(gradient: Closure) -> None:
@@ -125,6 +133,9 @@ class NutsChain(Chain):
             self._approach()
         native(_iterate)(self._workspace, self._described, self._warmup, count, _NO_BATCH)
         return int(self._counts[LENGTH] - self._counts[DONE])
+
+    def recent(self) -> Recent:
+        return recent_draws(self._warmup.value, self._sampler.target.dim)
 
     def standing(self) -> Standing:
         target, density = self._sampler.target, recent_log_density(self._warmup.value)

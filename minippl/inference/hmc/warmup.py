@@ -16,6 +16,7 @@ from minippl.compiler.ir.ops import exp, log, select, sqrt
 from minippl.inference.hmc.metric import Metric, fit_metric
 from minippl.inference.hmc.trajectory import Outcome
 from minippl.inference.hmc.vectors import aligned_zeros, padded
+from minippl.rewrites.coordinates import Recent
 
 SHORTEST, LONGEST = 150, 1500
 FIRST_STEP = 0.25
@@ -55,6 +56,18 @@ def recent_log_density(warmup: Warmup) -> float:
     """The mean over the latest draws that the metric may have been fitted to."""
     recorded = warmup.counts[_RECORDED]
     return float(warmup.densities.take(range(recorded - 20, recorded), mode="wrap").mean())
+
+
+def recent_draws(warmup: Warmup, dim: int) -> Recent:
+    """Those since the density stopped climbing, but none from the first third, when the metric was poor."""
+    counts, capacity = warmup.counts, len(warmup.densities)
+    recorded = counts[_RECORDED]
+    rows = np.arange(max(recorded // 3, recorded - capacity), recorded) % capacity
+    densities = warmup.densities[rows]
+    last = densities[-max(3, len(rows) // 3) :]
+    low = np.flatnonzero(densities < last.mean() - 4.5 * max(last.std(), (dim / 2) ** 0.5))
+    draws, gradients = warmup.history[:, rows[low[-1] + 1 if len(low) else 0 :], :dim]
+    return Recent(draws, gradients, counts[_STEPS] / max(counts[_SINCE_FIT], 1), int(counts[_DIVERGED]))
 
 
 @kernel

@@ -47,6 +47,7 @@ def normal(y: float, mu: float, sigma: float) -> float:
     return -0.5 * square(standardised(y, mu, sigma)) - log(sigma) - LOG_SQRT_2PI
 
 
+std_normal.is_standard = True
 normal.located(1, 2, standard=standard_normal, is_normal=True)
 normal.conjugate_power(2, -0.5, lambda y, mu, c: (0.5, (y - mu) ** 2 / c**2 / 2))
 normal.draw_between = _normal_between

@@ -1,0 +1,239 @@
+"""A model's effects with its data: the order in which they are mapped, and whether mapping them pays."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.arrays import Stored, empty
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.conditionals.updates.steps import Step
+from minippl.errors import Span
+from minippl.rewrites.coordinates import Addressed, Coordinates, Recent
+from minippl.rewrites.reparameterise import maps
+from minippl.rewrites.reparameterise.effects import Prior, effects_of
+from minippl.rewrites.reparameterise.weights import (
+    PRECISION,
+    READINGS,
+    TURN,
+    Fitted,
+    Reading,
+    conditional,
+    fit,
+)
+from minippl.runtime.bound import Bound
+
+_MOST_PASSES = 6
+_TRIAL_VALUES = (0.1, -1.0, 1.0)  # of all of u, until the locations and scales can be computed
+_MOST_NUMBERS = 2**21  # in one figure of the readings
+_STRONG_DATA = 4.0  # the information about a non-centred effect, as a multiple of its prior's
+_LEAST_COUPLING = 1.5
+_FEW_GROUPS = 15.0
+
+
+class Centring:
+    def __init__(self, model: Bound) -> None:
+        self.model = model
+        self.effects = model.compiler.once("effects", lambda: effects_of(model.lowered)).found
+        self.slots = {name: slots for name in self.effects if len(slots := self._free_slots(name))}
+        self.names = list(self.slots)
+        self.centred = [name for name in self.names if self.effects[name].standard is None]
+
+    def _free_slots(self, name: str) -> np.ndarray:
+        """The places in u of those elements whose transform is the one that the map expects."""
+        part = next(each for each in self.model.unknowns if each.name == name)
+        slots = np.arange(self.model.dim)[part.free]
+        if part.is_missing:
+            _, lower, upper = self.model.gaps[name]
+            slots = slots[(lower == (0 if self.effects[name].is_log else -np.inf)) & (upper == np.inf)]
+        return slots
+
+    def line_of(self, name: str) -> Span:
+        """Where a centred effect is first stated."""
+        site = self.effects[name].sites[0]
+        assert isinstance(site, Prior)
+        span: Span = site.anchor.term.node.span
+        return span
+
+    def prepare(self) -> None:
+        """Compile what is likely to be used. Few effects that are written non-centred need to be moved."""
+        if self.centred and self.turns.any():
+            self.model.closure(maps.forward, self._schedule(self.centred))
+
+    @property
+    def inverse(self) -> Any:
+        return self.model.closure(maps.inverse, not self.model.discrete_dim)
+
+    @cached_property
+    def turns(self) -> np.ndarray:
+        """The pass in which each element can be mapped, or 0."""
+        names = list(self.names)
+        while names:
+            turns = self._find_turns(names)
+            late = [name for name in names if (turns[self.slots[name]] < 0).any()]
+            if not late:
+                return turns
+            names.remove(late[0])  # what waited for it may be ready once it is left as written
+        return np.zeros(self.model.dim + 1)
+
+    def _find_turns(self, names: list[str]) -> np.ndarray:
+        dim, workspace = self.model.dim, Workspace()
+        z, v = np.zeros(self.model.discrete_dim + 1, np.int64), np.empty(dim)
+        for value in _TRIAL_VALUES:
+            u, weights, readings = (
+                np.full(dim, value),
+                np.zeros((3, dim + 1)),
+                np.zeros((READINGS + 1, dim + 1)),
+            )
+            outcome = self.inverse(workspace, u, z, v, weights, readings, 0.0, 1)
+            for name in names:
+                slots = self.slots[name]
+                # Two priors of one element would each claim it. A non-centred one is placed at a pass's end.
+                weights[TURN, slots[readings[READINGS, slots] == 1]] = -1
+            outcome += self.inverse(workspace, u, z, v, weights, readings, np.nan, _MOST_PASSES)
+            workspace.take_failure()
+            if outcome == 0:
+                return weights[TURN]
+        return np.full(dim + 1, -1.0)
+
+    def _schedule(self, names: list[str]) -> maps.Schedule:
+        turns = {name: set(self.turns[self.slots[name]].tolist()) for name in self.names if name in names}
+        last = int(max(map(max, turns.values())))
+        return tuple(tuple(name for name in turns if turn in turns[name]) for turn in range(1, last + 1))
+
+    def mapped(self, weights: np.ndarray) -> list[str]:
+        return [name for name in self.names if weights[TURN, self.slots[name]].any()]
+
+    def coordinates(self, weights: np.ndarray, gradient: Addressed, workspace: Workspace) -> Coordinates:
+        forward = self.model.closure(maps.forward, self._schedule([*self.centred, *self.mapped(weights)]))
+        tied = _Map(
+            forward.address, self.inverse.address, weights.ravel(), self.model.dim, int(self.turns.max())
+        )
+        return _Mapped(tied, gradient, workspace)
+
+    def non_centred(self, weights: np.ndarray) -> np.ndarray:
+        """The same weights, but with the effects that are written centred not centred at all."""
+        found = weights.copy()
+        for name in self.centred:
+            found[PRECISION:, self.slots[name]] = 0.0
+        return found
+
+    def propose(
+        self, weights: np.ndarray, recent: Recent, u: np.ndarray, z: np.ndarray, workspace: Workspace
+    ) -> np.ndarray | None:
+        """Better weights than those that some draws were made with, if there are any."""
+        names = [name for name in self.names if self._may_gain(name, weights, recent)]
+        if not names or not self.turns.any():
+            return None
+        count = max(20, _MOST_NUMBERS // self.model.dim)
+        u, gradients = u[-count:], recent.gradients[-count:]
+        reading = np.zeros((len(u), READINGS + 1, self.model.dim + 1))
+        every = np.stack([self.turns, *np.zeros((2, len(self.turns)))])
+        tied = _Map(0, self.inverse.address, every.ravel(), self.model.dim, int(self.turns.max()))
+        native(_read)(workspace, tied, u, z, reading)
+        proposal, total, is_risky = weights.copy(), 0.0, False
+        for name in names:
+            slots = self.slots[name][self.turns[self.slots[name]] > 0]
+            own = Reading(*reading[:, :READINGS, slots].transpose(1, 0, 2))
+            is_mapped = weights[TURN, slots].any()
+            with np.errstate(all="ignore"):
+                moved_in = conditional(own, *weights[PRECISION:, slots]) if is_mapped else (0.0, 1.0)
+                fitted = fit(own, u[:, slots], gradients[:, slots], *moved_in)
+            proposal[:, slots] = self.turns[slots], fitted.precision, fitted.target
+            total = max(total, fitted.coupling.sum())
+            if is_mapped:
+                is_risky |= _refutes(fitted, weights[PRECISION, slots])
+            elif name in self.centred:
+                is_risky |= _may_collapse(fitted)
+        return proposal if is_risky or total > _LEAST_COUPLING else None
+
+    def _may_gain(self, name: str, weights: np.ndarray, recent: Recent) -> bool:
+        standard, slots = self.effects[name].standard, self.slots[name]
+        if standard is None or weights[TURN, slots].any():
+            return True
+        return bool(recent.gradients[:, slots].var(axis=0).mean() * standard[1] ** 2 > _STRONG_DATA)
+
+
+def _may_collapse(fitted: Fitted) -> bool:
+    """Whether the scale may well go near 0, though a short run has not taken it there."""
+    return bool(
+        len(fitted.centring) and (fitted.centring**2).sum() < _FEW_GROUPS and fitted.centring.mean() < 0.9
+    )
+
+
+def _refutes(fitted: Fitted, earlier: np.ndarray) -> bool:
+    """Precisions that are wrong may do no harm at the scales seen so far, and yet cut off larger ones."""
+    margin = fitted.doubt + 0.6 * np.maximum(earlier, fitted.precision)
+    return bool(np.mean(np.abs(earlier - fitted.precision) > margin) > 0.2)
+
+
+class _Map(NamedTuple):
+    forward: int
+    inverse: int
+    weights: Any
+    dim: int
+    passes: int
+
+
+class _Mapped(Coordinates):
+    cost = 1.3
+
+    def __init__(self, tied: _Map, gradient: Addressed, workspace: Workspace) -> None:
+        self._map, self._workspace, self._inner = tied, workspace, gradient
+        self.gradient = Step(_gradient, (*_POINT, _POINT[0]), tied, gradient.address)
+
+    def enter(self, u: np.ndarray, z: np.ndarray) -> np.ndarray:
+        v = np.empty_like(u)
+        native(_standardise)(self._workspace, self._map, u, z, v)
+        return v
+
+    def leave(self, v: np.ndarray, z: np.ndarray, u: np.ndarray) -> None:
+        native(_restore)(self._workspace, self._map, v, z, u)
+
+    def around(self, update: Addressed) -> Addressed:
+        return Step(_around, _POINT, self._map, update.address)
+
+
+_POINT = np.empty(0), np.empty(0, np.int64)
+
+
+@kernel
+def _gradient(v: Stored, z: Stored, gradient: Stored, tied: _Map, inner: int) -> Any:
+    return call_closure(tied.forward, v, z, gradient, empty(tied.dim), tied.weights, inner)
+
+
+@kernel
+def _standardise(tied: _Map, u: Stored, z: Stored, v: Stored) -> None:
+    call_closure(tied.inverse, u, z, v, tied.weights, empty(READINGS + 1, tied.dim + 1), 0.0, tied.passes)
+
+
+@kernel
+def _restore(tied: _Map, v: Stored, z: Stored, u: Stored) -> None:
+    unused = empty(tied.dim)
+    for row in range(len(v)):
+        call_closure(tied.forward, v[row], z[row], unused, u[row], tied.weights, 0)
+
+
+@kernel
+def _around(v: Stored, z: Stored, tied: _Map, update: int) -> None:
+    """The map reads no discrete unknown, so an update that is valid on the declared scale is valid here."""
+    u, before, moved = empty(tied.dim), empty(tied.dim), 0
+    call_closure(tied.forward, v, z, before, u, tied.weights, 0)
+    before[:] = u
+    call_closure(update, u, z)
+    for i in range(tied.dim):
+        moved += u[i] != before[i]
+    if moved:
+        _standardise(tied, u, z, v)
+
+
+@kernel
+def _read(tied: _Map, u: Stored, z: Stored, readings: Stored) -> None:
+    unused = empty(tied.dim)
+    for row in range(len(u)):
+        call_closure(tied.inverse, u[row], z, unused, tied.weights, readings[row], 0.0, tied.passes)

@@ -1,0 +1,103 @@
+"""How far to centre each element, learnt from draws of the warm-up.
+
+The rest of the model is taken to observe `shift + multiplier * element` once, at some *target* and with some
+*precision*. Together with its prior, that gives the element a normal conditional, and the sampler moves its
+standard score. So an element is non-centred while its scale is small beside what the data can tell, and
+centred while it is large (Papaspiliopoulos, Roberts and Sköld's partial non-centring). A poor guess costs
+time, and never changes the posterior.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# The rows of a chain's weights. The turn is the pass that maps an element, or 0 if it is left as written.
+TURN, PRECISION, TARGET = range(3)
+
+_ROUNDS = 4
+_FURTHEST_TARGET = 3.0  # from the draws, in standard deviations of the observation
+
+
+class Reading(NamedTuple):
+    """Of an element at one point. Each figure is staged, or else an array of shape (draw, element)."""
+
+    location: Any
+    scale: Any
+    shift: Any
+    multiplier: Any
+    score: Any  # the derivative of its log prior
+
+
+READINGS = len(Reading._fields)
+
+
+def conditional(reading: Reading, precision: Any, target: Any) -> tuple[Any, Any]:
+    """The mean and standard deviation of an element, given all that was revealed before it."""
+    location, scale, shift, multiplier, _ = reading
+    spread = scale * multiplier
+    share = (1 + precision * spread * spread) ** -0.5
+    sd = scale * share
+    return location + sd * (share * spread * precision) * (target - shift - multiplier * location), sd
+
+
+class Fitted(NamedTuple):
+    """Each has a figure for each element."""
+
+    precision: np.ndarray
+    target: np.ndarray
+    doubt: np.ndarray  # how far another precision may be from this one, and still be as good
+    centring: np.ndarray  # from 0 to 1
+    coupling: np.ndarray  # see `coupling`, under the weights that the draws were made with
+
+
+@np.errstate(all="ignore")
+def fit(reading: Reading, values: np.ndarray, gradients: np.ndarray, mean: Any, sd: Any) -> Fitted:
+    """From draws of the elements, the sampler's gradients, and the `conditional` that it moved them in."""
+    total = gradients / (sd * reading.multiplier)
+    rest = total - reading.score / reading.multiplier
+    seen = reading.shift + reading.multiplier * values
+    variance = (reading.scale * reading.multiplier) ** 2
+    precision = np.zeros(values.shape[1])
+    for _ in range(_ROUNDS):
+        weight = variance / (1 + precision * variance)
+        weight /= weight.sum(axis=0)
+        centre, pull = (weight * seen).sum(axis=0), (weight * rest).sum(axis=0)
+        precision, error = _curvature(weight * total, centre - seen, rest - pull, weight)
+    # Where the prior has drowned the data, too little centring is the safe side.
+    precision = np.where(precision > error, precision, 0.0)
+    reach = _FURTHEST_TARGET / np.sqrt(precision)
+    target = np.where(precision > 0, centre + np.clip(pull / precision, -reach, reach), 0.0)
+    is_usable = np.isfinite(precision + target)
+    precision, target = np.where(is_usable, precision, 0.0), np.where(is_usable, target, 0.0)
+    best_mean, best_sd = conditional(reading, precision, target)
+    centring = 1 - np.mean(1 / (1 + precision * variance), axis=0)
+    doubt = 3 * error + 1e-3 / variance.max(axis=0)
+    return Fitted(precision, target, doubt, centring, coupling((best_mean - mean) / sd, best_sd / sd))
+
+
+def _curvature(
+    gradient: np.ndarray, step: np.ndarray, pull: np.ndarray, weight: np.ndarray
+) -> tuple[Any, Any]:
+    """The mean slope of `pull` by `step`, and its standard error.
+
+    By Stein's identity the gradient is uncorrelated with all else that moves the pull, and its covariance
+    with the step is 1. To divide by the sample's own covariance is exact where nothing else does move it.
+    """
+    terms, covariances = gradient * pull, gradient * step
+    plain, covariance = terms.sum(axis=0), np.clip(covariances.sum(axis=0), 0.5, 2.0)
+    ratio = plain / covariance
+    plain_error = np.linalg.norm(terms - plain * weight, axis=0)
+    ratio_error = np.linalg.norm(terms - ratio * covariances, axis=0) / covariance
+    best = np.where(ratio_error < plain_error, ratio, plain)
+    return np.maximum(best, 0.0), np.minimum(ratio_error, plain_error)
+
+
+def coupling(means: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """How much an element's conditional varies among draws, in the units of Fisher information.
+
+    One plus its sum over the elements is about how many times more slowly their scales mix than they could.
+    """
+    found: np.ndarray = 2 * np.log(sds).var(axis=0) + means.var(axis=0) / np.mean(sds**2, axis=0)
+    return np.nan_to_num(found, nan=0.0, posinf=0.0)
