@@ -7,10 +7,11 @@ whole vector. Where the length of those loops is looked up for each row, the lan
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minippl.compiler.codegen.instructions import TYPES, instruction, literal, suffix, type_name
 from minippl.compiler.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, fills_vectors
+from minippl.compiler.codegen.scalar import ScalarWriter
 from minippl.compiler.codegen.vector_math import INLINE
 from minippl.compiler.ir import builder
 from minippl.compiler.ir.nodes import (
@@ -28,12 +29,9 @@ from minippl.compiler.ir.nodes import (
     walk,
 )
 
-if TYPE_CHECKING:
-    from minippl.compiler.codegen.writer import FunctionWriter
-
 
 class VectorLoop:
-    def __init__(self, writer: FunctionWriter, loop: For, shapes: Shapes) -> None:
+    def __init__(self, writer: ScalarWriter, loop: For, shapes: Shapes) -> None:
         self.writer, self.loop, self.lanes = writer, loop, writer.module.lanes
         self.shapes = shapes
         self.vectors: dict[Any, str] = {}

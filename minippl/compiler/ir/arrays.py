@@ -13,7 +13,7 @@ from typing import Any
 
 from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.builder import ONE, ZERO, const, convert
-from minippl.compiler.ir.nodes import BOOL, INT, REAL, Buffer, Value
+from minippl.compiler.ir.scalars import BOOL, INT, REAL, Buffer, Value
 
 MOST_ELEMENTS = 2**31 - 1
 

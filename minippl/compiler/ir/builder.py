@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from minippl.compiler.ir.nodes import (
+from minippl.compiler.ir.scalars import (
     BOOL,
     INT,
     NOWHERE,

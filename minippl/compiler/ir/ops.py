@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minippl.compiler.ir.builder import FALSE, TRUE, compute, const, convert, known
-from minippl.compiler.ir.nodes import BOOL, INT, REAL, Value
+from minippl.compiler.ir.scalars import BOOL, INT, OPERATIONS, REAL, Value
 
 
 def real(x: Any) -> Any:
@@ -260,3 +260,9 @@ REBUILD: dict[str, Callable[..., Any]] = {
     "lt": lt, "le": le, "eq": eq, "ne": ne, "and": and_, "or": or_, "xor": xor, "select": select,
     "sqrt": sqrt, "exp": exp, "log": log, "log1p": log1p,
 }  # fmt: skip
+
+OPERATIONS.update(
+    (each.__name__, each)
+    for each in (add, sub, mul, div, neg, quotient, remainder, power, and_, or_, xor, shift_left, shift_right)
+)
+OPERATIONS.update(lt=lt, le=le)
