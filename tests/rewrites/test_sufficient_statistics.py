@@ -1,12 +1,14 @@
-"""Collapsed normal linear models against SciPy, and against the joint density, which is never collapsed."""
+"""Sufficient statistics against SciPy, and against the joint density, which keeps every row."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import minippl
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import Call, walk
 from minippl.lowering import entries
+from minippl.rewrites import order
 
 HEAD = """
 data {
@@ -28,6 +30,8 @@ LINEAR = [
     "for (n in 2:N) y[n] ~ normal(a + s * y[n - 1], 2);",
     "for (n in 1:N) y[n] ~ normal(X[n] * b + X[n] * B[g[n]]', exp(s));",
     "for (j in 1:J) for (d in 1:7) W[j, d] ~ normal(c[j] + t[j] * d, exp(s));",
+    "for (n in 1:N) if (x[n] > 0) y[n] ~ normal(X[n] * b + c[g[n]], 2); else y[n] ~ normal(a, exp(s));",
+    "for (n in 1:N) for (d in h[n]:g[n] + 1) W[g[n], d] ~ normal(c[h[n]] + a * d, exp(s));",
     """vector[N] m = rep_vector(0, N); m += a + X * b; for (n in 1:N) m[n] += c[g[n]] * x[n];
        target += normal_lpdf(y | m, exp(s)) + sum(m);""",
 ]
@@ -39,6 +43,7 @@ NOT_LINEAR = [
     "vector[N] m = a * x; if (N > 0) m[1] = s; y ~ normal(m, 1);",
     "vector[N] m = a * x; for (n in 1:N) m[n] = m[N + 1 - n] + s; y ~ normal(m, 1);",
     "vector[J] m = c; for (n in 1:N) { m[g[n]] += a; y[n] ~ normal(m[h[n]], 1); }",
+    "for (n in 1:N) if (x[n] > a) y[n] ~ normal(a, exp(s)); else y[n] ~ normal(a, 1);",
     "real m = a; for (n in 1:N) { m += s; y[n] ~ normal(m, 1); }",
 ]
 
@@ -50,7 +55,7 @@ def simulated(rng, rows):
 
 
 @pytest.mark.parametrize("body", LINEAR + NOT_LINEAR)
-def test_collapsing_changes_neither_value_nor_gradient(body):
+def test_reducing_changes_neither_value_nor_gradient(body):
     model, rng = minippl.Model(HEAD + f"model {{ {body} }}"), np.random.default_rng(1)
     for rows in (0, 3, 200):
         posterior = model.condition(simulated(rng, rows))
@@ -91,3 +96,18 @@ def test_rows_that_are_too_small_or_too_wide_to_compress(scale, width):
     posterior = minippl.Model(source).condition(data)
     u = rng.normal(size=posterior.dim)
     assert posterior.log_density(u) == pytest.approx(posterior.log_joint(posterior.constrain(u)))
+
+
+def test_the_observed_rows_are_reduced_once_the_missing_ones_are_pruned():
+    source = "data { vector[40] x, y; } parameters { real b; } model { y ~ normal(b * x, 2); }"
+    x, y = np.random.default_rng(3).normal(size=(2, 40))
+    y[::3] = np.nan
+    written = minippl.Model(source).condition(x=x, y=y).native
+    model, gradient = order.rewritten(written, "mh"), np.empty(1)
+    assert order.lines(model)[-1] == "Reduced the rows of `y` to sufficient statistics."
+    value = model.gradient(Workspace(), np.array([0.3]), None, gradient)
+    assert (value, gradient[0]) == pytest.approx(
+        (np.nansum(stats.norm.logpdf(y, 0.3 * x, 2)), np.nansum(x * (y - 0.3 * x)) / 4)
+    )
+    literal = order.rewritten(written, as_written=True)
+    assert (literal.dim, literal.passes, order.lines(literal)) == (15, (), [])

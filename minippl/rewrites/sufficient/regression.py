@@ -7,7 +7,7 @@ design matrix, which has the same sum of squares. The cost then depends on the g
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,6 +23,7 @@ from minippl.compiler.ir.nodes import (
     Factor,
     For,
     Function,
+    If,
     Statement,
     Store,
     Value,
@@ -32,7 +33,9 @@ from minippl.compiler.passes.staging import dependents
 from minippl.library.elementary import LOG_SQRT_2PI
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Term
-from minippl.rewrites.sufficient.linear_forms import UNIT, Forms, NotLinear
+from minippl.rewrites.sufficient.summands import UNIT, NotLinear, Trees
+
+Nest = list[tuple[For | If, int]]  # the statements around a factor, each with the block that holds it
 
 _REDUCED: WeakKeyDictionary[Lowered, list[Term]] = WeakKeyDictionary()
 
@@ -49,11 +52,11 @@ def reduce_regressions(lowered: Lowered, function: Function, target: Buffer) -> 
     candidates = [each for each in candidates if target in each[-1].body[-1].writes]
     if not candidates:
         return function
-    forms = Forms(body, dependents(body, [CONTEXT, *function.parameters]))
+    trees = Trees(body, dependents(body, [CONTEXT, *function.parameters]))
     additions: dict[Statement, Block] = {}
-    for top, loops, factor in candidates:
+    for top, nest, factor in candidates:
         try:
-            regression = _Regression(forms, factor, loops, body.index(top))
+            regression = _Regression(trees, factor, nest, body.index(top))
         except NotLinear:
             continue
         with builder.function_body() as added, builder.at(_place(factor)):
@@ -61,19 +64,20 @@ def reduce_regressions(lowered: Lowered, function: Function, target: Buffer) -> 
         _REDUCED.setdefault(lowered, []).append(factor.term)
         additions.setdefault(top, []).extend(added)
         # What remains checks the data.
-        factor.body[:] = [each for each in factor.body if not _is_replaced(each, forms.dynamic)]
+        factor.body[:] = [each for each in factor.body if not _is_replaced(each, trees.dynamic)]
     function.body = [each for top in body for each in (top, *additions.get(top, ()))]
     return function
 
 
-def _normal_factors(node: Statement, loops: list[For]) -> Iterator[tuple[list[For], Factor]]:
-    if isinstance(node, For):
-        for each in node.body:
-            yield from _normal_factors(each, [*loops, node])
-    elif isinstance(node, Factor) and loops and node.term.role == "likelihood" and node.body:
+def _normal_factors(node: Statement, nest: Nest) -> Iterator[tuple[Nest, Factor]]:
+    if isinstance(node, For | If):
+        for side, block in enumerate(node.blocks):
+            for each in block:
+                yield from _normal_factors(each, [*nest, (node, side)])
+    elif isinstance(node, Factor) and node.term.role == "likelihood" and node.body:
         facts = getattr(node.term.distribution, "location_scale", None)
         if facts and facts.is_normal and facts.form == "sd" and len(node.arguments) == 3:
-            yield loops, node
+            yield nest, node
 
 
 def _place(factor: Factor) -> int:
@@ -85,37 +89,58 @@ def _is_replaced(node: Statement, dynamic: set[Any]) -> bool:
 
 
 class _Regression:
-    def __init__(self, forms: Forms, factor: Factor, loops: list[For], position: int) -> None:
-        self.forms, self.loops, self.distribution = forms, loops, factor.term.distribution
-        self.rows = [each.index for each in loops]
-        ends = [end for each in loops for end in each.operands]
-        if any(end in forms.inner or end in forms.dynamic or end.op == "index" for end in ends):
+    def __init__(self, trees: Trees, factor: Factor, nest: Nest, position: int) -> None:
+        self.trees, self.nest, self.distribution = trees, nest, factor.term.distribution
+        self.rows = [each.index for each, _ in nest if isinstance(each, For)]
+        if not self.rows or any(each in trees.dynamic for each, _ in nest):
             raise NotLinear
         known: dict[Value, Value] = {}
+        self.controls = {
+            each: trees.tree(each, self.rows[-1], position, known)
+            for node, _ in nest
+            for each in node.operands
+        }
+        if any(map(trees.is_dynamic, self.controls.values())):
+            raise NotLinear
         self.y, mean, self.scale = (
-            forms.tree(each, self.rows[-1], position, known) for each in factor.operands
+            trees.tree(each, self.rows[-1], position, known) for each in factor.operands
         )
-        summands = forms.summands(mean)
+        summands = trees.summands(mean)
         self.offsets = [each for each in summands if each.unknown is UNIT and each.column is None]
         self.columns = [each for each in summands if each not in self.offsets]
-        self.has_known_scale = not forms.is_dynamic(self.scale)
-        self.scale_keys = [] if self.has_known_scale else forms.keys(self.scale, self.rows)
-        keys = [key for each in self.columns for key in forms.keys(each.unknown, self.rows, each.column)]
+        self.has_known_scale = not trees.is_dynamic(self.scale)
+        self.scale_keys = [] if self.has_known_scale else trees.keys(self.scale, self.rows)
+        keys = [key for each in self.columns for key in trees.keys(each.unknown, self.rows, each.column)]
         self.keys = list(dict.fromkeys([*self.scale_keys, *keys]))
-        if forms.is_dynamic(self.y) or (self.has_known_scale and not self.columns):
+        if trees.is_dynamic(self.y) or (self.has_known_scale and not self.columns):
             raise NotLinear
 
+    @contextmanager
+    def each_row(self, counter: Buffer) -> Iterator[dict[Value, Any]]:
+        """Emit the loops and branches again. Gives the loops' indices."""
+        given: dict[Value, Any] = {}
+        with ExitStack() as stack:
+            for node, side in self.nest:
+                operands = [self.trees.emit(self.controls[each], given) for each in node.operands]
+                if isinstance(node, For):
+                    given[node.index] = stack.enter_context(builder.loop(*operands))
+                else:
+                    stack.enter_context(builder.when(ops.not_(operands[0]) if side else operands[0]))
+            yield given
+            builder.store(counter, 0, builder.load(counter) + 1)
+
     def emit(self, target: Buffer) -> None:
-        shape = [ops.maximum(each.stop - each.start, 0) for each in self.loops]
-        count = arrays.checked_size(shape)
+        total, done = builder.cell(INT, 0), builder.cell(INT, 0)
+        with self.each_row(total):
+            pass
+        count = builder.load(total)
         starts = [builder.const(0)]
         for each in self.columns:
             starts.append(starts[-1] + (1 if each.length is None else each.length))
         # By columns: the design, then the response, then how many rows of the data each row stands for.
         table, keys = arrays.empty(starts[-1] + 2, count), arrays.empty(len(self.keys), count, type=INT)
-        with arrays.loops(shape) as indices:
-            given = {loop.index: loop.start + i for loop, i in zip(self.loops, indices, strict=True)}
-            row = Stored(table.buffer, shape).position(*indices)
+        with self.each_row(done) as given:
+            row = builder.load(done)
             self.gather(table[:, row], keys[:, row], starts, given, target)
         kept = arrays.full(count, 1)
         arguments = (table, table.shape[0], keys, len(self.keys), len(self.scale_keys), kept)
@@ -128,7 +153,7 @@ class _Regression:
         self, row: Stored, keys: Stored, starts: list[Any], given: dict[Value, Any], target: Buffer
     ) -> None:
         def value(tree: Value) -> Any:
-            return self.forms.emit(tree, given)
+            return self.trees.emit(tree, given)
 
         y, constant = ops.real(value(self.y)), builder.const(-LOG_SQRT_2PI)
         if self.distribution.location_scale.is_log:
@@ -140,7 +165,7 @@ class _Regression:
         for each, start in zip(self.columns, starts, strict=False):
             with ExitStack() as stack:
                 k = 0 if each.column is None else stack.enter_context(builder.loop(0, each.length))
-                row[start + k] = self.forms.emit(each.coefficient, {**given, each.column: k}) / scale
+                row[start + k] = self.trees.emit(each.coefficient, {**given, each.column: k}) / scale
         row[starts[-1]] = (y - sum(value(each.coefficient) for each in self.offsets)) / scale
         row[starts[-1] + 1] = 1.0
         for position, key in enumerate(self.keys):
@@ -148,7 +173,7 @@ class _Regression:
 
     def add_density(self, table: Stored, keys: Stored, starts: list[Any], target: Buffer) -> None:
         def unknown(tree: Value, row: Any, more: dict[Any, Any]) -> Any:
-            return self.forms.emit(tree, {**{key: keys[i, row] for i, key in enumerate(self.keys)}, **more})
+            return self.trees.emit(tree, {**{key: keys[i, row] for i, key in enumerate(self.keys)}, **more})
 
         residuals = table[starts[-1]]
         for each, start in zip(self.columns, starts, strict=False):

@@ -26,6 +26,7 @@ from minippl.compiler.ir.nodes import (
     walk,
 )
 from minippl.compiler.passes.rewrite import reemit
+from minippl.graph.linearity import MATRIX_TIMES_VECTOR
 
 _MOST_TERMS, _MOST_NODES = 64, 1000
 UNIT = const(1.0)
@@ -52,7 +53,7 @@ def _times(a: Value, b: Value) -> Value:
     return b if a is UNIT else a if b is UNIT else _node("mul", a, b)
 
 
-class Forms:
+class Trees:
     def __init__(self, body: Block, dynamic: set[Any]) -> None:
         self.body, self.dynamic = body, dynamic
         self.inner = {each for top in body for block in top.blocks for each in walk(block)}
@@ -64,6 +65,7 @@ class Forms:
                 for buffer in each.writes:
                     self.writers.setdefault(buffer, []).append((position, each))
         self.loops = {each: loop for loop in walk(body) if isinstance(loop, For) for each in loop.body}
+        self.blocks = {each: block for node in walk(body) for block in node.blocks for each in block}
         self.leaves = {each for each in body if isinstance(each, Value)}
         self.substituting: list[Store] = []
 
@@ -149,7 +151,7 @@ class Forms:
         return value
 
     def _matrix_row(self, call: Call, index: Value, position: int) -> Value:
-        if getattr(call.callee, "name", None) != "matrix_times_vector":
+        if getattr(call.callee, "name", None) != MATRIX_TIMES_VECTOR:
             raise NotLinear
         matrix, vector, out = call.arguments
         assert isinstance(matrix, Stored) and isinstance(vector, Stored) and isinstance(out, Stored)
@@ -175,10 +177,10 @@ class Forms:
             isinstance(first := writers[1], Store) and isinstance(last := writers[2], Store)
         ):
             raise NotLinear
-        loop, around = self.loops.get(last), self.loops.get(load)
-        if loop is None or around is None or first.adds or not last.adds or loop.stop in self.inner:
+        loop, around = self.loops.get(last), self.blocks[load]
+        if loop is None or first.adds or not last.adds or loop.stop in self.inner:
             raise NotLinear
-        steps = [each for each in around.body if each in (writers[0], first, loop, load)]
+        steps = [each for each in around if each in (writers[0], first, loop, load)]
         if (
             steps != [writers[0], first, loop, load]
             or loop.start is not ZERO
