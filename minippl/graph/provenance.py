@@ -382,6 +382,11 @@ class Provenance(Rewriter):
                 start, stop = (ops.select(is_known, self.value(each), 0) for each in node.operands)
                 with builder.loop(start, stop, node.backwards, node.keeps_memory) as self.values[node.index]:
                     self._iteration(node)
+        elif node in self.varying and not any(
+            isinstance(each, Factor) or not self.graph.completed.keys().isdisjoint(each.reads)
+            for each in walk(node.body)
+        ):  # such as a solver, whose first step would tell nothing and take long to compile
+            nodes = (OPAQUE,)
         else:
             with builder.block(repeats=True) as body:
                 self._iteration(node)

@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.nodes import INT, Alloc, Buffer, Call, Factor, For, If, Statement, Value, walk
+from minippl.compiler.passes.prune import needed_by
 from minippl.graph.plated import FactorGraph
 from minippl.runtime.binding import Binding
 
@@ -28,13 +29,14 @@ class _Unclear(Exception):
     """Only the ground graph can tell."""
 
 
-def reads_every_element(model: Binding, graph: FactorGraph, factors: Iterable[Factor]) -> bool:
+def reads_every_element(model: Binding, graph: FactorGraph, factors: Sequence[Factor]) -> bool:
     """Whether these factors do, or else the priors of the unknowns that they read whole, and so on."""
-    coverage = _Coverage(model, graph)
-    coverage.follow(list(factors))
-    return all(
-        graph.variables[part.name].buffer in coverage.whole or 0 in part.shape for part in model.unknowns
-    )
+    coverage, sizes = _Coverage(model, graph), {each.name: math.prod(each.shape) for each in model.unknowns}
+    if max(sizes.values(), default=0) > 1:
+        coverage.follow(list(factors))
+    unsettled = {graph.variables[name].buffer: size for name, size in sizes.items() if size}
+    unsettled = {buffer: size for buffer, size in unsettled.items() if buffer not in coverage.whole}
+    return all(size == 1 for size in unsettled.values()) and coverage.mention(factors, set(unsettled))
 
 
 class _Coverage:
@@ -50,6 +52,17 @@ class _Coverage:
                 self._sources[buffer].append(node)
             if isinstance(node, Alloc) and not node.again:
                 self._sizes[node.buffer] = node.size
+
+    def mention(self, factors: Sequence[Statement], scalars: set[Buffer]) -> bool:
+        """Whether the factors may read these. To miss that a scalar is barren costs next to nothing."""
+        wanted, count = set(factors), 0
+        while scalars and len(wanted) > count:
+            count, needed = len(wanted), needed_by(self.graph.body, wanted)
+            wanted.update(
+                prior for each in needed & self.graph.by_buffer.keys() for prior in self._sources[each]
+            )
+            scalars = scalars - needed
+        return not scalars
 
     def follow(self, pending: list[Statement]) -> None:
         seen = set[Statement]()
