@@ -7,38 +7,38 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from minippl.frontend.stan.parser import parse, parse_file
+from minippl.frontend.languages import parse_model, read_model
 from minippl.frontend.tree import Program
-from minippl.frontend.typecheck.checker import check
 
 if TYPE_CHECKING:
     from minippl.api.fit import Fit, Simulation
     from minippl.api.posterior import Posterior
-    from minippl.runtime.source import Source
+    from minippl.frontend.bugs.syntax import Script
+    from minippl.runtime.source import BugsSource, Source
     from minippl.workflow.calibration import Calibration
 
 
 class Model:
-    """A parsed and type-checked program in Stan's language."""
+    """A parsed and type-checked model, in Stan's language or in BUGS."""
 
     def __init__(self, source_text: str, name: str = "model") -> None:
-        self._adopt(parse(source_text, f"<{name}>"), name)
+        self._parsed, self._name = parse_model(source_text, f"<{name}>"), name
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Model:
         model = cls.__new__(cls)
-        model._adopt(parse_file(Path(path)), Path(path).stem)
+        model._parsed, model._name = read_model(Path(path)), Path(path).stem
         return model
 
-    def _adopt(self, program: Program, name: str) -> None:
-        check(program)
-        self._program, self._name = program, name
+    @property
+    def _program(self) -> Program | Script:
+        return self._parsed
 
     @cached_property
-    def _source(self) -> Source:
-        from minippl.runtime.source import Source
+    def _source(self) -> Source | BugsSource:
+        from minippl.runtime.source import source_from
 
-        return Source(self._program, self._name)
+        return source_from(self._program, self._name)
 
     def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
         """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""

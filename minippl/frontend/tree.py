@@ -267,6 +267,17 @@ class Program:
     functions: list[FunctionDefinition]
     blocks: dict[str, list[Statement]]  # every name of BLOCKS; an absent block is empty
     text: str  # the source with its includes expanded
+    # If it is translated from BUGS: with the text, all that it takes to translate it again.
+    translated: Any = None
+    # A translation's own variables, which are neither saved nor reported.
+    internal: frozenset[str] = frozenset()
+    # For a variable that holds only some elements of the user's array: the generated quantity with all.
+    completions: dict[str, str] = field(default_factory=dict)
+    undefined: dict[str, list[int]] = field(default_factory=dict)  # the flat positions that nothing defines
+
+    def root(self, name: str) -> str:
+        """The variable that a leaf such as `t.1` belongs to. In BUGS a dot is part of the name."""
+        return name if self.translated else name.partition(".")[0]
 
     def declarations(self, block: str) -> list[Declaration]:
         return [each for each in self.blocks[block] if isinstance(each, Declaration)]

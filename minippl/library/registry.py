@@ -44,11 +44,17 @@ def lookup(name: str) -> list[Definition]:
     """Every definition of a name; none if it is not built in."""
     for module in _index().get(name, []):
         import_module(module)
+    return defined(name)
+
+
+def defined(name: str) -> list[Definition]:
+    """Those in the modules imported so far."""
     return sorted(_DEFINITIONS.get(name, []), key=lambda definition: definition.module)
 
 
 def names() -> list[str]:
-    return list(_index())
+    """Those that a Stan program can spell."""
+    return [each for each in _index() if "." not in each]
 
 
 def distributions() -> list[Any]:

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minippl.compiler.ir.builder import require
+from minippl.compiler.ir.builder import const, require
 from minippl.compiler.ir.calls import routine
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.ops import floor, from_bits, real, select, to_bits
+from minippl.compiler.ir.ops import floor, from_bits, log, real, select, to_bits
 from minippl.library import random
 from minippl.library.distribution import Distribution
-from minippl.library.elementary import LOG_2, log_diff_exp, log_mix
+from minippl.library.elementary import LOG_2, log1m, log_diff_exp, log_mix
 
 Tail = Callable[[Any], Any]
 _PLAIN_TRIES = 32  # together they cost about as much as a few values of a tail
@@ -106,6 +106,22 @@ def _by_inversion(distribution: Any, arguments: tuple[Any, ...], before: Any, up
     require(start < end, f"{distribution.name} {_NO_MASS}", first, upper)
     side = select(is_upper, -1.0, 1.0)
     target = side * log_mix(random.uniform(), side * start, side * end)
+    return _bisect(distribution, arguments, is_upper, target, before, upper)
+
+
+@kernel
+def quantile(distribution: Any, arguments: tuple[Any, ...], p: float) -> Any:
+    """The least value at which the distribution function reaches p."""
+    is_upper, far = p > 0.5, _LARGEST_INT if distribution.is_discrete else math.inf
+    target = select(is_upper, -log1m(p), log(max(p, 1e-308)))
+    slack = 1e-13 if distribution.is_discrete else 0.0  # so that rounding does not step past a tie
+    return _bisect(distribution, arguments, is_upper, target - slack, const(-far), const(far))
+
+
+@kernel
+def _bisect(
+    distribution: Any, arguments: tuple[Any, ...], is_upper: Any, target: float, before: Any, upper: Any
+) -> Any:
     if distribution.is_discrete:
         low, high, value_at = before, upper, lambda rank: rank
     else:

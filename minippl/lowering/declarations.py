@@ -61,7 +61,7 @@ def leaves_of(declarations: Sequence[tree.Declaration]) -> list[Leaf]:
 
 
 def value_of(frame: Frame, leaf: Leaf) -> Any:
-    name, *path = leaf.name.split(".")
+    name, *path = [leaf.name] if leaf.name in frame.variables else leaf.name.split(".")
     value = frame.variables[name]
     for position in path:
         value = value[int(position) - 1]

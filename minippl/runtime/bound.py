@@ -158,6 +158,10 @@ class Bound(Binding):
         if not part.is_missing:
             return np.arange(part.values.stop - part.values.start)
         positions, written = self.gaps[part.name][0], self.written.gaps.get(part.name)
+        if written is not None and part.name in self.lowered.program.completions:
+            from minippl.runtime.outputs import recorded
+
+            return np.searchsorted(recorded(self.written, part.name), positions)
         return positions if written is None else np.searchsorted(written[0], positions)
 
     def check_draws(self, draws: Mapping[str, np.ndarray]) -> list[str]:

@@ -36,7 +36,7 @@ def settled(model: Binding) -> Binding:
     is_read, blocks = ground.read_by(), model.lowered.program.blocks
     reported = names_read(each for block in REPORTED_BLOCKS[1:] for each in blocks[block])
     if any(
-        part.name.partition(".")[0] in reported and is_ignored[elements_of(model, part)].any()
+        model.lowered.program.root(part.name) in reported and is_ignored[elements_of(model, part)].any()
         for part in parts
     ):
         is_read |= ground_of(model, of_outputs=True).read_by()

@@ -64,10 +64,33 @@ def generate_draws(
             faults.append(
                 _why_rejected(bound, generate, u[at], z[at], *(each[at].copy() for each in rows.values()))
             )
-    return {
+    draws = {
         name: rows[kind][:, part].reshape(count, *bound.shapes[name])
         for name, (kind, part) in columns.items()
     }
+    return completed(bound, draws)
+
+
+def completed(bound: Binding, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The user's variables, from those of a translation."""
+    program = bound.lowered.program
+    for name, whole in program.completions.items():
+        if whole in draws and name in bound.gaps:
+            draws[name] = draws.pop(whole).reshape(-1, bound.dataset.values[name].size)[
+                :, recorded(bound, name)
+            ]
+        elif whole in draws:
+            draws[name] = draws.pop(whole)
+    return {
+        name: each
+        for name, each in draws.items()
+        if name not in program.internal or name in program.completions
+    }
+
+
+def recorded(bound: Binding, name: str) -> np.ndarray:
+    """The missing elements of a variable that have draws."""
+    return np.setdiff1d(np.flatnonzero(bound.dataset.missing[name]), _ignored(bound, name))
 
 
 def _why_rejected(bound: Binding, generate: int, *row: np.ndarray) -> str:
@@ -85,6 +108,8 @@ def dimension_names(leaf: Leaf) -> Dims:
 
 
 def _ignored(bound: Binding, name: str) -> list[int]:
+    if name in bound.lowered.program.completions:  # the model computes the others
+        return bound.lowered.program.undefined.get(name, [])
     if name not in bound.omission.unknown:
         return []
     return list(
@@ -94,10 +119,15 @@ def _ignored(bound: Binding, name: str) -> list[int]:
 
 def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
     program, dataset = bound.lowered.program, bound.dataset
-    variables = {
-        leaf.name: Variable(draws[leaf.name], role, dimension_names(leaf))
-        for leaf, role in _reported(bound)
-        if leaf.name in draws
+    names = {whole: name for name, whole in program.completions.items()}
+    variables: dict[str, Variable] = {}
+    for leaf, role in _reported(bound):
+        if (name := names.get(leaf.name, leaf.name)) in draws:
+            variables.setdefault(name, Variable(draws[name], role, dimension_names(leaf)))
+    undefined = {
+        name: positions
+        for name, positions in program.undefined.items()
+        if name in variables and variables[name].role != "missing data"
     }
     data = {
         leaf.name: Datum(
@@ -108,7 +138,9 @@ def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Re
             _ignored(bound, leaf.name),
         )
         for leaf in leaves_of(program.declarations("data"))
+        if leaf.name not in program.internal
     }
+    fields = {"undefined": undefined, **fields}
     return Record(
         variables, model_name=bound.name, source=program.text, data=data, labels=dataset.labels, **fields
     )

@@ -5,17 +5,22 @@ from __future__ import annotations
 import copyreg
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
 from minippl.errors import DataError
-from minippl.frontend.stan.parser import parse
+from minippl.frontend.languages import parse_model
 from minippl.frontend.tree import Program
-from minippl.frontend.typecheck.checker import check
 from minippl.lowering.entries import Pass
 from minippl.runtime.bound import Bound
 from minippl.runtime.compiler import Compiler
+
+if TYPE_CHECKING:
+    from minippl.frontend.bugs.syntax import Script
+    from minippl.frontend.bugs.translation import Request
 
 
 class Source:
@@ -32,30 +37,75 @@ class Source:
     def bind(
         self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
     ) -> Bound:
-        dataset = read_data(self.program.declarations("data"), data, settings or {})
+        is_ready = self.program.translated and isinstance(data, Dataset) and not settings
+        dataset = data if is_ready else read_data(self.program.declarations("data"), data, settings or {})
         return Bound(self.compiler(frozenset(dataset.missing)), dataset, self.name, passes=passes)
 
 
+class BugsSource:
+    """A BUGS model, whose program depends on its data."""
+
+    def __init__(self, script: Script, name: str) -> None:
+        self.script, self.name = script, name
+
+    def read(self, data: Any, settings: Mapping[str, Any] | None = None) -> Dataset:
+        from minippl.data.undeclared import read_undeclared
+
+        return read_undeclared(self.script.ranks(), data, settings)
+
+    def translated(self, request: Request, like: Dataset | None = None) -> tuple[Source, Dataset]:
+        """The program, and the data that it takes, with the remarks of `like`."""
+        from minippl.frontend.bugs.translation import translate
+
+        program, values, missing = translate(self.script, request)
+        for name, each in values.items():
+            values[name] = np.array(each, order="C")
+            values[name].flags.writeable = False
+        return Source(program, self.name), (like or Dataset({}, {}, {}))._replace(
+            values=values, missing=missing
+        )
+
+    def for_data(self, given: Dataset, has_deviance: bool = False) -> tuple[Source, Dataset]:
+        from minippl.frontend.bugs.translation import Request
+
+        return self.translated(Request(given.values, has_deviance), given)
+
+    def bind(
+        self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
+    ) -> Bound:
+        source, dataset = self.for_data(self.read(data, settings))
+        return source.bind(dataset, passes=passes)
+
+
+def source_from(model: Program | Script, name: str) -> Source | BugsSource:
+    return Source(model, name) if isinstance(model, Program) else BugsSource(model, name)
+
+
 @lru_cache(4)
-def source_of(text: str, name: str) -> Source:
+def source_of(text: str, name: str) -> Source | BugsSource:
     """Of the text that a fit holds, or that another process sent."""
     if not text:
         raise DataError("this fit does not hold its model")
-    program = parse(text, f"<{name}>")
-    check(program)
-    return Source(program, name)
+    return source_from(parse_model(text, f"<{name}>"), name)
 
 
-def _bind_again(
-    text: str, name: str, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool
-) -> Bound:
-    model = source_of(text, name).bind(dataset, passes=passes)
+def _source_again(text: str, name: str, request: Request | None) -> Source:
+    source = source_of(text, name)
+    if isinstance(source, Source):
+        return source
+    assert request is not None
+    return source.translated(request)[0]
+
+
+def _bind_again(source: Source, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool) -> Bound:
+    model = source.bind(dataset, passes=passes)
     return model if may_be_rewritten else model.literally()
 
 
 def _pickled(model: Bound) -> tuple[Any, ...]:
-    text = model.lowered.program.text
-    return _bind_again, (text, model.name, model.dataset, model.passes, model.may_be_rewritten)
+    source = Source(model.lowered.program, model.name)
+    return _bind_again, (source, model.dataset, model.passes, model.may_be_rewritten)
 
 
+copyreg.pickle(Source, lambda each: (_source_again, (each.program.text, each.name, each.program.translated)))
 copyreg.pickle(Bound, _pickled)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from minippl.errors import ModelError, Span
 from minippl.frontend import tree
+from minippl.frontend.lalr import Token
 from minippl.frontend.operators import INFIX, PREFIX
 from minippl.frontend.stan import removed
-from minippl.frontend.stan.lexer import Token
 from minippl.frontend.tree import Expression, SizedType, Statement
 from minippl.library.types import KINDS, VOID, Type
 

@@ -6,12 +6,12 @@ import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 from minippl.errors import ModelError, Source, Span
+from minippl.frontend.lalr import Token
 from minippl.frontend.limits import MAX_CHARACTERS, MAX_INCLUDES
 from minippl.frontend.stan import removed
-from minippl.frontend.stan.tables import END, tables
+from minippl.frontend.tables import END, tables
 
 _LOOKALIKES = {
     **dict.fromkeys("‘’′´`", "'"),
@@ -21,12 +21,6 @@ _LOOKALIKES = {
     **dict.fromkeys("×∗·⋅", "*"),
     **{"÷": "/", "≤": "<=", "≥": ">=", "≠": "!=", "ˆ": "^", "∣": "|", "；": ";", "，": ",", "&": "&&"},
 }
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    span: Span
 
 
 def read(path: Path, span: Span | None = None) -> str:
@@ -58,12 +52,12 @@ class Lexer:
             )
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         source = Source(name, text)
-        next_token, literals = re.compile(tables().pattern, re.ASCII).match, tables().literals
+        next_token, literals = re.compile(tables("stan").pattern, re.ASCII).match, tables("stan").literals
         pieces, copied, position = [], 0, 0
         while position < len(text):
             match = next_token(text, position)
             if match is None:
-                raise _stray_character(Span(source, position, position + 1))
+                raise stray_character(Span(source, position, position + 1))
             start, position = match.span()
             if match.lastgroup == "SKIPPED":
                 continue
@@ -91,7 +85,7 @@ class Lexer:
         return self._scan(read(path, span), str(path), (*within, path.resolve()))
 
 
-def _stray_character(span: Span) -> ModelError:
+def stray_character(span: Span) -> ModelError:
     text = span.source.text
     character = text[span.start]
     if "\0" in text:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from difflib import get_close_matches
 
 from minippl.errors import ModelError
+from minippl.frontend.lalr import Token
 from minippl.frontend.stan import removed
-from minippl.frontend.stan.lexer import Token
-from minippl.frontend.stan.tables import END, tables
+from minippl.frontend.tables import END, tables
 from minippl.frontend.tree import BLOCKS
 from minippl.library.types import KINDS
 
@@ -68,7 +68,7 @@ class _Slip:
 
     def accepts(self, word: str) -> bool:
         """Whether a symbol, a keyword or a kind of token could come next."""
-        _, literals, _, _, actions, rules = tables()
+        _, literals, _, _, actions, rules = tables("stan")
         states, kind = list(self.states), literals.get(word, word)
         while (action := actions[states[-1]].get(kind)) is not None and action < 0:
             symbol, length, _, _ = rules[~action]

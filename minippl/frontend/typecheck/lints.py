@@ -35,6 +35,8 @@ class Slip(NamedTuple):
 
 def lint(program: tree.Program) -> list[Slip]:
     """The likely slips in a checked program, in the order of their lines."""
+    if program.translated:  # BUGS leaves no room for these
+        return []
     with deep_recursion():
         flow = Dataflow(program)
         silent = [*_without_jacobian(program, flow), *_integer_division(program), *_whole_in_loop(program)]

@@ -142,7 +142,9 @@ class Pruned(Rewritten):
         original, free = self.original, self.unused & (self.lower < self.upper)
         blocks = original.lowered.program.blocks
         read = names_read(each for block in REPORTED_BLOCKS[1:] for each in blocks[block])
-        parts = [each for each in _parts_with(original, free) if each.name.partition(".")[0] in read]
+        parts = [
+            each for each in _parts_with(original, free) if original.lowered.program.root(each.name) in read
+        ]
         if not parts:
             return {}
         ground, found = ground_of(original, of_outputs=True), {}

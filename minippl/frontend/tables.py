@@ -1,4 +1,4 @@
-"""The grammar's LALR tables as plain data. Lark builds them; once they are cached it is not imported."""
+"""A grammar's LALR tables as plain data. Lark builds them; once they are cached it is not imported."""
 
 from __future__ import annotations
 
@@ -29,11 +29,10 @@ class Tables(NamedTuple):
 
 
 @cache
-def tables() -> Tables:
-    grammar = (resources.folder("grammar") / "stan.lark").read_text(encoding="utf-8")
-    return Tables(
-        *marshal.loads(cached("grammar", grammar + fingerprint("frontend/stan"), lambda: _build(grammar)))
-    )
+def tables(language: str) -> Tables:
+    grammar = (resources.folder("grammar") / f"{language}.lark").read_text(encoding="utf-8")
+    key = grammar + fingerprint("frontend")
+    return Tables(*marshal.loads(cached("grammar", key, lambda: _build(grammar))))
 
 
 def _build(grammar: str) -> bytes:
