@@ -103,8 +103,8 @@ class Nodes(Evaluator):
             )
             message = f"`{name}` is not in the data, and no statement defines it"
             raise DataError(message, absent[name].span, "\n".join(filter(None, lines)) or None)
-        ranks = script.ranks()
-        spans = {name_of(each): each.span for each in [*script.sizes, *mentions[::-1]]}
+        ranks, declared_with = script.ranks(), [each for root in script.sizes for each in references(root)]
+        spans = {name_of(each): each.span for each in [*declared_with, *mentions[::-1]]}
         for name, value in data.items():
             shape, rank = value.shape, ranks.get(name, value.ndim)
             kept = tuple(each for each in shape if each != 1)

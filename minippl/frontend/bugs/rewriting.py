@@ -204,7 +204,7 @@ class _Rewriter:
 
     def _gammas(self) -> list[Relation]:
         """A Dirichlet with zeros, or whose length varies, is gamma variables divided by their sum."""
-        count, shapes, gammas = self.call("length", *self.arguments), self.fresh("shape"), self.fresh("gamma")
+        count, shapes, gammas = self.call("length", *self.arguments), self.fresh("shape"), self.fresh("mass")
         (loop, k), whole = self.inner(count), self.range(1, count)
         shape = self.call("+", self.own(shapes, k), self.call("==", self.own(shapes, k), 0))
         kept = self.call("*", self.own(gammas, whole), self.call(">", self.own(shapes, whole), 0))
