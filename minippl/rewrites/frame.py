@@ -47,6 +47,10 @@ class Rewritten(Bound):
         return self.original.written
 
     @property
+    def redrawn(self) -> frozenset[str]:
+        return self.original.redrawn.union(self.updates)
+
+    @property
     def compile_seconds(self) -> float:
         is_own = self.compiler.whole is not self.original.compiler.whole
         return self.original.compile_seconds + (self.compiler.seconds if is_own else 0.0)

@@ -78,6 +78,11 @@ class Bound(Binding):
         return self
 
     @property
+    def redrawn(self) -> frozenset[str]:
+        """The variables with elements that a rewrite draws afresh for each point."""
+        return frozenset()
+
+    @property
     def gradient(self) -> Closure:
         """`(u, z, gradient)` gives the log density with its Jacobian, and fills the gradient."""
         return self.closure(entries.gradient, *self.passes)

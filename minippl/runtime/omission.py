@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from minippl.graph.plated import real_ranges
+from minippl.frontend import tree
+from minippl.graph.plated import literal_bounds, real_ranges
 from minippl.lowering.program import INTS, UNBOUNDED, Omitted
 from minippl.runtime.binding import Binding, Omission
 from minippl.runtime.ground import elements_of
@@ -18,7 +19,11 @@ def ranges(model: Binding) -> tuple[np.ndarray, np.ndarray]:
             np.concatenate([np.full(model.constrained_dim, end), np.where(abs(ints) < UNBOUNDED, ints, end)])
             for ints, end in ((model.discrete_lower, -np.inf), (model.discrete_upper, np.inf))
         )
-        if any(not (each.is_discrete or each.is_missing) for each in model.unknowns):
+        reals = [each for each in model.unknowns if not (each.is_discrete or each.is_missing)]
+        for part in reals:
+            lower[part.values], upper[part.values] = literal_bounds(part.leaf)
+        ends = (end for each in reals for end in (each.leaf.declared.lower, each.leaf.declared.upper))
+        if not all(end is None or isinstance(end, tree.Literal) for end in ends):
             model.run_once(model.closure(real_ranges), lower, upper)
         for part in (each for each in model.unknowns if each.is_missing and not each.is_discrete):
             lower[part.values], upper[part.values] = model.gaps[part.name][1:]

@@ -1,5 +1,6 @@
 """Padding, unused elements and barren ones."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -184,3 +185,42 @@ def test_the_ground_graph_is_compiled_only_if_it_may_find_something(g, is_needed
     model = minippl.Model(source).condition(g=g, X=np.eye(3, 2)).native
     order.rewritten(model, "nuts")
     assert (model.once((ground_of, False), lambda: None) is not None) == is_needed
+
+
+NETWORK = minippl.Model("""
+data { int K, M; array[K] int parent, is_stated; array[M] int of, y; array[K + M, 2] real p; }
+parameters { array[K] int<lower=0, upper=1> k; }
+model {
+  for (n in 1:K) if (is_stated[n]) k[n] ~ bernoulli(inv_logit(p[n, parent[n] ? k[parent[n]] + 1 : 1]));
+  for (m in 1:M) if (of[m]) y[m] ~ bernoulli(inv_logit(p[K + m, k[of[m]] + 1]));
+}""")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_networks_against_enumeration(seed):
+    """Parents come in any order, and some networks have cycles, flat nodes, unused ones and padding."""
+    rng, size = np.random.default_rng(seed), 6
+    parent, is_stated = rng.integers(0, size + 1, size), rng.random(size) < 0.8
+    of, p = np.r_[1, rng.integers(0, size + 1, 3)], rng.normal(0, 1.5, (size + 4, 2))
+    y = [1, *(each if each < 2 else None for each in rng.integers(0, 4, 3))]
+    data = {"parent": parent, "is_stated": 1 * is_stated, "of": of, "y": y, "p": p}
+    fit = NETWORK.condition(data).sample(seed=1, jobs=1, progress=False)
+
+    k = np.array(list(itertools.product([0, 1], repeat=size)))
+    one = stats.logistic.cdf(p[np.arange(size + 4), np.c_[0 * k[:, 0], k][:, np.r_[parent, of]]])
+    weights = stats.bernoulli.pmf(k, one[:, :size])[:, is_stated].prod(axis=1)
+    for m in (m for m in range(4) if of[m] and y[m] is not None):
+        weights *= stats.bernoulli.pmf(y[m], one[:, size + m])
+    for n in range(size):
+        both = fit["k"][..., n] * fit["k"][..., parent[n] - 1]
+        assert_mean(both, np.average(k[:, n] * k[:, parent[n] - 1], weights=weights))
+    for m in (m for m in range(4) if y[m] is None):
+        if of[m]:
+            assert_mean(fit["y"][..., m], np.average(one[:, size + m], weights=weights))
+        assert (f"y[{m + 1}]" in fit.summary()) == bool(of[m])
+
+
+def test_a_grid_does_not_call_exact_what_is_drawn_afterwards():
+    source = "data { array[3] int y; } model { y ~ bernoulli(0.5); 1 ~ bernoulli(0.2 + 0.5 * y[1]); }"
+    row = sample(source, {"y": [None, None, 1]}, "grid").summary()["y[2]"]
+    assert row["mean"] == pytest.approx(0.5, abs=4.5 * row["mcse"]) and row["mcse"] > 0

@@ -71,8 +71,8 @@ def _summed_variables(worker: Worker, run: Run, finest: Sum) -> dict[str, np.nda
     What is derived from reals may jump within a cell, and a generated quantity may be random.
     """
     lowered, points = worker.model.lowered, finest.lattice.middles(finest.cells)[0]
-    names = list(lowered.unknowns)
-    if not worker.model.dim:
+    names = [name for name in lowered.unknowns if name not in worker.model.redrawn]
+    if not (worker.model.dim or worker.model.redrawn):
         names += [leaf.name for leaf in lowered.reported["transformed parameters"]]
         before = worker.workspace.random_state.copy()
         worker.variables(points, [])

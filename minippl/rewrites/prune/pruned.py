@@ -67,6 +67,11 @@ class Pruned(Rewritten):
         return {each.name: "left out, as nothing else reads it, then drawn exactly" for each in parts}
 
     @property
+    def redrawn(self) -> frozenset[str]:
+        is_random = self.barren | (self.unused & self.is_bounded & (self.lower < self.upper))
+        return super().redrawn.union(each.name for each in _parts_with(self.original, is_random))
+
+    @property
     def draw_back(self) -> int:
         return self._draw_back.address
 

@@ -36,7 +36,10 @@ def _pruned(model: Bound, of_missing: bool, of_parameters: bool) -> Rewritten | 
         return None
     from minippl.rewrites.prune.elements import barren_elements, unused_elements
     from minippl.rewrites.prune.pruned import Pruned
+    from minippl.runtime.omission import ranges
 
     unused = unused_elements(model)
     barren = barren_elements(model, of_parameters) if of_missing else np.zeros_like(unused)
-    return Pruned(model, unused, barren) if unused.any() or barren.any() else None
+    if barren.any() or (unused.any() and np.less(*ranges(model))[unused].any()):  # else all are constants
+        return Pruned(model, unused, barren)
+    return None
