@@ -146,6 +146,7 @@ PARAMETERS = {
     "real a; | exp(a) ~ normal(m, 1);": {"a": 1},
     "real a, b; | a ~ normal(b, 1); b ~ normal(a / 2, 1);": {"a": 1, "b": 1},
     "ordered[2] a; | a ~ normal([m, 0]', 1);": {"a": 2},
+    "tuple(real, real) t; | t.1 ~ std_normal(); t.2 ~ normal(m, 1);": {"t.1": 1, "t.2": 1},
     "int a; | a ~ normal(m, 1);": {"a": 1},
 }
 

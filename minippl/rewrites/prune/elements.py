@@ -20,19 +20,15 @@ from minippl.runtime.omission import ranges
 
 
 def _movable(model: Binding) -> list[Part]:
-    """The unknowns whose declarations neither read another one nor are read by one."""
-    names = {each.name: each.name.partition(".")[0] for each in model.unknowns if not each.is_missing}
-    read = {each.name: names_read([each.leaf.declared]) & {*names.values()} for each in model.unknowns}
-    tied = set().union(*read.values())
-    return [
-        each
-        for each in model.unknowns
-        if each.is_missing
-        or not (
-            names[each.name] in tied
-            or (read[each.name] and (each.leaf.declared.lower or each.leaf.declared.upper))
-        )
-    ]
+    """Missing data, and the parameters outside tuples that have fixed bounds and are in no declaration."""
+    declarations = model.lowered.program.declarations("parameters")
+    read = names_read(each.declared for each in declarations)
+    names = {
+        each.name
+        for each in declarations
+        if not model.lowered.varies(each.declared.lower, each.declared.upper)
+    }
+    return [each for each in model.unknowns if each.is_missing or each.name in names - read]
 
 
 def unused_elements(model: Binding) -> np.ndarray:
