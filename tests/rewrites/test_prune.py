@@ -225,3 +225,12 @@ def test_a_grid_does_not_call_exact_what_is_drawn_afterwards():
     source = "data { array[3] int y; } model { y ~ bernoulli(0.5); 1 ~ bernoulli(0.2 + 0.5 * y[1]); }"
     row = sample(source, {"y": [None, None, 1]}, "grid").summary()["y[2]"]
     assert row["mean"] == pytest.approx(0.5, abs=4.5 * row["mcse"]) and row["mcse"] > 0
+
+
+def test_in_bugs_a_replicate_is_pruned_whatever_its_arguments():
+    source = """model { p ~ dbeta(1, 1); q[1] <- p; q[2] <- 1 - p; y ~ dcat(q[]); y.rep ~ dcat(q[]);
+    n ~ dbin(p * p + 0.5 * p * (1 - p), 6) }"""
+    assert sampled(source, {"y": 1}) == {"p": 1}
+    fit = sample(source, {"y": 1})
+    assert_mean(fit["y.rep"] == 1, 2 / 3)
+    assert_mean(fit["n"], 3.5)

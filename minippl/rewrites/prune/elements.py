@@ -114,12 +114,15 @@ class _Checks:
     """A statement whose arguments may be invalid also constrains the unknowns that they read."""
 
     def __init__(self, model: Binding, graph: FactorGraph) -> None:
+        self.are_arguments_trusted = model.lowered.program.translated is not None  # as JAGS trusts them
         self.graph, self.intervals = graph, Intervals(graph, _given(model, graph))
 
     def hold(self, site: Check | Factor) -> bool:
         """Whether it never rejects, given that a variate is drawn from its distribution."""
         if isinstance(site, Check):
             return self.intervals.holds(site.condition)
+        if self.are_arguments_trusted:
+            return True
         (variate, *others), located = site.arguments, site.term.distribution.location_scale
         if site.term.has_lower and site.term.has_upper and not self.graph.varying.isdisjoint(others[-2:]):
             return False

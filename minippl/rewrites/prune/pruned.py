@@ -115,13 +115,11 @@ class Pruned(Rewritten):
     def check_draws(self, draws: Mapping[str, np.ndarray]) -> list[str]:
         faults, undrawn = super().check_draws(draws), []
         for part in _parts_with(self.original, self.barren):
-            own = self.barren[elements_of(self.original, part)]
-            if (
-                part.is_discrete
-                and part.name in draws
-                and (draws[part.name].reshape(-1, own.size)[:, own] == NO_INT).any()
-            ):
-                undrawn.append(part.name)
+            if part.is_discrete and len(rows := draws.get(part.name, ())):
+                places = self.original.recorded_at(part)[self.barren[elements_of(self.original, part)]]
+                undrawn += (
+                    [part.name] if (np.reshape(rows, (len(rows), -1))[:, places] == NO_INT).any() else []
+                )
         if undrawn:  # reals are NaN there, which has a warning of its own
             faults.append(
                 f"In some draws the missing values of {listed(undrawn)} could not be drawn, and are "
