@@ -175,7 +175,7 @@ def log1m_inv_logit(x: Any) -> Any:
 
 @vectorised()
 def inv_cloglog(x: Any) -> Any:
-    return with_partials(-expm1(-exp(x)), (x, exp(x - exp(x))))
+    return with_partials(-expm1(-exp(x)), (x, exp(ops.minimum(x, 700.0) - exp(x))))
 
 
 @vectorised()

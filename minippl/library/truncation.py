@@ -9,29 +9,72 @@ from typing import Any
 from minippl.compiler.ir.builder import const, require
 from minippl.compiler.ir.calls import routine
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.ops import floor, from_bits, log, real, select, to_bits
+from minippl.compiler.ir.ops import exp, floor, from_bits, log, log1p, real, select, to_bits
 from minippl.library import random
 from minippl.library.distribution import Distribution
-from minippl.library.elementary import LOG_2, log1m, log_diff_exp, log_mix
+from minippl.library.elementary import LOG_2, expm1, log1m, log_diff_exp, log_mix
 
 Tail = Callable[[Any], Any]
 _PLAIN_TRIES = 32  # together they cost about as much as a few values of a tail
 _LARGEST_INT = 2**31 - 1
+_NARROW = 1e-6  # the share of a tail, between two bounds, below which a difference loses too many digits
 _NO_MASS = "has no mass between {} and {}"
 
 
 @kernel
-def log_mass(lcdf: Tail, lccdf: Tail, lower: Any, upper: Any, is_discrete: bool) -> float:
-    """log P(lower <= Y <= upper), from whichever tail keeps its digits. A bound may be None."""
+def log_mass(lcdf: Tail, lccdf: Tail, lower: Any, upper: Any, is_discrete: bool, narrow: Any = None) -> float:
+    """log P(lower <= Y <= upper), from whichever tail keeps its digits. A bound may be None.
+
+    `narrow()` is the same on the assumption that the density is nearly flat between the bounds.
+    """
     if lower is None:
         return 0.0 if upper is None else lcdf(upper)
     before = lower - 1 if is_discrete else lower
     if upper is None:
         return lccdf(before)
-    below = lcdf(before)
-    if below < -LOG_2:
-        return log_diff_exp(lcdf(upper), below)
-    return log_diff_exp(lccdf(before), lccdf(upper))
+    smaller = lcdf(before)
+    if smaller < -LOG_2:
+        larger = lcdf(upper)
+    else:
+        larger, smaller = lccdf(before), lccdf(upper)
+    mass = log_diff_exp(larger, smaller)
+    if narrow is not None:
+        gap, rounding = larger - smaller, 1e-13 * (1 + abs(larger))
+        if gap < _NARROW + rounding:  # the tails cancel, but still tell whether the assumption holds
+            flat = narrow()
+            mass = select(abs(exp(flat - larger) - gap) < rounding + gap * gap, flat, mass)
+    return mass
+
+
+def log_mass_of(distribution: Distribution, arguments: Sequence[Any], lower: Any, upper: Any) -> Any:
+    """The same for a built-in distribution, given its arguments after the variate."""
+
+    def midpoint_rule() -> Any:
+        y, log_stretch = _evenly_between(distribution, lower, upper, 0.5)
+        return distribution.log_density(y, *arguments) + log_stretch
+
+    lcdf, lccdf = (
+        lambda x, tail=tail: tail(x, *arguments) for tail in (distribution.log_cdf, distribution.log_ccdf)
+    )
+    is_discrete = distribution.is_discrete
+    return log_mass(lcdf, lccdf, lower, upper, is_discrete, None if is_discrete else midpoint_rule)
+
+
+def _evenly_between(distribution: Distribution, lower: Any, upper: Any, share: Any) -> tuple[Any, Any]:
+    """The point a share of the way from one bound to the other, and the log of its derivative by the share.
+
+    It is on the log or logit scale of a limited support, where a very wide distribution is flat.
+    """
+    lower, width = real(lower), real(upper) - lower
+    if distribution.variate.lower != 0:
+        return lower + share * width, log(width)
+    is_proportion = distribution.variate.upper == 1
+    length = log1p(width / lower) + (log1p(width / (1 - upper)) if is_proportion else 0.0)
+    growth = expm1(share * length)
+    if not is_proportion:
+        return lower * (1 + growth), log(length * lower) + share * length
+    y = lower * (1 + growth) / (1 + lower * growth)
+    return y, log(length * y * (1 - y))
 
 
 def truncated_draw(distribution: Distribution, arguments: Sequence[Any], lower: Any, upper: Any) -> Any:
@@ -102,6 +145,8 @@ def _by_inversion(distribution: Any, arguments: tuple[Any, ...], before: Any, up
     """Bisection on the log of the smaller tail. Reals are halved by their bits, so 64 steps always do."""
     is_upper = _rising_tail(distribution, arguments, False, before) > -LOG_2
     start, end = [_rising_tail(distribution, arguments, is_upper, each) for each in (before, upper)]
+    if not distribution.is_discrete and 0 <= end - start < _NARROW**1.5 and start * end > 0:
+        return _clamped(_evenly_between(distribution, before, upper, random.uniform())[0], before, upper)
     first = before + 1 if distribution.is_discrete else before
     require(start < end, f"{distribution.name} {_NO_MASS}", first, upper)
     side = select(is_upper, -1.0, 1.0)

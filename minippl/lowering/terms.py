@@ -68,12 +68,16 @@ def truncation_bounds(term: Term, arguments: Sequence[Any]) -> tuple[Sequence[An
     )
 
 
+def _inside(y: Any, lower: Any, upper: Any) -> Any:
+    holds = (True if lower is None else y >= lower) & (True if upper is None else y <= upper)
+    return ops.select(holds, 0.0, -math.inf)
+
+
 def truncation(y: Any, lower: Any, upper: Any, lcdf: Any, lccdf: Any, is_discrete: bool) -> Any:
     """What `T[lower, upper]` adds for one variate."""
     from minippl.library.truncation import log_mass
 
-    inside = (True if lower is None else y >= lower) & (True if upper is None else y <= upper)
-    return ops.select(inside, 0.0, -math.inf) - log_mass(lcdf, lccdf, lower, upper, is_discrete)
+    return _inside(y, lower, upper) - log_mass(lcdf, lccdf, lower, upper, is_discrete)
 
 
 def log_density(term: Term, arguments: Sequence[Any]) -> Any:
@@ -83,10 +87,9 @@ def log_density(term: Term, arguments: Sequence[Any]) -> Any:
     value = ops.real(distribution.log_density(*own))
     if lower is None and upper is None:
         return value
-    lcdf, lccdf = (
-        lambda x, tail=tail: tail(x, *own[1:]) for tail in (distribution.log_cdf, distribution.log_ccdf)
-    )
-    return value + truncation(own[0], lower, upper, lcdf, lccdf, distribution.is_discrete)
+    from minippl.library.truncation import log_mass_of
+
+    return value + _inside(own[0], lower, upper) - log_mass_of(distribution, own[1:], lower, upper)
 
 
 EVERY_ELEMENT = Buffer(INT, "skipped")  # in the place of a mask

@@ -203,3 +203,28 @@ def test_ordinal_densities_keep_their_digits_in_far_tails(name, cdf):
             at, h = mpmath.mpf(eta), mpmath.mpf(1e-20)
             expected = float(exact(at)), float((exact(at + h) - exact(at - h)) / (2 * h))
         assert (value, gradient[0]) == pytest.approx(expected, rel=1e-10, abs=1e-30)
+
+
+def test_a_hidden_state_that_fades_and_returns():
+    """The first state cannot be entered again. It falls 900 behind, and then explains the rest far better."""
+    logs = np.array([[-300.0] * 3 + [0] * 4, [0] * 3 + [-300.0] * 4])
+    model = minippl.Model("""
+        data { matrix[2, 7] logs; }
+        parameters { real<lower=0, upper=1> stay; }
+        transformed parameters { matrix[2, 2] moves = [[stay, 1 - stay], [0, 1]]; }
+        model { target += hmm_marginal(logs, moves, [1, 0]'); }
+        generated quantities {
+          row_vector[7] first = hmm_hidden_state_prob(logs, moves, [1, 0]')[1];
+          array[7] int path = hmm_latent_rng(logs, moves, [1, 0]');
+        }""")
+    posterior = model.condition({"logs": logs})
+    value, gradient = posterior.log_density_gradient([0.0])
+    assert (value, gradient[0]) == pytest.approx((-900 + 8 * np.log(0.5), 3))
+    fit = posterior.sample(draws=20, warmup=20, chains=1, seed=1, progress=False)
+    assert (fit["path"] == 1).all() and np.allclose(fit["first"], 1)
+
+
+def test_a_multivariate_tail_whose_square_overflows():
+    source = "parameters { real a; } model { [exp(a), 0]' ~ multi_student_t(3, [0, 0]', [[1, 0], [0, 1]]); }"
+    value, gradient = minippl.Model(source).condition({}).log_density_gradient([500.0])
+    assert (value, gradient[0]) == pytest.approx((-np.log(2 * np.pi) - 2.5 * (1000 - np.log(3)), -5))

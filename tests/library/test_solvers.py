@@ -13,6 +13,13 @@ vector decay(real t, vector y, real rate, real level) { return rate * (level - y
 vector spring(real t, vector y, tuple(real, real) p) { return [y[2], -p.1 * y[1] + p.2 * sin(t)]'; }
 vector drain(real t, vector y, real rate) { return -rate * sqrt(y); }
 vector blow_up(real t, vector y, real rate) { return rate * square(y); }
+vector dosed(real t, vector y, real rate, array[] real starts, real length) {
+  real inflow = 0;
+  for (start in starts) if (t - start >= 0 && t < start + length) inflow += 1 / length;
+  return inflow - rate * y;
+}
+vector daily(real t, vector y, real rate, real day) { return 100 * (fmod(t, day) > day - 0.01) - rate * y; }
+vector listed(real t, vector y, real rate, vector inflow) { return inflow[to_int(t) + 1] - rate * y; }
 vector short(real t, vector y) { return y[2:]; }
 array[] real robertson(real t, array[] real y, array[] real k, array[] real x_r, array[] int x_i) {
   real slow = 0.04 * k[1] * y[1] - 1e4 * k[2] * y[2] * y[3];
@@ -40,6 +47,11 @@ INFINITY = "positive_infinity()"
 
 def decay(y0, t, rate, level):
     return level + (y0 - level) * np.exp(-rate * t)
+
+
+def infused(t, rate, starts, length):
+    """What is left of unit doses."""
+    return sum(np.expm1(rate * length) / (rate * length) * np.exp(rate * (each - t)) for each in starts)
 
 
 def spring(a, b, c):
@@ -107,6 +119,21 @@ CASES = {
           {NONE}, 1e-8, 1e-14, 500); target += 1e4 * y[1, 2] + log(y[2, 1]);""",
         robertson,
         (1e-7, 1e-4),
+    ),
+    "short doses": (
+        "target += ode_rk45(dosed, [0]', 0, {40}, a / 20, {9 * b, 30}, c / 100)[1, 1];",
+        lambda a, b, c: infused(40, a / 20, [9 * b, 30], c / 100),
+        (1e-6, 1e-5),
+    ),
+    "repeated doses": (
+        "target += ode_bdf(daily, [0]', 0, {70}, a / 20, 30 * b)[1, 1];",
+        lambda a, b, c: infused(70, a / 20, 30 * b * np.arange(1, 4) - 0.01, 0.01),
+        (1e-8, 1e-6),
+    ),
+    "a table of doses": (
+        "target += ode_rk45(listed, [0]', 0, {50, 99}, a / 20, b * one_hot_vector(100, 51))[2, 1];",
+        lambda a, b, c: b * infused(99, a / 20, [50], 1),
+        (1e-6, 1e-5),
     ),
     "newton": ("target += solve_newton(curves, [1, 1]', a, b)[1];", crossing, (1e-12, 1e-7)),
     "newton alone would diverge": (

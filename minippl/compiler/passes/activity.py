@@ -39,6 +39,14 @@ def _reachable(start: Iterable[Any], edges: dict[Any, list[Any]]) -> set[Any]:
     return seen
 
 
+def reached_from(body: Block, inputs: Iterable[Any]) -> set[Any]:
+    """All that has a derivative by these inputs."""
+    forward = defaultdict(list)
+    for source, result in (each for statement in walk(body) for each in _flows(statement)):
+        forward[source].append(result)
+    return _reachable(inputs, forward)
+
+
 def active_nodes(body: Block, inputs: Iterable[Any], outputs: Iterable[Any]) -> set[Any]:
     forward, backward = defaultdict(list), defaultdict(list)
     for statement in walk(body):

@@ -10,6 +10,13 @@ from minippl.compiler.ir.nodes import Value
 
 LINEAR = {"add", "sub", "neg", "select", "fabs"}  # their partials are always finite
 PRODUCTS = {"mul", "fma"}
+SATURATING = {
+    "select",
+    "exp",
+    "div",
+    "pow",
+    "partials",
+}  # these can make an infinite argument a finite result
 
 
 def pull_back(node: Value, position: int, adjoint: Any, primal: Callable[[Value], Any]) -> Any:
@@ -46,7 +53,8 @@ def pull_back(node: Value, position: int, adjoint: Any, primal: Callable[[Value]
             base, exponent = map(primal, args)
             at_zero = ops.select(ops.eq(exponent, 1), adjoint, 0.0) if position == 0 else 0.0
             factor = exponent / base if position == 0 else ops.log(base)
-            return ops.select(ops.eq(base, 0), at_zero, adjoint * primal(node) * factor)
+            is_flat = ops.eq(base, 0) | ops.eq(primal(node), 0)
+            return ops.select(is_flat, at_zero, adjoint * primal(node) * factor)
         case "partials", _:
             return adjoint * primal(args[position + 1])
     raise TypeError(f"{node.data or node.op} has no derivative; give it one with with_partials")

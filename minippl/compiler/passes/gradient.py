@@ -6,6 +6,7 @@ is undone in a reverse sweep at the end of the nearest such block, from values k
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ from minippl.compiler.ir.nodes import (
     walk,
 )
 from minippl.compiler.passes.activity import active_nodes, sources
-from minippl.compiler.passes.derivatives import LINEAR, PRODUCTS, pull_back
+from minippl.compiler.passes.derivatives import LINEAR, PRODUCTS, SATURATING, pull_back
 from minippl.compiler.passes.rewrite import reemit
 from minippl.compiler.passes.tape import ForTape, LoopTape, Region, Tape, inserted
 
@@ -51,6 +52,10 @@ def differentiate(function: Function, target: Buffer | None, adjoints: Mapping[B
     return function
 
 
+def _is_finite(value: Value) -> bool:
+    return value.op == "convert" or (value.op == "const" and math.isfinite(value.data))
+
+
 class _Differentiator:
     def __init__(
         self, body: Block, target: Buffer | None, given: Mapping[Buffer, Buffer], active: set[Any]
@@ -68,7 +73,7 @@ class _Differentiator:
         self.offsets: dict[tuple[Statement, Buffer], Value] = {}
         self.addresses: dict[tuple[Statement, Buffer], Value] = {}
         self.regions: dict[Statement, list[Region]] = {}
-        self.may_be_zero: set[Value] = set()
+        self.may_be_zero: set[Value] = set()  # adjoints that are 0 where a partial may well be infinite
         self.cheap: dict[Value, int] = {}
         self.region = Region([])
 
@@ -293,9 +298,10 @@ class _Differentiator:
             if source in self.active:
                 part = pull_back(node, position, adjoint, self.primal)
                 # What does not reach the target must not reach the gradient, even if its partial is NaN.
-                if node.op not in LINEAR and (is_gated or node.op not in PRODUCTS):
+                is_finite = node.op in PRODUCTS and (position == 2 or _is_finite(node.args[1 - position]))
+                if node.op not in LINEAR and not is_finite and (is_gated or node.op not in PRODUCTS):
                     part = ops.select(ops.eq(adjoint, 0), 0.0, part)
-                if part.op != "const" and (is_gated or node.op == "select"):
+                if part.op != "const" and (is_gated or node.op in SATURATING):
                     self.may_be_zero.add(part)
                 self.contribute(source, part)
 
@@ -306,8 +312,7 @@ class _Differentiator:
         shadow, index = self.shadow(node, node.buffer, node.index)
         if node.value in self.active:
             adjoint = builder.load(shadow, index)
-            if node.buffer.kind == "cell":
-                self.may_be_zero.add(adjoint)
+            self.may_be_zero.add(adjoint)  # nothing may have read this element
             self.contribute(node.value, adjoint)
         if not node.adds and not self.is_only_write(node):
             builder.store(shadow, index, 0.0)

@@ -13,7 +13,7 @@ from minippl.graph.parts import log_vague
 from minippl.library import random
 from minippl.library.elementary import LOG_SQRT_2PI, logit
 from minippl.library.special.gamma import log_factorial
-from minippl.library.truncation import log_mass, truncated_draw
+from minippl.library.truncation import log_mass_of, truncated_draw
 from minippl.lowering.declarations import Leaf
 from minippl.lowering.terms import Generator, Term, truncation_bounds
 
@@ -78,11 +78,7 @@ def from_statement(
     if not distribution.is_discrete:
         value = _inside(value, _tighter(ops.maximum, lower, least), _tighter(ops.minimum, upper, greatest))
     value = instead(value)
-    lcdf, lccdf = (
-        lambda x, tail=tail: tail(x, *rest) for tail in (distribution.log_cdf, distribution.log_ccdf)
-    )
-    mass = log_mass(lcdf, lccdf, lower, upper, distribution.is_discrete)
-    return value, distribution.log_density(value, *rest) - mass
+    return value, distribution.log_density(value, *rest) - log_mass_of(distribution, rest, lower, upper)
 
 
 def _from_user(generator: Generator, arguments: Sequence[Any], instead: Callable[[Any], Any]) -> Draw:

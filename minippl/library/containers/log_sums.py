@@ -72,14 +72,14 @@ def log_mix(weights: Array, log_densities: Array) -> float:
         message = "log_mix: weight {} is {}, but must be between 0 and 1"
         require(0 <= shares[k] <= 1, message, k + 1, shares[k])
     if logs.ndim == 1:
-        return _mixture(shares, logs)
+        return log_mixture(shares, logs)
     result = 0.0
     for n in range(len(logs)):
-        result += _mixture(shares, logs[n])
+        result += log_mixture(shares, logs[n])
     return result
 
 
-def _mixture(shares: Array, logs: Array) -> Any:
+def log_mixture(shares: Array, logs: Array) -> Any:
     # A component without weight must not set the shift, nor overflow under it.
     shift = _shift(_largest(elementwise(lambda p, x: ops.select(p > 0, x, -math.inf), shares, logs)))
     terms = elementwise(lambda p, x: p * ops.exp(ops.minimum(x - shift, 700.0)), shares, logs)

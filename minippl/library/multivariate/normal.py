@@ -8,6 +8,7 @@ from typing import Any
 
 from minippl.compiler.ir import ops
 from minippl.compiler.ir.arrays import Array, elementwise, empty, loops, stored, total
+from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
 from minippl.library.conjugacy import IDENTITY, Family, outer_of
 from minippl.library.containers.reductions import dot_self
@@ -117,11 +118,20 @@ multi_normal.conjugate(Family.INV_WISHART, 2, (IDENTITY,), _scatter)
 multi_normal_prec.conjugate(Family.WISHART, 2, (IDENTITY,), _scatter)
 
 
+@kernel
+def _log_spread(z: Array, nu: float) -> float:
+    """log(1 + z . z / nu), also where the squares overflow."""
+    square = dot_self(z)
+    if square > 1e250:
+        return ops.log(dot_self(z * 1e-200)) + 400 * math.log(10) - ops.log(nu)
+    return ops.log1p(square * (1 / nu))
+
+
 def _student_t(who: str, y: Array, nu: Any, mu: Array, matrix: Array) -> Any:
     factor = factor_of(who, matrix, y, mu)
     half_size = 0.5 * factor.shape[0]
     return (
-        -(0.5 * nu + half_size) * ops.log1p(dot_self(solve_lower(factor, y - mu)) * (1 / nu))
+        -(0.5 * nu + half_size) * _log_spread(stored(solve_lower(factor, y - mu)), nu)
         + log_rising(0.5 * nu, half_size)
         - half_size * ops.log(math.pi * nu)
         - log_diagonal(factor)

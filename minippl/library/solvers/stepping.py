@@ -16,11 +16,13 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.library.solvers.detached import Staged, detached, length
 from minippl.library.solvers.runge_kutta import Method
+from minippl.library.solvers.switches import time_to_switch
 
 _MOST_STEPS, _MOST_STATES_KEPT = 10**6, 10**7  # in one solution, since the gradient keeps every step
 _DISTANCE = 1e-5  # to the neighbour, relative to the state
 _TIGHTEST_SENSITIVITY = 1e-6
 _MOST_STEPS_FOR_SENSITIVITY = 2000  # between two output times
+_MARGIN = 1e-13  # by which a step keeps clear of a switch, relative to the times
 
 
 class Controls(NamedTuple):
@@ -82,6 +84,7 @@ def solve(
     # An explicit method must stay stable for sensitivities that have died down.
     nearest = 0.0 if method.is_stiff else 10 * allowed_gap
     h, all_steps, excess = 0.01 * detached(times[0] - t0), 0, 1.0
+    crossings = 0  # of switches, in the last steps
     for i in range(len(times)):
         shortest = detached(times[i] - t) / min(0.25 * controls.most_steps, _MOST_STEPS_FOR_SENSITIVITY)
         steps = 0
@@ -90,9 +93,18 @@ def solve(
             message = f"{who}: {{}} steps did not reach time {{}}"
             require(steps <= controls.most_steps, message, steps - 1, times[i])
             require(all_steps <= min(_MOST_STEPS, _MOST_STATES_KEPT // n), message, all_steps - 1, times[i])
-            now, left = detached((t, times[i] - t))
             scales[:] = abs(detached(y)) + controls.absolute / controls.relative
             excess = _place_neighbour(pair, detached(y), scales, nearest, excess)
+            span, is_last, is_crossing = times[i] - t, True, False
+            wait = time_to_switch(slope, t, pair[0])
+            if wait is not None:
+                # One step ends just short of a switch, and the next just past it, however rounding blurs it.
+                margin = detached(_MARGIN * (abs(t) + abs(times[i])) * (1 + crossings * crossings))
+                is_crossing = wait <= 2 * margin
+                reach = wait + select(is_crossing, margin, -margin)
+                span, is_last = select(reach < span, reach, span), not reach < span
+                crossings = select(is_crossing, crossings + 1, 0)
+            now, left = detached((t, span))
             notes, taken = method.notes(n), 0.0
             while True:
                 taken = min(h, left)
@@ -108,15 +120,16 @@ def solve(
                 # The neighbour may be where the equation jumps or is undefined, so its say is limited.
                 gap_error = select(ops.is_nan(gap_error), 0.0, gap_error)
                 growth = min(_growth(method, error), max(_growth(method, gap_error), shortest / taken))
-                if error <= 1 and (gap_error <= 1 or taken <= 1.01 * shortest):
+                is_accurate = error <= 1 and (gap_error <= 1 or taken <= 1.01 * shortest)
+                if is_accurate or (is_crossing and error < math.inf):
                     h = select(taken < h, max(h, taken * growth), taken * growth)
                     break
                 h = taken * growth
                 require(now + h > now, f"{who}: the solution is not finite or not smooth at time {{}}", now)
             pair[:] = after
-            arrives = taken >= left
-            method.advance(slope, t, select(arrives, times[i] - t, taken), y, notes)
-            t = select(arrives, times[i], t + taken)
+            step, arrives = select(taken >= left, span, taken), (taken >= left) & is_last
+            method.advance(slope, t, step, y, notes)
+            t = select(arrives, times[i], t + step)
             if arrives:
                 break
         result[i] = y

@@ -22,9 +22,12 @@ from minippl.library.special.gamma import (
     log_rising,
     positive_digamma,
     stirling_error,
+    trigamma,
 )
 
 _TERNARY = "(real, real, real) -> real"
+_TINY_SHAPE = 1e-6  # below it, a lower tail is so near 1 that its complement needs a series
+_EULER, _ZETA_2 = 0.5772156649015329, math.pi**2 / 6
 
 
 @kernel
@@ -42,6 +45,25 @@ def _report(out: Stored, is_other: Any, value: float, slopes: tuple[Any, ...]) -
     out[0] = value
     for position, slope in enumerate(slopes, 1):
         out[position] = select(factor == 0 or value == -math.inf, 0.0, slope * factor)
+
+
+@kernel
+def _tiny_shape(a: float, x: float, factor: Any) -> tuple[float, float, float]:
+    """log((1 + a * sum) x^a / gamma(1 + a)) and its slopes by a and b, each in proportion to its size.
+
+    The sum is over n >= 1 of factor(1) ... factor(n) / (n! (a + n)), where a factor is a `Dual` by b.
+    """
+    term, total, by_a, by_b = (1.0, 0.0, 0.0), 0.0, 0.0, 0.0
+    for n in range(1, 60):
+        term = (Dual(*term) * factor(n) * (1 / n)).parts
+        share = 1 / (a + n)
+        total, by_a, by_b = total + term[0] * share, by_a - term[0] * share * share, by_b + term[2] * share
+    value = a * (log(x) + _EULER - 0.5 * _ZETA_2 * a) + log1p(a * total)
+    return (
+        value,
+        log(x) + _EULER - _ZETA_2 * a + (total + a * by_a) / (1 + a * total),
+        a * by_b / (1 + a * total),
+    )
 
 
 def _lower_gamma_terms(a: Dual, x: Any, n: Any) -> tuple[Dual, Dual]:
@@ -64,7 +86,10 @@ def _gamma_tail(is_upper: int, a: float, x: float, out: Stored) -> None:
         fraction, slope, _ = continued_fraction(first, lambda n: _lower_gamma_terms(shape, x, n))
     front = a * _log_ratio(x / a, (x - a) / a) - (x - a) + 0.5 * log(a) - LOG_SQRT_2PI - stirling_error(a)
     value = select(x == math.inf, -x, front - log(fraction))
-    slopes = log(x) - positive_digamma(a) - slope, select(is_above, -fraction, fraction) / x
+    by_a = log(x) - positive_digamma(a) - slope
+    if a < _TINY_SHAPE and not is_above:
+        value, by_a, _ = _tiny_shape(a, x, lambda _: Dual(-x))
+    slopes = by_a, select(is_above, -fraction, fraction) / x
     _report(out, is_above != is_upper, value, slopes)
 
 
@@ -99,8 +124,14 @@ def _beta_tail(is_upper: int, a: float, b: float, x: float, y: float, out: Store
     front += stirling_error(a + b) - stirling_error(a) - stirling_error(b)
     by_a = _log_ratio(x, -y) + digamma_change(a, b) - by_a
     by_b = _log_ratio(y, -x) + digamma_change(b, a) - by_b
+    value = front - log(fraction)
+    if a < _TINY_SHAPE * min(b, 1.0):
+        value, by_a, by_b = _tiny_shape(a, x, lambda n: (second - n) * -x)
+        # By the midpoint rule, since the differences of lgamma and of digamma from b to b + a would cancel.
+        middle, change = positive_digamma(b + 0.5 * a), a * trigamma(b + 0.5 * a)
+        value, by_a, by_b = value + a * middle, by_a + middle + 0.5 * change, by_b + change
     slopes = (by_b, by_a, -fraction) if is_above else (by_a, by_b, fraction)
-    _report(out, is_above != is_upper, front - log(fraction), slopes)
+    _report(out, is_above != is_upper, value, slopes)
 
 
 def log_beta_tail(is_upper: bool, a: Any, b: Any, x: Any, y: Any) -> Any:

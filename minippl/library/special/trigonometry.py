@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minippl.compiler.ir.ops import absolute, eq, exp, libm, select, sqrt, with_partials
+from minippl.compiler.ir.ops import absolute, eq, exp, is_finite, libm, select, sqrt, with_partials
 from minippl.library.define import vectorised
 from minippl.library.elementary import BINARY, expm1, require_argument, sign
 
@@ -42,8 +42,9 @@ def atan(x: Any) -> Any:
 
 @vectorised(BINARY)
 def atan2(y: Any, x: Any) -> Any:
-    scale = 1 / (x * x + y * y)
-    return with_partials(libm("atan2", y, x), (y, x * scale), (x, -y * scale))
+    length = libm("hypot", x, y)  # whose square may overflow
+    by_y, by_x = (select((length > 0) & is_finite(length), each / length / length, 0.0) for each in (x, -y))
+    return with_partials(libm("atan2", y, x), (y, by_y), (x, by_x))
 
 
 @vectorised(BINARY)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from minippl.compiler.ir.ops import exp, log, log1p, select
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.ops import absolute, exp, log, log1p, select
 from minippl.library import random
 from minippl.library.distribution import ANY, FINITE, POSITIVE, PROPORTION, distribution
 from minippl.library.elementary import LOG_2, LOG_PI, log1m, log_inv_logit, logit, square
@@ -13,24 +15,36 @@ from minippl.library.special.incomplete import log_beta_tail
 from minippl.library.special.trigonometry import atan2, tan
 from minippl.library.univariate.shared import hazard_tail, standardised, symmetric_tail, unless_other
 
+_FAR = 1e100  # beyond it a square may overflow, and only the leading power of a tail counts
+
+
+def _log_spread(z: Any, nu: Any) -> Any:
+    """log(1 + z^2 / nu)."""
+    is_far = absolute(z) > _FAR
+    spread = log1p(select(is_far, absolute(z), square(z) * (1 / nu)))
+    return select(is_far, 2 * spread - log(nu), spread)
+
 
 @distribution(y=ANY, nu=POSITIVE, mu=FINITE, sigma=POSITIVE)
 def student_t(y: float, nu: float, mu: float, sigma: float) -> float:
-    spread = log1p(square(standardised(y, mu, sigma)) * (1 / nu))
+    spread = _log_spread(standardised(y, mu, sigma), nu)
     return log_rising(0.5 * nu, 0.5) - 0.5 * (log(nu) + LOG_PI) - log(sigma) - 0.5 * (nu + 1) * spread
 
 
 student_t.located(2, 3)
 
 
+@kernel
+def _student_t_beyond(t: float, nu: float) -> float:
+    if t > _FAR:
+        return log_rising(0.5 * nu, 0.5) - 0.5 * LOG_PI + (0.5 * nu - 1) * log(nu) - nu * log(t)
+    # The nudge keeps the slope at the centre, which would otherwise be infinity times 0.
+    return log_beta_tail(False, 0.5 * nu, 0.5, nu / (t + 1e-100), t + 1e-100) - LOG_2
+
+
 @student_t.tails
 def _student_t_tail(is_upper: bool, y: float, nu: float, mu: float, sigma: float) -> float:
-    # The nudge keeps the slope at the centre, which would otherwise be infinity times 0.
-    return symmetric_tail(
-        is_upper,
-        standardised(y, mu, sigma),
-        lambda t: log_beta_tail(False, 0.5 * nu, 0.5, nu / (t + 1e-100), t + 1e-100) - LOG_2,
-    )
+    return symmetric_tail(is_upper, standardised(y, mu, sigma), lambda t: _student_t_beyond(t, nu))
 
 
 @student_t.rng
@@ -40,15 +54,19 @@ def _student_t_draw(nu: float, mu: float, sigma: float) -> float:
 
 @distribution(y=ANY, mu=FINITE, sigma=POSITIVE)
 def cauchy(y: float, mu: float, sigma: float) -> float:
-    return -log1p(square(standardised(y, mu, sigma))) - log(sigma) - LOG_PI
+    return -_log_spread(standardised(y, mu, sigma), 1.0) - log(sigma) - LOG_PI
 
 
 cauchy.located(1, 2)
 
 
+def _cauchy_beyond(t: Any) -> Any:
+    return select(t > _FAR, -log(t), log(atan2(1.0, t))) - LOG_PI
+
+
 @cauchy.tails
 def _cauchy_tail(is_upper: bool, y: float, mu: float, sigma: float) -> float:
-    return symmetric_tail(is_upper, standardised(y, mu, sigma), lambda t: log(atan2(1.0, t)) - LOG_PI)
+    return symmetric_tail(is_upper, standardised(y, mu, sigma), _cauchy_beyond)
 
 
 @cauchy.rng

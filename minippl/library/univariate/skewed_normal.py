@@ -9,7 +9,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, log, select, sqrt, with_partials
 from minippl.library import random
 from minippl.library.distribution import ANY, FINITE, POSITIVE, distribution
-from minippl.library.elementary import LOG_2, log1m_exp, log_diff_exp, log_sum_exp
+from minippl.library.elementary import LOG_2, LOG_SQRT_2PI, log1m_exp, log_diff_exp, log_sum_exp
 from minippl.library.special.normal import erf, log_phi, log_scaled_phi
 from minippl.library.special.owen import log_integrand, log_owens_part
 from minippl.library.univariate.normal import normal, std_normal
@@ -73,6 +73,10 @@ def _exp_mod_normal_tail(is_upper: bool, y: float, mu: float, sigma: float, rate
     if is_upper:
         return log_sum_exp(log_phi(-z), overshoot)
     share = log_scaled_phi(z - rate * sigma) - log_scaled_phi(z) if z < 0 else overshoot - log_phi(z)
+    if rate * sigma < 1e-5 * max(1.0, -z):  # that difference cancels, so take the slope halfway
+        middle = z - 0.5 * rate * sigma
+        slope = middle + exp(-log_scaled_phi(middle) - LOG_SQRT_2PI)
+        share = -rate * sigma * select(middle < -300, (2 / (middle * middle) - 1) / middle, slope)
     return log_phi(z) + log1m_exp(share)
 
 

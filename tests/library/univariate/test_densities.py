@@ -6,6 +6,7 @@ from math import inf
 import mpmath as mp
 import numpy as np
 import pytest
+from scipy import stats
 from support.distributions import FAMILIES
 from support.scalars import REJECTS, Calls, assert_same, precisely, real_positions
 
@@ -76,16 +77,17 @@ FAR = [
     ("normal_lcdf", lambda *a: mp.log(mp.ncdf(*a)), [(-45.0, 0.0, 1.0), (9.0, 0.5, 1.0), (-1e6, 0.0, 2.0)]),
     ("normal_lccdf", lambda y, m, s: mp.log(mp.ncdf(m, y, s)), [(45.0, 0.0, 1.0), (1.0, 1.0, 2.0)]),
     ("lognormal_lcdf", lambda y, m, s: mp.log(mp.ncdf(mp.log(y), m, s)), [(1e-200, 0.0, 1.0)]),
-    ("student_t_lpdf", student_t, [(1.5, 1e12, 0.0, 1.0), (1e100, 0.01, 0.0, 1.0)]),
+    ("student_t_lpdf", student_t, [(1.5, 1e12, 0.0, 1.0), (1e100, 0.01, 0.0, 1.0), (-1e250, 3.0, 0.0, 2.0)]),
     (
         "student_t_lccdf",
         lambda y, nu, m, s: beta_tail(nu / 2, 0.5, nu / (nu + ((y - m) / s) ** 2)) - mp.log(2),
-        [(1e100, 3.0, 0.0, 1.0), (60.0, 2000.0, 0.0, 1.0), (1e-9, 5.0, 0.0, 1.0)],
+        [(1e100, 3.0, 0.0, 1.0), (60.0, 2000.0, 0.0, 1.0), (1e-9, 5.0, 0.0, 1.0), (1e250, 2.5, 1.0, 3.0)],
     ),
+    ("cauchy_lpdf", lambda y, m, s: student_t(y, mp.mpf(1), m, s), [(1e250, 0.0, 2.0)]),
     (
         "cauchy_lcdf",
         lambda y, m, s: mp.log(mp.atan2(s, m - y) / mp.pi),
-        [(-1e18, 0.0, 1.0), (1e18, 0.0, 2.0)],
+        [(-1e18, 0.0, 1.0), (1e18, 0.0, 2.0), (-1e250, 0.0, 3.0)],
     ),
     (
         "logistic_lccdf",
@@ -107,7 +109,7 @@ FAR = [
     (
         "gamma_lccdf",
         lambda y, a, b: gamma_tail(a, y * b, True),
-        [(1e9, 2.0, 3.0), (0.5, 1e-3, 1.0), (3000.0, 3000.0, 1.0)],
+        [(1e9, 2.0, 3.0), (0.5, 1e-3, 1.0), (3000.0, 3000.0, 1.0), (0.8, 1e-20, 1.0), (0.01, 9e-7, 2.0)],
     ),
     ("inv_gamma_lcdf", lambda y, a, b: gamma_tail(a, b / y, True), [(1e-4, 3.0, 2.0)]),
     ("poisson_lcdf", lambda n, rate: gamma_tail(n + 1, rate, True), [(2, 5000.0)]),
@@ -117,7 +119,11 @@ FAR = [
         lambda x, a, b: beta_tail(a, b, x),
         [(1e-9, 80.0, 3.0), (1e-9, 2.0, 1e9), (0.3, 1e-3, 2e-3)],
     ),
-    ("beta_lccdf", lambda x, a, b: beta_tail(b, a, 1 - x), [(0.9, 3.0, 900.0), (1e-12, 2.0, 3.0)]),
+    (
+        "beta_lccdf",
+        lambda x, a, b: beta_tail(b, a, 1 - x),
+        [(0.9, 3.0, 900.0), (1e-12, 2.0, 3.0), (0.2, 1e-20, 1.5), (0.4, 2e-7, 0.3)],
+    ),
     (
         "binomial_lcdf",
         lambda n, trials, p: beta_tail(trials - n, n + 1, 1 - p),
@@ -155,7 +161,7 @@ FAR = [
     (
         "exp_mod_normal_lcdf",
         lambda *a: mp.log(mp.ncdf(*a[:3]) - overshoot(*a)),
-        [(-60.0, 0.0, 1.0, 0.5), (30.0, 0.0, 1.0, 1.0)],
+        [(-60.0, 0.0, 1.0, 0.5), (30.0, 0.0, 1.0, 1.0), (0.7, 0.0, 2.0, 1e-20), (-400.0, 0.0, 1.0, 1e-3)],
     ),
     (
         "von_mises_lpdf",
@@ -311,3 +317,33 @@ def test_tails_add_up_to_one_at_scattered_arguments(name):
 def test_a_cdf_is_the_exp_of_its_log():
     expected = FAMILIES["gamma"].scipy(2.0, 3.0).cdf(0.5)
     assert CALLS("gamma_cdf", 0.5, 2.0, 3.0)[0] == pytest.approx(expected, rel=1e-13)
+
+
+NARROW = {  # as s grows, each tends to a power of y
+    "normal(1, s)": 0,
+    "student_t(3, -1, s)": 0,
+    "double_exponential(0.5, s)": 0,
+    "lognormal(0, s)": -1,
+    "weibull(1 / s, 2)": -1,
+    "gamma(1 / s, 1 / s)": -1,
+}
+
+
+@pytest.mark.parametrize(("statement", "power"), NARROW.items())
+def test_a_truncation_far_narrower_than_the_scale(statement, power):
+    source = f"parameters {{ real<lower=0> s; }} model {{ 0.3 ~ {statement} T[0.1, 0.9]; }}"
+    posterior = minippl.Model(source).condition({})
+    limit = -math.log(0.3 * math.log(9) if power else 0.8)
+    for log_scale in (12.0, 15.0, 19.0, 24.0, 37.0, 200.0):
+        value, gradient = posterior.log_density_gradient([log_scale])
+        assert (value - log_scale, gradient[0] - 1) == pytest.approx(
+            (limit, 0), abs=1e-8 + math.exp(-log_scale)
+        )
+
+
+def test_draws_within_a_narrow_truncation():
+    model = minippl.Model(
+        "parameters { real<lower=1, upper=50> a; } model { a ~ lognormal(0, 1e30) T[1, 50]; }"
+    )
+    shares = np.log(model.simulate(draws=400, seed=1)["a"].ravel()) / math.log(50)
+    assert stats.kstest(shares, "uniform").pvalue > 1e-4
