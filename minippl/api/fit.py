@@ -26,8 +26,15 @@ class Fit(Result):
         record = self._record
         return Fit(record._replace(labels={**record.labels, **checked_labels(record, labels)}))
 
-    def to_arviz(self, *, log_likelihood: bool = False, posterior_predictive: bool = False) -> Any:
-        """ArviZ's container for the fit. Either option compiles the model again."""
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+        prior_predictive: bool = False,
+    ) -> Any:
+        """ArviZ's container for the fit. Any option compiles the model again."""
         from minippl.results.arviz_lines import to_arviz
         from minippl.results.groups import fit_groups, pointwise_group
 
@@ -42,6 +49,21 @@ class Fit(Result):
             groups["posterior_predictive"] = pointwise_group(
                 self._record, predictive.posterior_predictive(self)
             )
+        if prior or prior_predictive:
+            from minippl.runtime.source import source_of
+            from minippl.workflow.replay import roles_in
+            from minippl.workflow.simulation import prior_of
+
+            drawn = prior_of(self._record, prior_predictive)
+            outcomes = (
+                roles_in(source_of(drawn.source, drawn.model_name)).outcomes if prior_predictive else ()
+            )
+            rest = {name: each for name, each in drawn.variables.items() if name not in outcomes}
+            if prior:
+                groups["prior"] = fit_groups(drawn._replace(variables=rest))["posterior"]
+            if prior_predictive:
+                arrays = {name: each.draws for name, each in drawn.variables.items() if name in outcomes}
+                groups["prior_predictive"] = pointwise_group(self._record, arrays)
         return to_arviz(groups)
 
     def plot(
@@ -64,12 +86,22 @@ class Fit(Result):
         return assess(self)
 
     def predict(
-        self, new_data: Any = None, /, *, new: Any = (), keep: Any = (), seed: int | None = None
+        self,
+        new_data: Any = None,
+        /,
+        *,
+        new: Any = (),
+        keep: Any = (),
+        seed: int | None = None,
+        expected: bool = False,
     ) -> Prediction:
-        """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well."""
+        """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well.
+
+        With `expected`, each draw of an outcome is its mean given the parameters: a fitted curve.
+        """
         from minippl.workflow.prediction import predict
 
-        return Prediction(*predict(self._record, None, new_data, {}, new, keep, seed))
+        return Prediction(*predict(self._record, None, new_data, {}, new, keep, seed, expected))
 
 
 class Simulation(Fit):

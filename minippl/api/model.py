@@ -56,6 +56,13 @@ class Model:
 
         return Simulation(simulate(self._source, data, draws, fix, seed, {}))
 
+    def generate_quantities(self, fit: Fit, data: Any = None, /, *, seed: int | None = None) -> Fit:
+        """An earlier fit's draws, with this model's generated quantities. `data` add to those of the fit."""
+        from minippl.api.fit import Fit
+        from minippl.workflow.quantities import generate_quantities
+
+        return Fit(generate_quantities(fit._record, self._source, data, {}, seed))
+
     def calibrate(self, data: Any = None, /, **options: Any) -> Calibration:
         """Check a method by fitting simulated data. The options are `simulations` and those of `sample`."""
         from minippl.api.posterior import Posterior

@@ -87,7 +87,7 @@ class _Placing(_Slots):
         size = scene.tag_count + len(self.counters) * builder.load(room)
         # For each normaliser: the slots of its hosts, how many of them it has had, and how many there are.
         self.queues = {
-            site: (arrays.zeros(size, type=INT), builder.cell(INT, 0), builder.cell(INT, 0))
+            site: (arrays.full(0, size), builder.cell(INT, 0), builder.cell(INT, 0))
             for site in scene.roles.normalisers
         }
 
@@ -207,6 +207,8 @@ class _Following(Tracer):
 
 
 class _Replicating(_Slots):
+    as_means = False
+
     def factor(self, node: Factor) -> None:
         term, tags = node.term, self.tags_of(node.arguments[0])
         if not proposals.has_generator(term):
@@ -218,7 +220,17 @@ class _Replicating(_Slots):
             message = "predictions need a distribution that can be drawn from, but this is not one"
             raise ModelError(message, term.node.span, hint)
         with self.scene.lowered.places.at(term.node):
-            value, _ = proposals.from_statement(term, [self.argument(each) for each in node.arguments])
+            arguments = [self.argument(each) for each in node.arguments]
+            mean = term.distribution.mean if self.as_means and term.distribution else None
+            if mean and not (term.has_lower or term.has_upper):
+                value = mean(*arguments[1:])
+                builder.require(
+                    ops.not_(ops.is_nan(arrays.element_of(value, [0] * getattr(value, "ndim", 0)))),
+                    f"{term.distribution.name} has no mean here",
+                    fatal=True,
+                )
+            else:
+                value, _ = proposals.from_statement(term, arguments)
             with arrays.loops(getattr(tags, "shape", ())) as indices:
                 slot = arrays.element_of(tags, indices) if term.variable else self.next_in(variate_text(term))
                 if term.variable is not None:
@@ -259,15 +271,20 @@ def survey(lowered: Lowered, roles: tuple[str, ...]) -> Function:
     return optimise(Function("survey", [*scene.buffers, room, out, flags, sources], body))
 
 
-def replicates(lowered: Lowered) -> Function:
-    """`(reals, ints, room, out)` draws each point afresh, given the state. Each element has its own slot."""
+def replicates(lowered: Lowered, as_means: bool = False) -> Function:
+    """`(reals, ints, room, out)` draws each point afresh, given the state. Each element has its own slot.
+
+    With `as_means`, a distribution that declares its mean gives that instead.
+    """
     room, out = Buffer(INT, "room"), Buffer(REAL, "out")
     with builder.function_body() as body:
         scene = Scene(lowered)
         roles = scene.roles
         censored = [each for each in roles.terms if each.variable in roles.censored]
         drawn = [each for each in roles.variate_terms if each.site not in roles.literals]
-        _Replicating(
+        slots = _Replicating(
             scene, scene.marked([*drawn, *filter(proposals.has_generator, censored)]), room, out
-        ).run()
+        )
+        slots.as_means = as_means
+        slots.run()
     return optimise(Function("replicates", [*scene.buffers, room, out], body))

@@ -204,10 +204,7 @@ class Roles:
             role = "likelihood" if len(given) == len(densities) else "neither"
             if not any(each.variate and each.variate.values for each in given):
                 self._joins_branch(entry)
-            if any(
-                each.is_negative and is_density(each.mark.term.node) and each.is_linear
-                for each in entry.inputs.held
-            ):
+            if any(each.is_negative and is_density(each.mark.term.node) for each in entry.inputs.held):
                 self.undrawable[entry.term.node] = "a density is subtracted here"
         elif not densities and (self._joins_branch(entry) or self._joins_statement(entry)):
             role = "likelihood"
@@ -312,9 +309,10 @@ class Roles:
         }
         in_sight |= names_read([last.term.node]) if looped else set()
         is_plain = bool(beside) or names_read(each.arguments[0] for each in calls) <= in_sight
-        is_one = len(calls) == 1 and all(each.is_linear for each in entry.inputs.held)
+        is_one = len(calls) == 1 and is_tail(calls[0]) and all(each.is_linear for each in entry.inputs.held)
         is_pair = (
             len(calls) == 2
+            and is_tail(calls[0])
             and calls[0].name == calls[1].name
             and getattr(entry.term.node, "name", "") == "log_diff_exp"
         )
@@ -360,7 +358,7 @@ class Roles:
 
 
 def _normalises(held: Held) -> bool:
-    return held.is_negative and is_tail(held.mark.term.node)
+    return (held.is_negative or held.normalises) and not is_density(held.mark.term.node)
 
 
 def _is_alike(density: Term, tail: Term) -> bool:

@@ -20,6 +20,7 @@ from minippl.compiler.ir.nodes import (
     Store,
     Value,
 )
+from minippl.lowering.syntax import is_density
 from minippl.lowering.values import unset
 
 HELD = "held"  # the operation that stands for a density's value. Its `data` is the density's mark.
@@ -29,8 +30,9 @@ _LINEAR = ("add", "sub", "neg", "mul", "convert")
 
 class Held(NamedTuple):
     mark: Factor
-    is_negative: bool = False
+    is_negative: bool = False  # since it was last mixed
     is_linear: bool = True  # so it was only added up and weighted, and not mixed
+    normalises: bool = False  # a tail that was subtracted from a density
 
 
 class Sources(NamedTuple):
@@ -50,7 +52,9 @@ class Sources(NamedTuple):
         return self._replace(copies=_COMPUTED)
 
     def mixed(self) -> Sources:
-        return self._replace(held=frozenset(each._replace(is_linear=False) for each in self.held))
+        return self._replace(
+            held=frozenset(each._replace(is_negative=False, is_linear=False) for each in self.held)
+        )
 
     def negated(self) -> Sources:
         flipped = (each._replace(is_negative=not each.is_negative) for each in self.held)
@@ -137,6 +141,11 @@ class SourceAnalysis:
             return union([given[0].as_pick(), *given[1:]]).computed()
         if not any(each.held for each in given):
             return union(given).computed()
+        if node.op == "sub" and all(each.held for each in given):
+            has_density = [any(is_density(held.mark.term.node) for held in each.held) for each in given]
+            if has_density != [True, False]:
+                return union(given).computed().mixed()
+            given[1] = given[1]._replace(held=frozenset(e._replace(normalises=True) for e in given[1].held))
         if node.op in ("sub", "neg"):
             given[-1] = given[-1].negated()
         found = union(given).computed()

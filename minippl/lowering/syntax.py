@@ -52,17 +52,16 @@ def family(call: tree.Call) -> str:
 
 
 def is_same(a: tree.Node, b: tree.Node) -> bool:
-    """Whether two expressions are written alike."""
+    """Whether two expressions or statements are written alike."""
 
-    def shape(node: tree.Node) -> list[object]:
-        own = ("name", "value", "position", "operator", "bracket")
-        return [
-            (type(each), *(getattr(each, name, None) for name in own), len(list(each.children())))
-            + ((each.lower is None,) if isinstance(each, tree.Range) else ())
-            for each in node.walk()
-        ]
+    def own(node: tree.Node) -> list[object]:
+        words = (
+            getattr(node, each, None) for each in ("name", "position", "operator", "bracket", "variable")
+        )
+        detail = node.value if isinstance(node, tree.Literal) else getattr(node, "lower", None) is None
+        return [type(node), *words, detail, len(list(node.children()))]
 
-    return shape(a) == shape(b)
+    return list(map(own, a.walk())) == list(map(own, b.walk()))
 
 
 def assigned_names(node: tree.Node) -> list[str]:

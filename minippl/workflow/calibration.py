@@ -30,7 +30,7 @@ from minippl.runtime.source import Source, source_of
 from minippl.workflow.pointwise import find_points, score
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import seed_or_random
-from minippl.workflow.simulation import Simulator, out_of_bounds, require_data_outcomes
+from minippl.workflow.simulation import Simulator, out_of_bounds, read_inputs, require_data_outcomes
 from minippl.workflow.verdicts import LIKELIHOOD, Calibration
 
 _PURPOSE = "calibration"
@@ -80,7 +80,7 @@ def calibrate(
         hint = "For a Dask client, pass client.get_executor()."
         raise OptionError("executor must be a concurrent.futures.Executor.", hint=hint)
     require_data_outcomes(model, _PURPOSE)
-    simulator = Simulator(model, data, settings, _PURPOSE, keeps_censoring=True)
+    simulator = Simulator(model, read_inputs(model, data, settings, seed), _PURPOSE, keeps_censoring=True)
     replay, state = simulator.replay, simulator.draw(count, {}, seed)
     if not replay.bound.constrained_dim + replay.bound.discrete_dim:
         raise OptionError("calibration needs a model with parameters")
@@ -110,7 +110,8 @@ def _data_set(replay: Replay, truth: State) -> Dataset:
     values = replay.dataset.values | {name: truth.shaped(replay.places[name])[0] for name in replay.outcomes}
     try:
         return read_data(
-            replay.model.program.declarations("data"), Dataset(values, gaps, replay.dataset.labels)
+            replay.model.program.declarations("data"),
+            Dataset(values, gaps, replay.dataset.labels, seed=replay.dataset.seed),
         )
     except DataError as fault:
         raise out_of_bounds(fault) from None

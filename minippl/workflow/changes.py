@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -14,18 +14,23 @@ from minippl.lowering.declarations import Leaf, leaves_of
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
-from minippl.runtime.source import source_of
 from minippl.workflow.new_data import row_sizes
 from minippl.workflow.pointwise import find_points, score
-from minippl.workflow.replay import Replay, State, dataset_of
+from minippl.workflow.replay import Replay, State
 
 
-def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
-    old = Replay(source_of(record.source, record.model_name), dataset_of(record))
+def changes(
+    record: Record, old: Replay, new: Replay, state: State | None, fresh: Collection[str]
+) -> Iterator[str]:
     joint = list(_joint_outcomes(new))
     found = [*_changed_constants(old, new)]
     found = found or [f"`{name}` depends on the other rows" for name in _pooled_rows(old, new)]
-    if not found and not joint and _rows_affect_each_other(record, old, new, state.rows(slice(1))):
+    if (
+        not found
+        and not joint
+        and state is not None
+        and _rows_affect_each_other(record, old, new, state.rows(slice(1)))
+    ):
         found.append("a row's distribution depends on the other rows or their number")
     if found:
         yield (
@@ -33,6 +38,31 @@ def changes(record: Record, new: Replay, state: State) -> Iterator[str]:
             "predictions may be wrong. Give such values as data."
         )
     yield from joint
+    yield from _tied_parameters(old, new, fresh)
+
+
+def _tied_parameters(old: Replay, new: Replay, fresh: Collection[str]) -> Iterator[str]:
+    """A latent vector with an element for each input goes with the old inputs, as in a Gaussian process."""
+    roles, lowered, given = new.roles, new.bound.lowered, old.dataset.values
+    rows, leaves = row_sizes(new.model), leaves_of(lowered.program.declarations("data"))
+    for name, parameter in roles.parameters.items():
+        sizes = roles.data_behind(roles.leaves_read(*parameter.sizes))
+        for leaf in leaves if name not in fresh else ():
+            before, after, own = (
+                given.get(leaf.name),
+                new.dataset.values[leaf.name],
+                roles.leaves_read(*leaf.sizes),
+            )
+            if before is None or leaf.name in roles.observed or not own & sizes or (own - sizes) & rows:
+                continue
+            shared = tuple(slice(min(pair)) for pair in zip(before.shape, after.shape, strict=False))
+            if before.ndim == after.ndim and not is_close(before[shared], after[shared]):
+                yield (
+                    f"`{name}` keeps its fitted draws by position, but `{leaf.name}` has changed. If it "
+                    "stands for a function of those inputs, as in a Gaussian process, the predictions are "
+                    "wrong: add the new rows to the data with null outcomes, and fit again."
+                )
+                break
 
 
 def _changed_constants(old: Replay, new: Replay) -> Iterator[str]:
@@ -46,7 +76,7 @@ def _changed_constants(old: Replay, new: Replay) -> Iterator[str]:
     }
     before = old.constants(names)
     for name, after in new.constants(names).items():
-        if not _is_close(before.get(name, after), after):
+        if not is_close(before.get(name, after), after):
             values = "changes" if after.ndim else f"was {before[name]:.4g} in the fit and is {after:.4g} now"
             yield f"`{name}` {values}"
 
@@ -79,7 +109,7 @@ def _pooled_rows(old: Replay, new: Replay) -> Iterator[str]:
     except (MinipplError, ValueError):  # the rows do not stand alone, as in a ragged array
         return
     for name, own in new.constants(names).items():
-        if not _is_close(own[:count], mixed[name][len(mixed[name]) - count :]):
+        if not is_close(own[:count], mixed[name][len(mixed[name]) - count :]):
             yield name
 
 
@@ -150,5 +180,5 @@ def _joint_outcomes(replay: Replay) -> Iterator[str]:
             )
 
 
-def _is_close(a: np.ndarray, b: np.ndarray) -> bool:
+def is_close(a: np.ndarray, b: np.ndarray) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)

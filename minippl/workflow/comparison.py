@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from minippl.diagnostics.pareto import is_constant
 from minippl.errors import MinipplError, OptionError
 from minippl.graph.scoring import variate_text
 from minippl.results import arviz_lines
@@ -93,6 +94,7 @@ def assess(fit: Result) -> Comparison:
     record, name = fit._record, fit._record.model_name
     flat = _flat(name, scores := _scores(name, fit))
     figures, shapes = arviz_lines.loo(_for_arviz(record, flat))
+    shapes = np.where(is_constant(flat), 0.0, shapes)
     row = {**figures, "max_k": float(shapes.max()), **_criteria(record, scores, flat)}
     pareto = _pareto_warnings(shapes, math.prod(record.shape))
     return Comparison({name: row}, [*scores.warnings, *pareto, *waic_warnings(flat)])
@@ -111,6 +113,7 @@ def compare(*fits: Result | Mapping[str, Result], criteria: bool = False) -> Com
                 hint="Both must model the same values, in the same order and on the same scale.",
             )
     table, shapes = arviz_lines.compare({name: _for_arviz(named[name]._record, flat[name]) for name in named})
+    shapes = {name: np.where(is_constant(flat[name]), 0.0, each) for name, each in shapes.items()}
     evidence = {name: fit.log_evidence for name, fit in named.items() if fit.log_evidence}
     rescaled = _scale_warnings(named) if any(each.observed is None for each in scores.values()) else []
     best = max(evidence, key=lambda name: evidence[name].estimate, default=None)

@@ -84,7 +84,17 @@ def _support(replay: Replay, name: str) -> tuple[np.ndarray, np.ndarray]:
         update = plan_for(replay.model.bind(replay.dataset))[name]
         return update.lower, update.upper
     at = next(each.values for each in replay.bound.unknowns if each.name == name)
-    return replay.bound.discrete_lower[at], replay.bound.discrete_upper[at]
+    observed = replay.roles.observed_bounds.get(name, ())  # which would tell of the point that is left out
+    lower, upper = replay.bound.discrete_lower[at], replay.bound.discrete_upper[at]
+    statements = [each.distribution for each in replay.roles.terms if each.variable == name]
+    ends = [(each.variate.lower, each.variate.upper) if each else (-np.inf, np.inf) for each in statements]
+    least, most = np.clip(
+        [min(e[0] for e in ends), max(e[1] for e in ends)] if ends else [-np.inf, np.inf], -(2**31), 2**31
+    ).astype(int)
+    return (
+        np.full_like(lower, least) if "lower" in observed else lower,
+        np.full_like(upper, most) if "upper" in observed else upper,
+    )
 
 
 def find_groups(

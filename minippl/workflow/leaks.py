@@ -8,7 +8,7 @@ from typing import NamedTuple
 from minippl.errors import ModelError, Span
 from minippl.frontend import tree
 from minippl.graph.outline import Entry
-from minippl.graph.roles import SIDES, Roles, root
+from minippl.graph.roles import Roles, root
 from minippl.graph.sources import NOTHING
 
 
@@ -57,22 +57,28 @@ def into_replicates(roles: Roles) -> Iterator[Leak]:
         yield from _at(entry.term.node, _choosing(roles, entry) & stale(roles, roles.observed))
 
 
+def into_priors(roles: Roles, changing: Collection[str], drawn: Collection[str]) -> Iterator[Leak]:
+    """Into the sizes, or the prior of the `drawn` parameters. The bounds that they give are set aside."""
+    computed = roles.computed_from(changing)
+    for leaf in roles.parameters.values():
+        yield from _at(leaf.declared, roles.leaves_read(*leaf.sizes) & computed)
+    for entry in roles.entries:
+        if not roles.about.get(entry.term.site, frozenset()).isdisjoint(drawn):
+            yield from _at(entry.term.node, entry.names & computed)
+
+
 def into_draws(
     roles: Roles, changing: Collection[str], drawn: Collection[str], keeps_censoring: bool = False
 ) -> Iterator[Leak]:
-    """Into the likelihood, the sizes, or the prior of the `drawn` parameters. Their bounds are set aside."""
+    """Into those priors, or the likelihood."""
     computed, old = roles.computed_from(changing), stale(roles, changing)
-    for name, leaf in roles.parameters.items():
-        kept = [getattr(leaf.declared, side) for side in SIDES if keeps_censoring and name in roles.censored]
-        yield from _at(leaf.declared, roles.leaves_read(*leaf.sizes, *kept) & computed)
-    for entry in roles.entries:
-        role, site = roles.role(entry), entry.term.site
-        if role == "likelihood":
-            is_given = keeps_censoring and site in roles.censoring
-            names = _arguments(roles, entry) | _choosing(roles, entry)
-            yield from _at(entry.term.node, names & (computed if is_given else old))
-        elif role == "prior" and not roles.about.get(site, frozenset()).isdisjoint(drawn):
-            yield from _at(entry.term.node, entry.names & computed)
+    yield from into_priors(roles, changing, drawn)
+    for name in roles.censored if keeps_censoring else ():
+        yield from _at(declared := roles.parameters[name].declared, roles.leaves_read(declared) & computed)
+    for entry in _likelihood(roles):
+        is_given = keeps_censoring and entry.term.site in roles.censoring
+        names = _arguments(roles, entry) | _choosing(roles, entry)
+        yield from _at(entry.term.node, names & (computed if is_given else old))
 
 
 def into_left_out_points(roles: Roles, summed: Collection[str]) -> Iterator[Leak]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from minippl.compiler.ir.nodes import INT
-from minippl.data.arrays import to_array
+from minippl.data.arrays import Factor, to_array
 from minippl.data.dataset import Dataset
 from minippl.data.given import Given, listing
 from minippl.data.labels import is_label_list
@@ -35,6 +38,11 @@ def row_sizes(model: Source) -> set[str]:
     }
 
 
+def group_sizes(model: Source) -> set[str]:
+    """The sizes that bound an index in the data."""
+    return {each.index_size for each in variables_of(model.program.declarations("data")) if each.index_size}
+
+
 def read_new_data(
     record: Record,
     model: Source,
@@ -44,7 +52,10 @@ def read_new_data(
     keep: set[str],
     warnings: list[str],
 ) -> Dataset:
-    """Labels keep the fit's coding, and data that do not go with the rows default to the fit's."""
+    """Labels keep the fit's coding, and data that do not go with the rows default to the fit's.
+
+    Labels that the fit has not seen follow its own.
+    """
     program = model.program
     parameters = leaves_of(program.declarations("parameters"))
     variables = variables_of(program.declarations("data"))
@@ -53,11 +64,22 @@ def read_new_data(
         for names in (keep, new, {root(leaf.name) for leaf in parameters} - new - keep)
     )
     renewed -= growing | steady
-    coded = {each.index_size for each in variables if each.index_size} - renewed
+    coded = group_sizes(model) - renewed
     sources = data if isinstance(data, list | tuple) and not isinstance(data, Dataset) else [data]
     given = [find(each, variables).values for each in (*sources, settings) if each is not None]
+    numbered = {
+        each.name: _as_labels(values[each.name], record.labels[each.index_size])
+        for values in given
+        for each in variables
+        if each.name in values and each.index_size in coded & record.labels.keys()
+    }
+    settings = {**settings, **{name: each for name, each in numbered.items() if each is not None}}
+    given = [
+        {**each, **{name: each[name]._replace(value=numbered[name]) for name in each if numbered.get(name)}}
+        for each in given
+    ]
     labels = {
-        dim: _labels(dim, list(old), variables, given, dim in growing)
+        dim: _labels(dim, list(old), variables, given)
         for dim, old in record.labels.items()
         if dim in coded and not any(dim in each and is_label_list(each[dim], True) for each in given)
     }
@@ -89,9 +111,18 @@ def read_new_data(
     return dataset
 
 
-def _labels(
-    dim: str, old: list[str], variables: list[Variable], given: list[dict[str, Given]], may_grow: bool
-) -> list[str]:
+def _as_labels(given: Given, labels: Sequence[str]) -> Factor | None:
+    """Where the fit's labels look like numbers, numbers are labels too, and never positions."""
+    by_number = {float(each): each for each in labels if re.fullmatch(r"[-+]?\d+(\.\d*)?", each)}
+    array = to_array(given, True)
+    if not by_number or array.labels:
+        return None
+    numbers = np.unique(array.numbers[~array.missing])
+    codes = np.where(array.missing, np.nan, np.searchsorted(numbers, array.numbers) + 1)
+    return Factor(codes, tuple(by_number.get(each, f"{each:.15g}") for each in numbers.tolist()), False)
+
+
+def _labels(dim: str, old: list[str], variables: list[Variable], given: list[dict[str, Given]]) -> list[str]:
     """The fit's labels of a size, followed by those that only the new data have."""
     indices = [
         values[each.name]
@@ -100,13 +131,9 @@ def _labels(
         if each.index_size == dim and each.name in values
     ]
     found = list(dict.fromkeys([*old, *(label for each in indices for label in to_array(each, True).labels)]))
-    if len(found) > len(old) and any(dim in names_read(each.sizes) for each in variables) and may_grow:
-        hint = f"Other data have a value for each, so give {dim} as the list of all its labels, in order."
-    elif len(found) > len(old) and not may_grow:
-        hint = (
-            f"Name the parameters of size {dim} in --keep to draw values for the further labels only, "
-            "or in --new to draw all of them afresh."
+    if len(found) > len(old) and any(dim in names_read(each.sizes) for each in variables):
+        raise DataError(
+            f"The fit has not seen these labels of `{dim}`: {listing(found[len(old) :])}.",
+            hint=f"Other data have a value for each, so give {dim} as the list of all its labels, in order.",
         )
-    else:
-        return found
-    raise DataError(f"The fit has not seen these labels of `{dim}`: {listing(found[len(old) :])}.", hint=hint)
+    return found

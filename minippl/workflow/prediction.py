@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.errors import OptionError
+from minippl.data.given import listing
+from minippl.errors import ModelError, OptionError
 from minippl.graph import outcomes
 from minippl.graph.roles import root
 from minippl.graph.scoring import variate_text
@@ -20,13 +21,27 @@ from minippl.results.record import Record, Variable
 from minippl.runtime.source import Source, source_of
 from minippl.workflow import leaks
 from minippl.workflow.changes import changes
-from minippl.workflow.new_data import read_new_data, row_sizes
+from minippl.workflow.new_data import group_sizes, read_new_data, row_sizes
 from minippl.workflow.pointwise import by_name, find_points, score
-from minippl.workflow.predictive import censoring_warnings, replicate, require_one_statement_each
+from minippl.workflow.predictive import (
+    censoring_warnings,
+    expectations,
+    replicate,
+    require_one_statement_each,
+)
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, require_posterior, roles_in
+from minippl.workflow.replay import (
+    Place,
+    Replay,
+    State,
+    dataset_of,
+    require_posterior,
+    roles_in,
+    sources_of_derived,
+)
 from minippl.workflow.rows import call_every_row, require_room, seed_or_random
-from minippl.workflow.simulation import require_drawable
+from minippl.workflow.simulation import require_drawable, require_no_leaks
+from minippl.workflow.summaries import changed_summaries, with_constants
 
 _PURPOSE = "prediction"
 
@@ -45,6 +60,7 @@ def predict(
     new: Any,
     keep: Any,
     seed: Any,
+    expected: bool = False,
 ) -> Predicted:
     seed, (new, keep) = seed_or_random(seed), (_names(new), _names(keep))
     require_posterior(record, _PURPOSE)
@@ -56,30 +72,41 @@ def predict(
     _require_parameters(parameters, new, keep)
     new |= {root(name) for name in roles_in(model).censored} - keep  # they are outcomes, in effect
     dataset = read_new_data(record, model, data, settings, new, keep, warnings)
-    replay = Replay(model, dataset._replace(seed=record.data_seed))
-    require_drawable(replay, [each for each in replay.parameters if root(each) in new], _PURPOSE)
+    old = Replay(source_of(record.source, record.model_name), dataset_of(record))
+    replay = Replay(model, dataset := dataset._replace(seed=record.data_seed))
+    if held := changed_summaries(old, replay):
+        replay = Replay(with_constants(model, held), dataset)
+        names = listed([f"`{name}`" for name in held])
+        warnings.append(
+            f"The new rows would change {names}, so the values in the fit are used: the draws go with them."
+        )
+    require_no_leaks(replay, [each for each in replay.parameters if root(each) in new], _PURPOSE)
     spoilt = replay.roles.computed_from(dataset.missing)
     for name in (each for each in replay.outcomes if each not in dataset.values and each in spoilt):
         replay.gaps[replay.places[name].tags] = True
 
     state, drawn = _parameters(record, replay, new, keep, seed, warnings)
-    workspace = Workspace((seed, 3))
-    if replay.gaps.any():
-        closure = replay.bound.closure(outcomes.draw_outcomes)
-        call_every_row(replay.bound, closure, workspace, *state, replay.gaps.astype(np.int64))
-        require_one_statement_each(replay, state)
-    warnings += [*changes(record, replay, state), *censoring_warnings(replay.roles)]
-    variables = _outcomes(replay, state, workspace, record.shape) | replay.variables(
-        state, drawn, record.shape
+    workspace, stale = Workspace((seed, 3)), leaks.stale(replay.roles, dataset.missing)
+    try:
+        variables = _outcomes(replay, state, workspace, record.shape, expected, warnings)
+    except ModelError as fault:  # the model's own quantities may be all that is wanted
+        if all(each.names & spoilt for each in sources_of_derived(model).values()):
+            raise
+        variables, stale = {}, spoilt
+        warnings.append(f"The outcomes are not predicted: {fault.message} ({fault.span}).")
+    is_scored = bool(variables)
+    warnings += changes(
+        record, old, replay, state if is_scored else None, [each for each in drawn if root(each) in new]
     )
-    predicted = list(variables)
-    variables |= replay.derived(
-        state, leaks.stale(replay.roles, dataset.missing), workspace, record.shape, warnings
-    )
+    variables |= replay.variables(state, drawn, record.shape)
+    derived = replay.derived(state, stale, workspace, record.shape, warnings)
+    predicted, variables = list(variables if is_scored else variables | derived), variables | derived
     made = replay.bound.record({}, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
     inputs = {name: datum for name, datum in made.data.items() if name not in {*variables, *dataset.missing}}
     return Predicted(
-        made._replace(variables=variables, data=inputs), predicted, _density(replay, state, spoilt)
+        made._replace(variables=variables, data=inputs),
+        predicted,
+        _density(replay, state, spoilt) if is_scored else {},
     )
 
 
@@ -117,7 +144,19 @@ def _parameters(
             raise unknown_variable(record, name)
         draws = record.variables[name].draws
         old = draws.shape[2:]
-        if root(name) not in keep and (old != place.shape or names_read(place.leaf.sizes) & rows):
+        grown = _grown(replay, place, old) if root(name) not in keep else []
+        for dim in grown:
+            first, labels = (
+                old[[size.span.text for size in place.leaf.sizes].index(dim)],
+                replay.dataset.labels.get(dim),
+            )
+            which = listing(labels[first:]) if labels else f"those after {first}"
+            warnings.append(f"`{name}` is drawn from its prior for the new groups of `{dim}`: {which}.")
+        if (
+            not grown
+            and root(name) not in keep
+            and (old != place.shape or names_read(place.leaf.sizes) & rows)
+        ):
             reason = (
                 "has a value for each row"
                 if old == place.shape
@@ -142,23 +181,50 @@ def _parameters(
     return state, drawn
 
 
+def _grown(replay: Replay, place: Place, old: tuple[int, ...]) -> list[str]:
+    """The sizes that count groups and have grown, if a parameter's shape changes in no other way."""
+    groups, rows = group_sizes(replay.model), row_sizes(replay.model)
+    if len(old) != len(place.shape) or names_read(place.leaf.sizes) & rows:
+        return []
+    changed = [
+        (size.span.text, b > a)
+        for size, a, b in zip(place.leaf.sizes, old, place.shape, strict=True)
+        if a != b
+    ]
+    return [dim for dim, _ in changed] if all(dim in groups and grows for dim, grows in changed) else []
+
+
 def _outcomes(
-    replay: Replay, state: State, workspace: Workspace, shape: tuple[int, int]
+    replay: Replay,
+    state: State,
+    workspace: Workspace,
+    shape: tuple[int, int],
+    expected: bool,
+    warnings: list[str],
 ) -> dict[str, Variable]:
-    """Those that were absent are in the state already. Those that were given are drawn now."""
-    variables = replay.variables(state, replay.outcomes, shape)
+    """Those that are absent are drawn in order, into the state. Those that were given are drawn given it."""
+    require_drawable(replay, _PURPOSE)
     for leak in leaks.into_replicates(replay.roles):
         raise leak.fault(_PURPOSE)
+    if replay.gaps.any():
+        closure = replay.bound.closure(outcomes.draw_outcomes)
+        call_every_row(replay.bound, closure, workspace, *state, replay.gaps.astype(np.int64))
+        require_one_statement_each(replay, state)
+    variables, found = replay.variables(state, replay.outcomes, shape), {}
     is_expression = any(each.variable is None for each in replay.terms)
-    if is_expression or not all(replay.gaps[replay.places[name].tags].all() for name in replay.outcomes):
-        for name, draws in replicate(replay, state, workspace).items():
-            draws = draws.reshape(*shape, *draws.shape[1:])
-            if name in replay.roles.censored:
-                continue
-            if place := replay.places.get(name):
-                np.copyto(variables[name].draws, draws, where=~replay.gaps[place.tags].reshape(place.shape))
-            else:
-                variables[name] = Variable(draws, "generated quantity")
+    if expected:
+        found = expectations(replay, state, workspace, warnings)
+    elif is_expression or not all(replay.gaps[replay.places[name].tags].all() for name in replay.outcomes):
+        found = replicate(replay, state, workspace)
+    for name, draws in found.items():
+        draws, place = draws.reshape(*shape, *draws.shape[1:]), replay.places.get(name)
+        if place is None:
+            variables[name] = Variable(draws, "generated quantity")
+        elif name in variables and expected:
+            variables[name] = variables[name]._replace(draws=draws)
+        elif name in variables:
+            np.copyto(variables[name].draws, draws, where=~replay.gaps[place.tags].reshape(place.shape))
+    warnings += censoring_warnings(replay.roles)
     return variables
 
 

@@ -18,6 +18,7 @@ from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import batches, call_rows, require_room
 
 _CHECKED_DRAWS = 100
+_AVERAGED = 400
 _STREAM = 5  # tells these random numbers from others with the fit's seed
 
 
@@ -51,16 +52,38 @@ def require_one_statement_each(replay: Replay, state: State) -> None:
     call_rows(replay.bound, replay.bound.closure(points.replicates), Workspace(), *sample, np.array([0]), out)
 
 
-def replicate(replay: Replay, state: State, workspace: Workspace) -> dict[str, np.ndarray]:
+def expectations(
+    replay: Replay, state: State, workspace: Workspace, warnings: list[str]
+) -> dict[str, np.ndarray]:
+    """The mean of each point given the state. Where no formula gives it, that of many draws."""
+    total, again = (replicate(replay, state, workspace, True) for _ in range(2))
+    if names := [name for name in total if not np.array_equal(total[name], again[name], equal_nan=True)]:
+        for _ in range(_AVERAGED - 1):
+            more = replicate(replay, state, workspace, True)
+            total |= {name: total[name] + more[name] for name in names}
+        total |= {name: total[name] / _AVERAGED for name in names}
+        quoted = listed([f"`{name}`" for name in names])
+        warnings.append(
+            f"No formula gives the expectation of {quoted}, so each is the mean of {_AVERAGED} draws."
+        )
+    return total
+
+
+def replicate(
+    replay: Replay, state: State, workspace: Workspace, as_means: bool = False
+) -> dict[str, np.ndarray]:
     """Draws of each outcome, in which an element that is no variate stays as it is, and of other variates."""
-    drawn, found = replay.by_slot(replay.bound.closure(points.replicates), state, workspace), {}
+    drawn, found = (
+        replay.by_slot(replay.bound.closure(points.replicates, *[True] * as_means), state, workspace),
+        {},
+    )
     for name, slots in replay.slots().items():
         values, is_unset = drawn[:, slots], np.isnan(drawn[:, slots])
         if name in replay.roles.censored and is_unset.all():
             continue
         if place := replay.places.get(name):
             values = np.where(is_unset, state.of(place), values).reshape(len(values), *place.shape)
-            found[name] = values.astype(np.int64) if place.leaf.kind == INT else values
+            found[name] = values.astype(np.int64) if place.leaf.kind == INT and not as_means else values
         elif not is_unset.all():
             found[name] = values[:, ~is_unset.all(axis=0)]
     return found

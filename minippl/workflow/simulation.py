@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data, read_values
 from minippl.errors import DataError, ModelError, OptionError
 from minippl.frontend import tree
@@ -25,7 +26,7 @@ from minippl.workflow import leaks
 from minippl.workflow.absent import read_with_gaps
 from minippl.workflow.predictive import censoring_warnings, require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, roles_in
+from minippl.workflow.replay import Replay, State, dataset_of, roles_in
 from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
 
 _DRAWS = Option("draws", whole_number(1), 1000, "")
@@ -75,15 +76,20 @@ def require_data_outcomes(model: Source, purpose: str) -> None:
             raise ModelError(message, call_of(term).arguments[0].span)
 
 
-def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> None:
-    """Refuse gaps that nothing can fill, or whose values are needed before they are drawn."""
-    replay.bound.require_split(purpose)
+def require_no_leaks(replay: Replay, drawn: Collection[str], purpose: str) -> None:
+    """Refuse missing elements that nothing can fill, or whose values are needed before they are drawn."""
+    if drawn:
+        replay.bound.require_split(purpose)
     missing = replay.dataset.missing
     for name in (each for each in missing if each not in replay.roles.observed):
         raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
     for leak in leaks.into_draws(replay.roles, missing, drawn):
         raise leak.fault(purpose)
-    for term in (each for each in replay.terms if each.variable in missing):
+
+
+def require_drawable(replay: Replay, purpose: str) -> None:
+    replay.bound.require_split(purpose)
+    for term in (each for each in replay.terms if each.variable in replay.dataset.missing):
         if term.distribution and term.distribution.is_discrete and term.distribution.variate.rank:
             message = (
                 f"{purpose} needs `{term.variable}` in the data, since its counts fix the number of trials"
@@ -94,25 +100,21 @@ def require_drawable(replay: Replay, drawn: Collection[str], purpose: str) -> No
 class Simulator:
     """If it keeps the censoring, the censored values stay, and the parameters are drawn given them."""
 
-    def __init__(
-        self,
-        model: Source,
-        data: Any,
-        settings: Mapping[str, Any],
-        purpose: str,
-        keeps_censoring: bool = False,
-    ) -> None:
-        roles = roles_in(model)
-        dataset, _ = read_with_gaps(model.program, roles.observed, data, settings, {})
+    def __init__(self, model: Source, dataset: Dataset, purpose: str, keeps_censoring: bool = False) -> None:
         self.replay, self.purpose = Replay(model, dataset), purpose
-        self.keeps_censoring = keeps_censoring and bool(_censoring(roles))
-        require_drawable(self.replay, (), purpose)
+        self.keeps_censoring = keeps_censoring and bool(_censoring(self.replay.roles))
         self.warnings: list[str] = []
+        self.replay.bound.require_split(purpose)
+
+    def _require_outcomes(self) -> None:
+        roles = self.replay.roles
+        require_no_leaks(self.replay, (), self.purpose)
+        require_drawable(self.replay, self.purpose)
         for term in _uncensored(roles):
             if term.variable is None:
                 what = "a fixed value" if term.site in roles.literals else "an expression"
                 raise ModelError(
-                    f"{purpose} needs each variate to be a variable, but this one is {what}",
+                    f"{self.purpose} needs each variate to be a variable, but this one is {what}",
                     call_of(term).arguments[0].span,
                     "Give the outcome, on the scale that is modelled, a name in the data block.",
                 )
@@ -129,8 +131,21 @@ class Simulator:
                     f"{self.purpose} cannot keep censored values that are truncated too", term.node.span
                 )
 
+    def parameters(self, count: int, seed: int) -> State:
+        """Draws of the prior alone, beside the given outcomes."""
+        replay, bound = self.replay, self.replay.bound
+        require_room(count, replay.tag_count)
+        for leak in leaks.into_priors(replay.roles, replay.roles.observed, replay.parameters):
+            raise leak.fault(self.purpose)
+        bound.prior.require_statements(self.purpose, ())
+        (given, free), state = self._given({}), replay.blank(count)
+        drawn = Completer(replay, free, (), seed).independent(given, count, self.warnings)
+        state.reals[:, : bound.constrained_dim], state.ints[:, : bound.discrete_dim] = drawn
+        return state
+
     def draw(self, count: int, fix: Mapping[str, np.ndarray], seed: int) -> State:
         replay, bound = self.replay, self.replay.bound
+        self._require_outcomes()
         require_room(count, replay.tag_count)
         given, free = self._given(fix)
         drawn_names = set(replay.parameters) - set(fix)
@@ -194,11 +209,35 @@ class Simulator:
         return np.where(replay.gaps, FREE, wanted)
 
 
+def read_inputs(model: Source, data: Any, settings: Mapping[str, Any], seed: int) -> Dataset:
+    """The outcomes may be absent. A fit's data keep the seed of their transformed data."""
+    dataset, _ = read_with_gaps(model.program, roles_in(model).observed, data, settings, {})
+    return dataset._replace(seed=data.seed if isinstance(data, Dataset) else seed)
+
+
+def prior_of(record: Record, with_outcomes: bool) -> Record:
+    """As many draws from a fit's prior as it has in a chain."""
+    model, dataset, count = source_of(record.source, record.model_name), dataset_of(record), record.shape[1]
+    if with_outcomes:
+        return simulate(model, dataset, count, None, record.seed, {})
+    simulator = Simulator(model, dataset, "drawing from the prior")
+    replay, state = simulator.replay, simulator.parameters(count, record.seed)
+    stale, shape = replay.roles.computed_from(replay.roles.observed), (1, count)
+    derived = replay.derived(state, stale, Workspace((record.seed, 4)), shape, simulator.warnings)
+    return record._replace(
+        variables=replay.variables(state, replay.parameters, shape) | derived,
+        weighted=None,
+        sample_stats={},
+        layout="independent",
+        method="simulation",
+    )
+
+
 def simulate(
     model: Source, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
 ) -> Record:
     count, seed = _DRAWS.read(draws), seed_or_random(seed)
-    simulator = Simulator(model, data, settings, "simulation")
+    simulator = Simulator(model, read_inputs(model, data, settings, seed), "simulation")
     replay, warnings = simulator.replay, simulator.warnings
     state = simulator.draw(count, {} if fix is None else read_values(fix), seed)
     warnings += censoring_warnings(replay.roles)

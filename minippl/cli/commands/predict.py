@@ -17,6 +17,7 @@ from minippl.cli.arguments import (
     settings_of,
 )
 from minippl.cli.output import note, print_json, summary_rows, warn
+from minippl.errors import OptionError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help="keep the fitted draws of these, by position",
     )
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--expected", action="store_true", help="give the mean of each outcome, without its noise")
+    mode(
+        "--quantities",
+        action="store_true",
+        help="only work out the model's generated quantities, for the fit's own rows",
+    )
     option("-o", "--output", metavar="FILE", help="save the draws in a .nc or .csv file")
     add_variables(parser)
     add_seed(parser)
@@ -42,21 +50,22 @@ def run(arguments: argparse.Namespace) -> None:
     from minippl.api.fit import Prediction, load
     from minippl.results.table import MOST_ROWS, headline
     from minippl.workflow.prediction import predict
+    from minippl.workflow.quantities import generate_quantities
 
     model, fit = load_model(arguments), load(arguments.fit)
     if arguments.output:
         check_output(arguments.output, arguments, model, arguments.fit)
-    prediction = Prediction(
-        *predict(
-            fit._record,
-            model._source,
-            arguments.data,
-            settings_of(arguments),
-            arguments.new,
-            arguments.keep,
-            arguments.seed,
+    given = fit._record, model._source, arguments.data, settings_of(arguments)
+    if arguments.quantities:
+        if arguments.new or arguments.keep:
+            raise OptionError("--quantities keeps every parameter, so it takes neither --new nor --keep")
+        record = generate_quantities(*given, arguments.seed)
+        generated = [name for name, each in record.variables.items() if each.role == "generated quantity"]
+        prediction = Prediction(record, generated or list(record.variables), {})
+    else:
+        prediction = Prediction(
+            *predict(*given, arguments.new, arguments.keep, arguments.seed, arguments.expected)
         )
-    )
     variables, densities = arguments.variables or prediction._predicted, prediction.log_density
     total, count = (
         sum(each.sum() for each in densities.values()),

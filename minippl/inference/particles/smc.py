@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minippl.inference.backend import BuiltIn, Option, Run, whole_number
+from minippl.results.record import Estimate
 
 if TYPE_CHECKING:
     from minippl.inference.batches import Worker
     from minippl.inference.particles.tempering import Tempered
-    from minippl.results.record import Estimate, Record
+    from minippl.results.record import Record
     from minippl.runtime.bound import Bound
 
 _PARTICLES = 2000
