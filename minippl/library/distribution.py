@@ -68,6 +68,7 @@ class Distribution:
         self.log_cdf: Staged | None = None
         self.log_ccdf: Staged | None = None
         self.draw: Staged | None = None
+        self.mean: Staged | None = None  # of the arguments after the variate; NaN where there is none
         self.period: float | None = None  # of a circular variate
         # Where the arguments do not fix a draw's size or total: takes a variate that does, and then them.
         self.draw_like: Staged | None = None
@@ -108,6 +109,8 @@ class Distribution:
 
         facts = LocationScale(location, scale, form, standard or at_origin, is_normal, is_log)
         self.location_scale = facts
+        if is_normal and not is_log:
+            self.mean = lambda *arguments: arguments[location - 1]
         if is_normal:
             forms = dict.fromkeys((location,) if is_log else (0, location), (AFFINE,))
             self.pairs.append(Pair(Family.NORMAL, forms, whiten=facts.whiten, outcome=facts.outcome))
@@ -295,6 +298,7 @@ def reparameterised(base: Distribution, **domains: Domain) -> Callable[[Staged],
         derived = Distribution(log_density, domains)
         derived.tails(tail)
         derived.rng(draw)
+        derived.mean = lambda *arguments: base.mean(*convert(*arguments))  # type: ignore[misc]
         return derived
 
     return enter

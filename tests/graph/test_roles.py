@@ -67,7 +67,8 @@ def test_roles(body, expected):
 
 def test_bounds_that_are_observations():
     head = """data { vector[3] y; real c; } transformed data { real most = max(y); } parameters {
-        real<lower=0, upper=c> below; real<lower=most, upper=c> top; real<lower=c> m; real<lower=0> alone; }"""
+        real<lower=0, upper=c> below;
+        real<lower=most, upper=c> top; real<lower=c> m; real<lower=0> alone; }"""
     roles = roles_of("below ~ normal(m, 1); alone ~ normal(m, 1); y ~ uniform(m, top);", head)
     assert roles.observed_bounds == {"below": ["upper"], "top": ["lower"]}
     assert roles.censored == {"below": ["upper"]}

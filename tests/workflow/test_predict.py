@@ -46,13 +46,12 @@ def test_new_inputs_keep_the_labels_and_score_given_outcomes(fit):
 
 def test_new_groups(fit):
     data = {"s": 1, "x": [0, 0, 0], "g": ["up", "down", "sideways"]}
-    with pytest.raises(minippl.DataError, match="up"):
-        fit.predict(data)
+    assert "new groups of `J`" in fit.predict(data).warnings[0]
     prediction = fit.predict(data, new="a", seed=1)
     assert_normal(prediction["y"] - fit["mu"][..., None], 0, 10)
     assert prediction.log_density == {}
 
-    mixed = fit.predict(data | {"g": ["up", "west", "up"]}, keep="a", seed=1)
+    mixed = fit.predict(data | {"g": ["up", "west", "up"]}, seed=1)
     assert_normal(mixed["y"][..., 0], 1, 11)
     assert_normal(mixed["y"][..., 1], 5, 2)
 
@@ -60,8 +59,8 @@ def test_new_groups(fit):
     coded = minippl.Fit(fit._record._replace(labels={}))
     with pytest.raises(minippl.DataError, match="the fit has numbers"):
         coded.predict({"s": 1, "x": [0, 0], "g": ["east", "west"]})
-    with pytest.raises(minippl.OptionError, match=r"`a` changes size from \[2\] to \[3\]"):
-        coded.predict(more)
+    with pytest.raises(minippl.OptionError, match=r"`a` changes size from \[2\] to \[1\]"):
+        coded.predict(more | {"g": [1, 1], "J": 1})
     prediction = coded.predict(more, keep=["a"], seed=1)
     assert np.array_equal(prediction["a"][..., :2], fit["a"])
     assert_normal(prediction["y"][..., 1], 1, 11)
@@ -101,10 +100,10 @@ def test_variates_that_are_computed_and_summaries_that_change():
     fit = fit_from(source, data, b=np.ones(COUNT))
     assert fit.predict(data).warnings == []
     prediction = fit.predict({"x": [0, 3, 6]}, seed=1)
-    assert_normal(prediction["log_y"][..., 2], 3, 1)
+    assert_normal(prediction["log_y"][..., 2], 5, 1)
     assert_normal(prediction["log(w)"][..., 2], 2, 1)
     assert prediction.log_density == {}
-    assert "`centre` was 1 in the fit and is 3 now" in prediction.warnings[0]
+    assert "`centre`, so the values in the fit are used" in prediction.warnings[0]
     assert "other rows" in fit.predict({"x": [-1, 3]}).warnings[0]
 
 
@@ -154,6 +153,62 @@ def test_a_joint_outcome_is_said_not_to_interpolate():
     assert "no regard to its fitted values" in prediction.warnings[0]
 
 
+def test_numbers_are_labels_where_the_labels_look_like_numbers(fit):
+    numbered = fit.with_labels(J=["2", "1"])
+    prediction = numbered.predict({"s": 1, "x": [0, 0, 0], "g": [1, 2, 7]}, expected=True, seed=1)
+    assert np.array_equal(prediction["y"][..., :2], fit["a"][..., ::-1])
+    assert_normal(prediction["y"][..., 2] - fit["mu"], 0, 9)
+
+
+def test_centred_inputs_keep_the_means_of_the_fit():
+    source = """
+        data { int N; matrix[N, 2] X; array[N] int y; vector[N] w; }
+        transformed data {
+          matrix[N, 2] Xc; vector[2] means;
+          for (k in 1:2) { means[k] = mean(X[:, k]); Xc[:, k] = X[:, k] - means[k]; }
+        }
+        parameters { vector[2] b; }
+        model { target += poisson_log_glm_lpmf(y | Xc, 0, b);
+          for (n in 1:N) w[n] ~ normal(b[1], 1) T[1, ]; }"""
+    fit = fit_from(source, {"X": [[0, 2], [2, 4]], "y": [1, 1], "w": [2, 2]}, b=np.ones((100, 2)))
+    prediction = fit.predict({"X": [[1, 3], [2, 4], [0, 0]]}, expected=True, seed=1)
+    assert prediction["y"][0, 0] == pytest.approx(np.exp([0, 2, -4]))
+    error = stats.halfnorm.std() / (400 * 300) ** 0.5
+    assert prediction["w"].mean() == pytest.approx(stats.halfnorm.mean(1), abs=4.5 * error)
+    assert [each.split("`")[1] for each in prediction.warnings] == ["means", "w"]
+
+
+def test_a_latent_function_is_not_reused_in_silence_and_needs_no_generator():
+    source = """
+        functions { real own_lpdf(vector y, vector f) { return -dot_self(y - f); } }
+        data { int N; array[N] real x; vector[N] y; } parameters { vector[N] eta; }
+        transformed parameters { vector[N] f = cholesky_decompose(gp_exp_quad_cov(x, 1.0, 1.0)) * eta; }
+        model { eta ~ std_normal(); y ~ own(f); }"""
+    fit = fit_from(source, {"x": [0, 90], "y": [1, 2]}, eta=np.ones((2, 2)))
+    same, other = (fit.predict({"x": x}, keep="eta") for x in ([0, 90], [0, 70]))
+    assert same["f"] == pytest.approx(1)
+    assert [each.split(":")[0] for each in same.warnings] == ["The outcomes are not predicted"]
+    assert "`eta` keeps its fitted draws by position, but `x` has changed" in other.warnings[1]
+
+
+def test_new_quantities_for_an_old_fit(fit):
+    more = GROUPS.replace("real s;", "real s; real at;") + "generated quantities { real line = mu + b * at; }"
+    again = minippl.Model(more).generate_quantities(fit, {"at": 3})
+    assert again["line"] == pytest.approx(fit["mu"] + 3 * fit["b"])
+    assert np.array_equal(again["a"], fit["a"]) and "a[west]" in str(again.summary())
+    assert not again._record.warnings
+    other = minippl.Model(more.replace("normal(mu, 3)", "normal(mu, 4)")).generate_quantities(fit, {"at": 3})
+    assert "differs in the model block" in other._record.warnings[0]
+
+
+def test_the_groups_of_the_prior(fit):
+    groups = fit.to_arviz(prior=True, prior_predictive=True)
+    prior, y = groups["prior"], groups["prior_predictive"]["y"].values
+    assert set(prior.data_vars) == {"mu", "a", "b"}
+    assert_normal(y[..., 1] - prior["a"].sel(J="west").values - prior["b"].values, 0, 1)
+    assert_normal(fit.to_arviz(prior=True)["prior"]["a"].values[..., 0], 0, 10)
+
+
 def test_the_command(fit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     fit.save("fit.nc")
@@ -166,5 +221,10 @@ def test_the_command(fit, tmp_path, monkeypatch, capsys):
         stats.norm.logpdf(0, 0, 3**0.5), abs=0.05
     )
     assert minippl.load("out.nc")["y"].shape == (2, COUNT // 2, 2)
+    (tmp_path / "more.ppl").write_text(GROUPS + "generated quantities { real twice = 2 * b; }")
+    assert main(["predict", "more.ppl", "fit.nc", "--quantities", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["summary"]["twice"]["mean"] == pytest.approx(
+        2 * fit["b"].mean()
+    )
     assert main(["predict", "m.ppl", "new.csv", "out.nc"]) == 2
     assert "needs a fit" in capsys.readouterr().err

@@ -42,6 +42,7 @@ def bernoulli(y: int, theta: float) -> float:
     return with_partials(log(chance) + rounding, (theta, select(y == 1, 1.0, -1.0) / chance))
 
 
+bernoulli.mean = lambda theta: theta
 bernoulli.conjugate(Family.BETA, 1, EITHER_SIDE, lambda y, _: (y, 1 - y))
 
 
@@ -58,6 +59,9 @@ def _bernoulli_draw(theta: float) -> int:
 @distribution(y=BINARY, alpha=ANY)
 def bernoulli_logit(y: int, alpha: float) -> float:
     return log_inv_logit(select(y == 1, 1.0, -1.0) * alpha)
+
+
+bernoulli_logit.mean = lambda alpha: inv_logit(alpha)
 
 
 @bernoulli_logit.rng
@@ -79,6 +83,7 @@ def binomial(n: int, trials: int, theta: float) -> float:
     return _log_ways("binomial", n, trials) + lmultiply(n, theta) + lmultiply1m(trials - n, theta)
 
 
+binomial.mean = lambda trials, theta: trials * theta
 binomial.conjugate(Family.BETA, 2, EITHER_SIDE, lambda n, trials, _: (n, trials - n))
 
 
@@ -98,6 +103,9 @@ def binomial_logit(n: int, trials: int, alpha: float) -> float:
     return ways + n * log_inv_logit(alpha) + (trials - n) * log1m_inv_logit(alpha)
 
 
+binomial_logit.mean = lambda trials, alpha: trials * inv_logit(alpha)
+
+
 @binomial_logit.rng
 def _binomial_logit_draw(trials: int, alpha: float) -> int:
     return binomial_draw(trials, inv_logit(alpha))
@@ -108,6 +116,9 @@ def beta_binomial(n: int, trials: int, alpha: float, beta: float) -> float:
     k = min(max(n, 0), trials)
     odds = log_rising(alpha, k) + log_rising(beta, trials - k) - log_rising(alpha + beta, trials)
     return log_choose(trials, k) + odds + inside(k == n)
+
+
+beta_binomial.mean = lambda trials, alpha, beta: trials * alpha / (alpha + beta)
 
 
 @beta_binomial.tails
@@ -155,6 +166,9 @@ def _hypergeometric_draw(drawn: int, a: int, b: int) -> int:
 @distribution(y=INTEGER, l=INTEGER, u=INTEGER)
 def discrete_range(y: int, lower: int, upper: int) -> float:
     return inside(lower <= y <= upper) - log(upper - lower + 1)
+
+
+discrete_range.mean = lambda lower, upper: 0.5 * (lower + upper)
 
 
 @discrete_range.requires

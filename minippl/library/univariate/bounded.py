@@ -28,6 +28,7 @@ def uniform(y: float, alpha: float, beta: float) -> float:
     return inside(alpha <= y <= beta) - log(beta - alpha)
 
 
+uniform.mean = lambda alpha, beta: 0.5 * (alpha + beta)
 uniform.pairs += [Pair(each, {0: (IDENTITY,)}, lambda *_: (0, 0), is_flat=True) for each in SCALAR_FAMILIES]
 
 
@@ -56,6 +57,7 @@ def beta(theta: float, a: float, b: float) -> float:
     return lmultiply(a - 1, theta) + lmultiply1m(b - 1, theta) - log_beta(a, b)
 
 
+beta.mean = lambda a, b: a / (a + b)
 beta.conjugate(Family.BETA, 0, EITHER_SIDE, lambda _, a, b: (a - 1, b - 1))
 
 

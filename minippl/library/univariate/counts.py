@@ -21,6 +21,7 @@ def poisson(n: int, rate: float) -> float:
     return lmultiply(n, min(rate, 1e308)) - rate - log_factorial(n)
 
 
+poisson.mean = lambda rate: rate
 poisson.conjugate_power(1, 1, lambda n, c: (n, c))
 
 
@@ -40,6 +41,9 @@ def poisson_log(n: int, alpha: float) -> float:
     return n * select(n > 0 and alpha < math.inf, alpha, 0.0) - exp(alpha) - log_factorial(n)
 
 
+poisson_log.mean = lambda alpha: exp(alpha)
+
+
 @poisson_log.rng
 def _poisson_log_draw(alpha: float) -> int:
     return poisson_draw("poisson_log", exp(alpha))
@@ -50,6 +54,7 @@ def neg_binomial(n: int, alpha: float, beta: float) -> float:
     return log_rising(alpha, n) - log_factorial(n) - alpha * log1p(1 / beta) - n * log1p(beta)
 
 
+neg_binomial.mean = lambda alpha, beta: alpha / beta
 neg_binomial.conjugate(Family.BETA, 2, (ODDS, Power(-1, 1, True)), lambda n, r, _: (r, n))
 
 
@@ -70,6 +75,9 @@ def neg_binomial_2(n: int, mu: float, phi: float) -> float:
     )
 
 
+neg_binomial_2.mean = lambda mu, phi: mu
+
+
 @neg_binomial_2.tails
 def _neg_binomial_2_tail(is_upper: bool, n: int, mu: float, phi: float) -> float:
     return log_beta_tail(is_upper, phi, n + 1, phi, mu)
@@ -84,6 +92,9 @@ def _neg_binomial_2_draw(mu: float, phi: float) -> int:
 def neg_binomial_2_log(n: int, eta: float, phi: float) -> float:
     log_odds = eta - log(phi)
     return log_rising(phi, n) - log_factorial(n) + n * log_odds - (n + phi) * log1p_exp(log_odds)
+
+
+neg_binomial_2_log.mean = lambda eta, phi: exp(eta)
 
 
 @neg_binomial_2_log.rng

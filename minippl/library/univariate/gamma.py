@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from minippl.compiler.ir.ops import log, select
@@ -26,6 +27,7 @@ def exponential(y: float, beta: float) -> float:
     return log(beta) - beta * y
 
 
+exponential.mean = lambda beta: 1 / beta
 exponential.conjugate_power(0, 1, lambda c, beta: (0, beta * c))
 exponential.conjugate_power(1, 1, lambda y, c: (1, c * y))
 exponential.conjugate(Family.NORMAL, 0, (IDENTITY,), lambda _, beta: (0, -beta))
@@ -46,6 +48,7 @@ def gamma(y: float, alpha: float, beta: float) -> float:
     return alpha * log(beta) - positive_lgamma(alpha) + lmultiply(alpha - 1, y) - beta * y
 
 
+gamma.mean = lambda alpha, beta: alpha / beta
 gamma.conjugate_power(0, 1, lambda c, alpha, beta: (alpha - 1, beta * c))
 gamma.conjugate_power(2, 1, lambda y, alpha, c: (alpha, c * y))
 
@@ -66,6 +69,7 @@ def inv_gamma(y: float, alpha: float, beta: float) -> float:
     return alpha * log(beta) - positive_lgamma(alpha) - (alpha + 1) * safe_log(y) - decay + inside(y > 0)
 
 
+inv_gamma.mean = lambda alpha, beta: select(alpha > 1, beta / (alpha - 1), math.inf)
 inv_gamma.conjugate_power(0, -1, lambda c, alpha, beta: (alpha + 1, beta / c))
 inv_gamma.conjugate_power(2, 1, lambda y, alpha, c: (alpha, c / y))
 

@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from minippl.compiler.ir.builder import require
-from minippl.compiler.ir.ops import exp, log, log1p, select, sqrt
+from minippl.compiler.ir.ops import exp, libm, log, log1p, select, sqrt
 from minippl.library import random
 from minippl.library.conjugacy import log_of
 from minippl.library.distribution import ABOVE_ZERO, ANY, FINITE, POSITIVE, distribution
 from minippl.library.elementary import expm1, lmultiply, log1p_exp, log_inv_logit, logit, square
+from minippl.library.special.gamma import positive_lgamma
 from minippl.library.univariate.shared import hazard_tail, inside, safe_log, standardised, unless_other
 
 
@@ -24,6 +25,9 @@ def weibull(y: float, alpha: float, sigma: float) -> float:
         - hazard
         + inside(y >= 0)
     )
+
+
+weibull.mean = lambda alpha, sigma: sigma * exp(positive_lgamma(1 + 1 / alpha))
 
 
 @weibull.tails
@@ -42,6 +46,9 @@ def frechet(y: float, alpha: float, sigma: float) -> float:
     return log(alpha) - log(y) + log_hazard - exp(log_hazard)
 
 
+frechet.mean = lambda alpha, sigma: select(alpha > 1, sigma * exp(positive_lgamma(1 - 1 / alpha)), math.inf)
+
+
 @frechet.tails
 def _frechet_tail(is_upper: bool, y: float, alpha: float, sigma: float) -> float:
     return hazard_tail(not is_upper, alpha * (log(sigma) - log(y)))
@@ -55,6 +62,9 @@ def _frechet_draw(alpha: float, sigma: float) -> float:
 @distribution(y=POSITIVE, sigma=POSITIVE)
 def rayleigh(y: float, sigma: float) -> float:
     return log(y) - 2 * log(sigma) - 0.5 * square(y * (1 / sigma))
+
+
+rayleigh.mean = lambda sigma: sigma * math.sqrt(math.pi / 2)
 
 
 @rayleigh.tails
@@ -73,6 +83,11 @@ def loglogistic(y: float, alpha: float, beta: float) -> float:
     return log(beta) - log(y) + z - 2 * log1p_exp(z)
 
 
+loglogistic.mean = lambda alpha, beta: select(
+    beta > 1, alpha * math.pi / beta / libm("sin", math.pi / beta), math.inf
+)
+
+
 @loglogistic.tails
 def _loglogistic_tail(is_upper: bool, y: float, alpha: float, beta: float) -> float:
     return log_inv_logit((-beta if is_upper else beta) * (log(y) - log(alpha)))
@@ -88,6 +103,7 @@ def pareto(y: float, y_min: float, alpha: float) -> float:
     return log(alpha) + alpha * log(y_min) - (alpha + 1) * safe_log(y) + inside(y >= y_min)
 
 
+pareto.mean = lambda y_min, alpha: select(alpha > 1, alpha * y_min / (alpha - 1), math.inf)
 pareto.conjugate_power(2, 1, lambda y, least, c: (1, c * log_of(y / least)))
 
 
@@ -110,6 +126,9 @@ def _pareto_draw(y_min: float, alpha: float) -> float:
 def pareto_type_2(y: float, mu: float, scale: float, alpha: float) -> float:
     require(y >= mu, "pareto_type_2: y is {}, but must be at least mu, which is {}", y, mu)
     return log(alpha) - log(scale) - (alpha + 1) * log1p(standardised(y, mu, scale))
+
+
+pareto_type_2.mean = lambda mu, scale, alpha: select(alpha > 1, mu + scale / (alpha - 1), math.inf)
 
 
 @pareto_type_2.support

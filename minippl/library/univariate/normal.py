@@ -68,6 +68,7 @@ def lognormal(y: float, mu: float, sigma: float) -> float:
     return normal.log_density(safe_log(y), mu, sigma) - safe_log(y) + inside(y > 0)
 
 
+lognormal.mean = lambda mu, sigma: exp(mu + 0.5 * square(sigma))
 lognormal.located(1, 2, standard=standard_normal, is_normal=True, is_log=True)
 lognormal.conjugate_power(2, -0.5, lambda y, mu, c: (0.5, (log_of(y) - mu) ** 2 / c**2 / 2))
 
