@@ -30,6 +30,8 @@ Callee = TypeVar("Callee", bound=Callable[..., Any])
 
 def kernel(function: Callee) -> Callee:
     """Mark a function as a kernel. Calling it, from a kernel or from staged Python, inlines it."""
+    if function.__name__ == "<lambda>":  # it has no statements, so it runs as staged Python
+        return function
 
     @wraps(function)
     def inline(*args: Any, **kwargs: Any) -> Any:
