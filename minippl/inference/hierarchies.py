@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,17 @@ from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.rewrites.coordinates import Addressed, Coordinates, Recent
 from minippl.rewrites.frame import applied
+from minippl.rewrites.integrate.rewrite import Integrable
 from minippl.rewrites.reparameterise.rewrite import Reparameterised, reparameterise
 from minippl.runtime.bound import Bound
 
 _FIRST_LOOK = 100  # iterations; each later look is after twice as many
 _FEWEST_DRAWS = 20
 _MOST_TRIALS = 6
+_POOR_EFFICIENCY = 0.012
+_DEAREST = (
+    3  # the most that an integrated leapfrog may cost, in whole iterations of the chain that it may replace
+)
 
 
 def prepare_rewrites(model: Bound) -> None:
@@ -56,7 +62,8 @@ class _Trial:
     def look(self, z: np.ndarray) -> bool:
         """Whether there are enough draws to judge by."""
         self.recent: Recent = self.chain.recent()
-        self.z, self.u = z.copy(), self.points(self.recent.draws, z)
+        self.z, draws = z.copy(), self.recent.draws
+        self.u = self.points(draws, z) if self.weights.any() else draws
         return len(self.u) >= _FEWEST_DRAWS
 
     def points(self, v: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -64,11 +71,16 @@ class _Trial:
         self.coordinates.leave(np.ascontiguousarray(v), np.tile(z, (len(v), 1)), u)
         return u
 
-    def efficiency(self, variance: np.ndarray) -> float:
+    @property
+    def is_slow(self) -> bool:
+        return self.efficiency() < _POOR_EFFICIENCY or self.recent.diverged > 1
+
+    def efficiency(self, variance: np.ndarray | None = None) -> float:
         """Effective draws of the slowest unknown for each gradient, going by the size of its jumps."""
         if len(self.u) < _FEWEST_DRAWS:
             return 0.0
-        jump = min((np.mean(np.diff(self.u, axis=0) ** 2, axis=0) / variance).min(), 2.0)
+        variance = self.u.var(axis=0) if variance is None else variance
+        jump = min((np.mean(np.diff(self.u, axis=0) ** 2, axis=0) / (variance + 1e-300)).min(), 2.0)
         return float(
             jump / (4 - jump) / self.recent.steps / self.coordinates.cost / (1 + self.recent.diverged / 2)
         )
@@ -95,18 +107,38 @@ class AdaptiveChain(Chain):
     ) -> None:
         rewrites = list(applied(model)) if model else []
         self._centring = next((each.centring for each in rewrites if isinstance(each, Reparameterised)), None)
+        integrable = (each.integration for each in rewrites if isinstance(each, Integrable))
+        self._integration = None if between else next(integrable, None)
         self._make, self._settings, self._workspace, self._z = make, (warmup, options), workspace, z
         self._gradient, self._updates = gradient, (between, redraw)
-        self._present = self._written = self._new_trial(np.zeros((3, len(u) + 1)), u)
+        self._saved = np.zeros((3, len(u) + 1))  # the weights of a state that is handed over
+        weights, self._may_integrate = self._saved.copy(), bool(self._integration)
+        self._trials_left = _MOST_TRIALS if self._centring else 0
+        if self._integration and self._integration.is_total:
+            weights, self._settings = _integrating(self._integration.exact_probes), (0, options)
+            self._may_integrate, self._trials_left = False, 0
+        self._may_change = self._may_integrate or self._trials_left > 0
+        self._present = self._first = self._new_trial(weights, u)
         self.trial_length = self._present.chain.trial_length
-        self._looks = _MOST_TRIALS if self._centring else 0
+
+    @cached_property
+    def _noise(self) -> Workspace:
+        """Draws back with random numbers of its own, since it follows the chain a batch at a time."""
+        return Workspace(self._workspace.random_state)
+
+    def _coordinates_for(self, weights: np.ndarray) -> Coordinates:
+        if self._integration and _integrates(weights):
+            return self._integration.coordinates(weights[1:], self._gradient, self._noise)
+        if self._centring and weights.any():
+            return self._centring.coordinates(weights, self._gradient, self._workspace)
+        return Coordinates(self._gradient)
 
     def _new_trial(self, weights: np.ndarray, u: np.ndarray) -> _Trial:
-        coordinates = Coordinates(self._gradient)
-        if self._centring and weights.any():
-            coordinates = self._centring.coordinates(weights, self._gradient, self._workspace)
-        v = coordinates.enter(u, self._z)
-        updates = (each and coordinates.around(each) for each in self._updates)
+        coordinates = self._coordinates_for(weights)
+        v, updates = (
+            coordinates.enter(u, self._z),
+            (each and coordinates.around(each) for each in self._updates),
+        )
         chain = self._make(coordinates.gradient, v, self._z, self._workspace, *self._settings, *updates)
         return _Trial(chain, coordinates, weights)
 
@@ -115,51 +147,78 @@ class AdaptiveChain(Chain):
             present, look = self._present, _FIRST_LOOK
             while look <= present.done:
                 look *= 2
-            step = min(count, look - present.done) if self._looks > 0 else count
+            is_open = self._may_integrate or self._trials_left > 0
+            step = min(count, look - present.done) if is_open else count
             present.warm_up(step)
             count -= step
-            if self._looks > 0 and present.done == look and present.left and present.look(self._z):
-                trials = self._trials()
-                self._present = self._best_of(trials)
-                self._z[:] = self._present.z
-                if self._present is present and len(trials) > 1:
-                    self._looks = 0
+            if is_open and present.done == look and present.left and present.look(self._z):
+                if (
+                    self._may_integrate
+                    and self._integration
+                    and self._integration.is_promising(present.recent)
+                ):
+                    self._choose([present], is_slow=True)
+                trials = self._centring_trials()
+                self._choose(trials, is_slow=len(trials) > 2 or (look > _FIRST_LOOK and trials[-1].is_slow))
         return self._present.left
 
-    def _trials(self) -> list[_Trial]:
-        """The present chain, and others that each start where the last one is. Their iterations are extra."""
+    def _add(self, trials: list[_Trial], trial: _Trial) -> bool:
+        """Its iterations are extra. The result is whether it has enough draws to judge by."""
+        trials.append(trial)
+        trial.warm_up(_FIRST_LOOK)
+        return trial.look(self._z)
+
+    def _centring_trials(self) -> list[_Trial]:
+        """The present chain, and others that each start where the last one is."""
         trials, centring = [self._present], self._centring
-        assert centring is not None
-
-        def add(weights: np.ndarray) -> bool:
-            trials.append(self._new_trial(weights, self._position_of(trials[-1])))
-            trials[-1].warm_up(_FIRST_LOOK)
-            self._looks -= 1
-            return trials[-1].look(self._z)
-
-        while True:
+        while centring and self._trials_left and not (len(trials) > 2 and self._best_of(trials) is trials[0]):
             last = trials[-1]
             weights = centring.propose(last.weights, last.recent, last.u, self._z, self._workspace)
             if weights is None:
-                return trials
-            if self._looks == 1 and centring.centred:  # they do not settle, as for a walk of the second order
+                break
+            self._trials_left -= 1
+            if not self._trials_left and centring.centred:  # they do not settle, as for a second-order walk
                 weights = centring.non_centred(weights)
-            if not (add(weights) and self._looks) or (len(trials) > 2 and self._best_of(trials) is trials[0]):
-                return trials
+            if not self._add(trials, self._new_trial(weights, self._position_of(last))):
+                break
+        return trials
+
+    def _choose(self, trials: list[_Trial], is_slow: bool) -> None:
+        best = self._best_of(trials)
+        if best is self._present and len(trials) > 1:
+            self._trials_left = 0
+        if is_slow and self._may_integrate:
+            self._may_integrate = False
+            if trial := self._integrated(best):
+                self._add([], trial)
+                if self._best_of([best, trial]) is trial:
+                    best, self._trials_left = trial, 0
+        self._present, self._z[:] = best, best.z
+
+    def _integrated(self, rival: _Trial) -> _Trial | None:
+        integration = self._integration
+        if not (integration and integration.plan) or integration.plan.cost > _DEAREST * rival.recent.steps:
+            return None
+        probes, u = integration.probes(rival.u), self._position_of(rival)
+        if integration.coordinates(probes, self._gradient, self._workspace).draws(u, 1) is None:
+            return None
+        trial = self._new_trial(_integrating(probes), u)
+        return trial if _size(trial.chain.state()) <= _size(self._first.chain.state()) else None
 
     def _best_of(self, trials: list[_Trial]) -> _Trial:
         if len(trials) == 1:
             return trials[0]
-        variance = np.concatenate([each.u for each in trials]).var(axis=0) + 1e-300
+        variance = np.concatenate([each.u for each in trials]).var(axis=0)
 
-        def merit(trial: _Trial) -> float:
-            # A centred chain looks at its best while it keeps out of the funnel's neck.
-            is_suspect = trial is self._written and self._centring and self._centring.centred
-            return trial.efficiency(variance) * (
-                0.25 if is_suspect else 1.0 if trial in (trials[-1], self._written) else 0.6
-            )
+        def trust(trial: _Trial) -> float:
+            """A short run looks at its best while it keeps out of a funnel's neck, if it has one."""
+            if _integrates(trial.weights):
+                return 3.0
+            if trial is self._first:
+                return 0.25 if self._centring and self._centring.centred else 1.0
+            return 1.0 if trial is trials[-1] or _integrates(trials[-1].weights) else 0.6
 
-        return max(reversed(trials), key=merit)
+        return max(reversed(trials), key=lambda each: trust(each) * each.efficiency(variance))
 
     def _position_of(self, trial: _Trial) -> np.ndarray:
         u: np.ndarray = trial.points(trial.chain.position()[0][None], self._z)[0]
@@ -170,27 +229,57 @@ class AdaptiveChain(Chain):
 
     def standing(self) -> Standing:
         found: Standing = self._present.chain.standing()
-        return found
+        return found._replace(log_mass=found.log_mass + self._present.coordinates.log_volume)
 
     def draw(self, batch: Batch) -> None:
-        if self._present is self._written and self._written.weights.any():
-            self._take_up_saved_state()
-        if self._present is self._written:
-            self._present.chain.draw(batch)
+        if self._present is self._first and self._saved.any():
+            self._present = self._new_trial(self._saved.copy(), np.zeros(self._saved.shape[1] - 1))
+            _pour(self._first.chain.state(), self._present.chain.state())
+        present = self._present
+        if present.weights.any():
+            v = np.empty((len(batch.u), len(present.chain.position()[0])))
+            present.chain.draw(batch._replace(u=v))
+            present.coordinates.leave(v, batch.z, batch.u)
         else:
-            v = np.empty(batch.u.shape)
-            self._present.chain.draw(batch._replace(u=v))
-            self._present.coordinates.leave(v, batch.z, batch.u)
-
-    def _take_up_saved_state(self) -> None:
-        saved = self._written
-        self._present = self._new_trial(saved.weights, np.zeros(saved.weights.shape[1] - 1))
-        for own, other in zip(self._present.chain.state(), saved.chain.state(), strict=True):
-            own[...] = other
+            present.chain.draw(batch)
 
     def state(self) -> Sequence[np.ndarray]:
-        return [*self._present.chain.state(), *([self._present.weights] if self._centring else [])]
+        """Chains may differ in their dimension, so each hands over its state in the arrays of its first."""
+        own: Sequence[np.ndarray] = self._first.chain.state()
+        if self._present is not self._first:
+            self._saved[:] = self._present.weights
+            _pour(self._present.chain.state(), own)
+        noise = [self._noise.random_state] if self._integration else []
+        return [*own, *noise, *([self._saved] if self._may_change else [])]
 
     def diagnostics(self) -> Mapping[str, Any]:
-        own = {"reparameterised": self._centring.mapped(self._present.weights)} if self._centring else {}
-        return {**self._present.chain.diagnostics(), **own}
+        found = dict(self._present.chain.diagnostics())
+        weights = self._saved if self._saved.any() else self._present.weights
+        if self._centring:
+            found["reparameterised"] = self._centring.mapped(weights)
+        if self._integration:
+            plan = self._integration.plan if _integrates(weights) else None
+            found["integrated"] = plan.names if plan else []
+        return found
+
+
+def _integrating(probes: Any) -> np.ndarray:
+    """Weights whose turns are all negative stand for an integration, and hold its probes."""
+    return np.pad(np.vstack([np.full(probes.shape[1], -1.0), probes]), [(0, 0), (0, 1)])
+
+
+def _integrates(weights: np.ndarray) -> bool:
+    return bool(weights[0, 0] < 0)
+
+
+def _size(arrays: Sequence[np.ndarray]) -> int:
+    return sum(each.size for each in arrays)
+
+
+def _pour(source: Sequence[np.ndarray], into: Sequence[np.ndarray]) -> None:
+    """Copy as many words as both have."""
+    words = np.concatenate([each.view(np.int64).ravel() for each in source])
+    words, first = np.pad(words, (0, max(0, _size(into) - len(words)))), 0
+    for each in into:
+        each[...] = words[first : first + each.size].view(each.dtype).reshape(each.shape)
+        first += each.size

@@ -6,6 +6,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from minippl.lowering.program import Lowered
+from minippl.lowering.syntax import names_read
+
+POINT = np.empty(0), np.empty(0, np.int64)  # stands for `(u, z)` where only their types matter
+
+
+def read_by_transforms(lowered: Lowered) -> set[str]:
+    """The variables in bounds, offsets and multipliers, whose part in u the factor graph does not show."""
+    declared = [each.leaf.declared for each in lowered.unknowns.values()]
+    ends = (end for each in declared for end in (each.lower, each.upper, each.offset, each.multiplier))
+    return names_read(filter(None, ends))
+
 
 class Addressed(Protocol):
     """A native closure."""
@@ -24,6 +36,7 @@ class Recent(NamedTuple):
 
 class Coordinates:
     cost = 1.0  # of a leapfrog, roughly, as a multiple of one in u
+    log_volume = 0.0  # what to add to a chain's estimate of its region's mass, to compare it with one in u
 
     def __init__(self, gradient: Addressed) -> None:
         self.gradient = gradient  # `(v, z, gradient)`

@@ -14,7 +14,7 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import Span
-from minippl.rewrites.coordinates import Addressed, Coordinates, Recent
+from minippl.rewrites.coordinates import POINT, Addressed, Coordinates, Recent
 from minippl.rewrites.reparameterise import maps
 from minippl.rewrites.reparameterise.effects import Prior, effects_of
 from minippl.rewrites.reparameterise.weights import (
@@ -32,8 +32,8 @@ _MOST_PASSES = 6
 _TRIAL_VALUES = (0.1, -1.0, 1.0)  # of all of u, until the locations and scales can be computed
 _MOST_NUMBERS = 2**21  # in one figure of the readings
 _STRONG_DATA = 4.0  # the information about a non-centred effect, as a multiple of its prior's
-_LEAST_COUPLING = 1.5
-_FEW_GROUPS = 15.0
+_LEAST_COUPLING, _GREAT_COUPLING = 1.5, 10.0
+_FEW_GROUPS = 12.0
 
 
 class Centring:
@@ -107,7 +107,7 @@ class Centring:
         return tuple(tuple(name for name in turns if turn in turns[name]) for turn in range(1, last + 1))
 
     def mapped(self, weights: np.ndarray) -> list[str]:
-        return [name for name in self.names if weights[TURN, self.slots[name]].any()]
+        return [name for name in self.names if (weights[TURN, self.slots[name]] > 0).any()]
 
     def coordinates(self, weights: np.ndarray, gradient: Addressed, workspace: Workspace) -> Coordinates:
         forward = self.model.closure(maps.forward, self._schedule([*self.centred, *self.mapped(weights)]))
@@ -128,7 +128,8 @@ class Centring:
     ) -> np.ndarray | None:
         """Better weights than those that some draws were made with, if there are any."""
         names = [name for name in self.names if self._may_gain(name, weights, recent)]
-        if not names or not self.turns.any():
+        names = [name for name in names if self.turns[self.slots[name]].any()]
+        if not names:
             return None
         count = max(20, _MOST_NUMBERS // self.model.dim)
         u, gradients = u[-count:], recent.gradients[-count:]
@@ -136,21 +137,25 @@ class Centring:
         every = np.stack([self.turns, *np.zeros((2, len(self.turns)))])
         tied = _Map(0, self.inverse.address, every.ravel(), self.model.dim, int(self.turns.max()))
         native(_read)(workspace, tied, u, z, reading)
-        proposal, total, is_risky = weights.copy(), 0.0, False
-        for name in names:
-            slots = self.slots[name][self.turns[self.slots[name]] > 0]
-            own = Reading(*reading[:, :READINGS, slots].transpose(1, 0, 2))
-            is_mapped = weights[TURN, slots].any()
-            with np.errstate(all="ignore"):
-                moved_in = conditional(own, *weights[PRECISION:, slots]) if is_mapped else (0.0, 1.0)
-                fitted = fit(own, u[:, slots], gradients[:, slots], *moved_in)
-            proposal[:, slots] = self.turns[slots], fitted.precision, fitted.target
-            total = max(total, fitted.coupling.sum())
-            if is_mapped:
-                is_risky |= _refutes(fitted, weights[PRECISION, slots])
-            elif name in self.centred:
-                is_risky |= _may_collapse(fitted)
-        return proposal if is_risky or total > _LEAST_COUPLING else None
+        groups = [self.slots[name][self.turns[self.slots[name]] > 0] for name in names]
+        slots, proposal = np.concatenate(groups), weights.copy()
+        own, is_mapped = (
+            Reading(*(reading[:, row].take(slots, axis=1) for row in range(READINGS))),
+            weights[TURN] > 0,
+        )
+        mean, sd = conditional(own, *weights[PRECISION:, slots]) if is_mapped.any() else (0.0, 1.0)
+        mean, sd = np.where(is_mapped[slots], mean, 0.0), np.where(is_mapped[slots], sd, 1.0)
+        fitted = fit(own, u.take(slots, axis=1), gradients.take(slots, axis=1), mean, sd)
+        proposal[:, slots] = self.turns[slots], fitted.precision, fitted.target
+        first = 0
+        for name, group in zip(names, groups, strict=True):
+            part, first = Fitted(*(each[first : first + len(group)] for each in fitted)), first + len(group)
+            if is_mapped[group[0]] and _refutes(part, weights[PRECISION, group]):
+                return proposal
+            is_centred = name in self.centred and not is_mapped[group[0]]
+            if _is_too_centred(part) if is_centred else part.coupling.sum() > _LEAST_COUPLING:
+                return proposal
+        return None
 
     def _may_gain(self, name: str, weights: np.ndarray, recent: Recent) -> bool:
         standard, slots = self.effects[name].standard, self.slots[name]
@@ -159,10 +164,14 @@ class Centring:
         return bool(recent.gradients[:, slots].var(axis=0).mean() * standard[1] ** 2 > _STRONG_DATA)
 
 
-def _may_collapse(fitted: Fitted) -> bool:
-    """Whether the scale may well go near 0, though a short run has not taken it there."""
+def _is_too_centred(fitted: Fitted) -> bool:
+    """The sum of squared centrings is how many groups' worth the data tell about a scale.
+
+    If that is few, the scale may well go near 0, though a short run has not taken it there.
+    """
+    worth, count = (fitted.centring**2).sum(), len(fitted.centring)
     return bool(
-        len(fitted.centring) and (fitted.centring**2).sum() < _FEW_GROUPS and fitted.centring.mean() < 0.9
+        worth < max(0.4 * count, min(_FEW_GROUPS, 0.7 * count)) or fitted.coupling.sum() > _GREAT_COUPLING
     )
 
 
@@ -185,7 +194,7 @@ class _Mapped(Coordinates):
 
     def __init__(self, tied: _Map, gradient: Addressed, workspace: Workspace) -> None:
         self._map, self._workspace, self._inner = tied, workspace, gradient
-        self.gradient = Step(_gradient, (*_POINT, _POINT[0]), tied, gradient.address)
+        self.gradient = Step(_gradient, (*POINT, POINT[0]), tied, gradient.address)
 
     def enter(self, u: np.ndarray, z: np.ndarray) -> np.ndarray:
         v = np.empty_like(u)
@@ -196,10 +205,7 @@ class _Mapped(Coordinates):
         native(_restore)(self._workspace, self._map, v, z, u)
 
     def around(self, update: Addressed) -> Addressed:
-        return Step(_around, _POINT, self._map, update.address)
-
-
-_POINT = np.empty(0), np.empty(0, np.int64)
+        return Step(_around, POINT, self._map, update.address)
 
 
 @kernel

@@ -13,9 +13,9 @@ from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Factor, For, Loop
 from minippl.compiler.passes.prune import needed_by
 from minippl.compiler.passes.staging import dependents
 from minippl.graph.linearity import LINEAR_ROUTINES
-from minippl.graph.plated import FactorGraph, Variable, graph_of, literal_bounds
+from minippl.graph.plated import Variable, graph_of, literal_bounds
 from minippl.lowering.program import Lowered
-from minippl.lowering.syntax import names_read
+from minippl.rewrites.coordinates import read_by_transforms
 
 
 class Prior(NamedTuple):
@@ -77,8 +77,9 @@ def _parts(argument: Value | Stored) -> list[Any]:
 class Effects:
     """An unknown's *holder* is the buffer that the model reads: for missing data, their completed copy."""
 
-    def __init__(self, graph: FactorGraph) -> None:
-        self.graph = graph
+    def __init__(self, lowered: Lowered) -> None:
+        graph = self.graph = graph_of(lowered)
+        self._root, self._in_bounds = lowered.program.root, read_by_transforms(lowered)
         self.holders = {name: each.buffer for name, each in graph.variables.items()}
         self.holders |= {name: buffer for buffer, name in graph.completed.items()}
         self._names = {buffer: name for name, buffer in self.holders.items()}
@@ -91,10 +92,6 @@ class Effects:
                     self._users[used].append(node)
                 for buffer in node.writes:
                     self.writers[buffer].append(node)
-        ends = (each.leaf.declared for each in graph.variables.values())
-        self._in_bounds = names_read(
-            end for each in ends for end in (each.lower, each.upper, each.offset, each.multiplier) if end
-        )
         self._priors: dict[str, list[Prior]] = defaultdict(list)
         for node in graph.position:
             if isinstance(node, Factor) and (found := self._as_prior(node)):
@@ -141,7 +138,7 @@ class Effects:
     def _is_free(self, variable: Variable, is_log: bool) -> bool:
         """Whether u is the variable itself, or its log. The supports of missing data are known later."""
         declared = variable.leaf.declared
-        if variable.unknown.is_discrete or variable.name.split(".")[0] in self._in_bounds:
+        if variable.unknown.is_discrete or self._root(variable.name) in self._in_bounds:
             return False
         if variable.unknown.gaps:
             return True
@@ -313,6 +310,6 @@ def _summands(value: Value, is_negated: bool = False) -> Iterator[tuple[Value, b
 def effects_of(lowered: Lowered) -> Effects:
     graph = graph_of(lowered)
     if "effects" not in graph.analyses:
-        graph.analyses["effects"] = Effects(graph)
+        graph.analyses["effects"] = Effects(lowered)
     found: Effects = graph.analyses["effects"]
     return found

@@ -31,13 +31,22 @@ def reparameterise(model: Bound) -> Rewritten | None:
     return Reparameterised(model, centring) if centring.names else None
 
 
+def fixed_names(lowered: Lowered) -> set[str]:
+    """The data and transformed data that have no unknown elements."""
+    blocks = (lowered.program.declarations(block) for block in ("data", "transformed data"))
+    return {each.name for block in blocks for each in block} - lowered.unknowns.keys()
+
+
+def calls_of(lowered: Lowered) -> list[tree.Call]:
+    """Those that the log density may make."""
+    program = lowered.program
+    roots = [*program.functions, *program.blocks["transformed parameters"], *program.blocks["model"]]
+    return [each for root in roots for each in root.walk() if isinstance(each, tree.Call)]
+
+
 def may_have_effects(lowered: Lowered) -> bool:
     """A glance at the text, which spares most models their factor graph."""
-    program = lowered.program
-    fixed = {each.name for block in ("data", "transformed data") for each in program.declarations(block)}
-    fixed -= lowered.unknowns.keys()
-    roots = [*program.functions, *program.blocks["transformed parameters"], *program.blocks["model"]]
-    calls = [each for root in roots for each in root.walk() if isinstance(each, tree.Call)]
+    fixed, calls = fixed_names(lowered), calls_of(lowered)
     standard: set[str] = set()
     for call in filter(is_density, calls):
         distribution = getattr(call.overload.callee, "distribution", None)

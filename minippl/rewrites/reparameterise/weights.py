@@ -16,7 +16,6 @@ import numpy as np
 # The rows of a chain's weights. The turn is the pass that maps an element, or 0 if it is left as written.
 TURN, PRECISION, TARGET = range(3)
 
-_ROUNDS = 4
 _FURTHEST_TARGET = 3.0  # from the draws, in standard deviations of the observation
 
 
@@ -37,7 +36,7 @@ def conditional(reading: Reading, precision: Any, target: Any) -> tuple[Any, Any
     """The mean and standard deviation of an element, given all that was revealed before it."""
     location, scale, shift, multiplier, _ = reading
     spread = scale * multiplier
-    share = (1 + precision * spread * spread) ** -0.5
+    share = 1 / (1 + precision * spread * spread) ** 0.5
     sd = scale * share
     return location + sd * (share * spread * precision) * (target - shift - multiplier * location), sd
 
@@ -59,22 +58,26 @@ def fit(reading: Reading, values: np.ndarray, gradients: np.ndarray, mean: Any, 
     rest = total - reading.score / reading.multiplier
     seen = reading.shift + reading.multiplier * values
     variance = (reading.scale * reading.multiplier) ** 2
-    precision = np.zeros(values.shape[1])
-    for _ in range(_ROUNDS):
-        weight = variance / (1 + precision * variance)
-        weight /= weight.sum(axis=0)
-        centre, pull = (weight * seen).sum(axis=0), (weight * rest).sum(axis=0)
-        precision, error = _curvature(weight * total, centre - seen, rest - pull, weight)
-    # Where the prior has drowned the data, too little centring is the safe side.
-    precision = np.where(precision > error, precision, 0.0)
+    # Draws at which an element is held tightly say little. How tightly depends on the answer.
+    precision = np.maximum(_dot(variance, total * rest) / variance.sum(axis=0), 0.0)
+    weight = variance / (1 + precision * variance)
+    weight /= weight.sum(axis=0)
+    centre, pull = _dot(weight, seen), _dot(weight, rest)
+    precision, error = _curvature(weight * total, centre - seen, rest - pull, weight)
     reach = _FURTHEST_TARGET / np.sqrt(precision)
-    target = np.where(precision > 0, centre + np.clip(pull / precision, -reach, reach), 0.0)
-    is_usable = np.isfinite(precision + target)
-    precision, target = np.where(is_usable, precision, 0.0), np.where(is_usable, target, 0.0)
+    target = centre + np.clip(pull / precision, -reach, reach)
+    # Where the prior has drowned the data, too little centring is the safe side.
+    is_clear = (precision > error) & np.isfinite(precision + target)
+    precision, target = np.where(is_clear, precision, 0.0), np.where(is_clear, target, 0.0)
     best_mean, best_sd = conditional(reading, precision, target)
-    centring = 1 - np.mean(1 / (1 + precision * variance), axis=0)
+    centring = 1 - np.mean((best_sd / reading.scale) ** 2, axis=0)
     doubt = 3 * error + 1e-3 / variance.max(axis=0)
     return Fitted(precision, target, doubt, centring, coupling((best_mean - mean) / sd, best_sd / sd))
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    found: np.ndarray = np.einsum("ij,ij->j", a, b)
+    return found
 
 
 def _curvature(
@@ -88,8 +91,8 @@ def _curvature(
     terms, covariances = gradient * pull, gradient * step
     plain, covariance = terms.sum(axis=0), np.clip(covariances.sum(axis=0), 0.5, 2.0)
     ratio = plain / covariance
-    plain_error = np.linalg.norm(terms - plain * weight, axis=0)
-    ratio_error = np.linalg.norm(terms - ratio * covariances, axis=0) / covariance
+    misses = terms - plain * weight, (terms - ratio * covariances) / covariance
+    plain_error, ratio_error = (np.sqrt(_dot(each, each)) for each in misses)
     best = np.where(ratio_error < plain_error, ratio, plain)
     return np.maximum(best, 0.0), np.minimum(ratio_error, plain_error)
 
