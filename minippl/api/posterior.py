@@ -15,7 +15,7 @@ from minippl.runtime.bound import Bound
 
 if TYPE_CHECKING:
     from minippl.api.display import Explained
-    from minippl.inference.optimize.optimize import Optimum
+    from minippl.inference.optimize.report import Optimum
 
 
 class Posterior(Target):
@@ -36,7 +36,7 @@ class Posterior(Target):
 
         program = self.native.lowered.program
         require_something_to_fit(program, self.native.name)
-        slips = lint(program)
+        slips = self.native.compiler.once(lint, lambda: lint(program))
         _warn(each.text for each in slips if not each.is_silent and options.get("progress", True))
         record = sample(self._seeded(options), method, **options)
         found = [*data_warnings(program, self.native.dataset), *(e.text for e in slips if e.is_silent)]

@@ -20,6 +20,8 @@ BUILT_IN = {
     "rejection": "particles.rejection:Rejection",
     "smc": "particles.smc:SequentialMonteCarlo",
     "grid": "particles.grid:Grid",
+    "laplace": "approximate.laplace:Laplace",
+    "pathfinder": "approximate.pathfinder:Pathfinder",
 }
 
 

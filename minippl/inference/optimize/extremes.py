@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from minippl.inference.optimize.ascent import (
-    Objective,
-    Peak,
-    climb,
-    falls_as_expected,
-    is_on,
-    rounding,
-    summit,
-)
+from minippl.inference.optimize.ascent import Objective, Peak, falls_as_expected, rounding, summit
+from minippl.inference.optimize.lbfgs import Climbs, Effort
 
-STEPS = 5000
+THOROUGH = Effort(gain=1e-10, gradients=5000)
 _FAR = 15.0  # on the unconstrained scale, where a bounded parameter is within 3e-7 of its bound
 _HAIR = 1e-7
 
@@ -26,8 +18,7 @@ _HAIR = 1e-7
 class Top(NamedTuple):
     """Each matrix has a column for each direction in u."""
 
-    u: np.ndarray
-    value: float  # infinite at a pole
+    peak: Peak  # its value is infinite at a pole
     factor: np.ndarray  # of the covariance, in the directions in which there is a proper peak
     escape: np.ndarray  # the objective never falls along this; all zeros if there is no such way
     edges: np.ndarray  # directions in which the density drops to zero at once
@@ -35,100 +26,105 @@ class Top(NamedTuple):
     is_ridge: bool  # flat in all of those
 
 
-def highest(objective: Objective, u: np.ndarray) -> tuple[np.ndarray, float]:
-    """Climb, and climb again if that ended on the plateau of a transform with higher ground behind it."""
-    for _ in range(5):
-        u, value, _ = climb(objective, u, STEPS)
-        reached = value
-        for i in np.flatnonzero(np.abs(u) > _FAR / 2):
-            for nearer in np.copysign([12, 9, 6, 3, 0], u[i]):
-                tried = np.where(np.arange(len(u)) == i, nearer, u)
-                if (height := objective(tried)[0]) > value + rounding(value):
-                    u, value = tried, height
-        if value == reached:
+def highest(objective: Objective, u: np.ndarray) -> Climbs:
+    """One climb, made again if it ends on the plateau of a transform, which may hide higher ground."""
+    top = objective.climb(u[None], THOROUGH)
+    for _ in range(3):
+        u, value = top.u[0], top.value[0]
+        flat = np.flatnonzero(
+            (np.abs(u) > _FAR / 3) & (np.abs(top.gradient[0]) < 1e-3) & (top.variance[0] > 4)
+        )
+        if not len(flat):
             break
-    return u, value
+        # Each goes back as far as it can while the value holds up.
+        inward = np.sign(u[flat, None]) * np.minimum(np.abs(u[flat, None]), 45) * np.linspace(0, 1, 16)
+        points, nearer = np.tile(u, (*inward.shape, 1)), u.copy()
+        points[np.arange(len(flat)), :, flat] = inward
+        holds_up = objective.at(points.reshape(-1, len(u)))[0].reshape(inward.shape) > value - 1
+        nearer[flat] = np.where(
+            holds_up.any(axis=1), inward[np.arange(len(flat)), holds_up.argmax(axis=1)], u[flat]
+        )
+        again = objective.climb(nearer[None], THOROUGH)
+        if not again.value[0] > value + rounding(value):
+            break
+        top = again
+    return top
 
 
-def distinct_peaks(objective: Objective, tops: Sequence[tuple[np.ndarray, float]]) -> list[Peak]:
-    """Highest first. A badly scaled climb stops short, so Newton's method finishes each."""
-    peaks: list[Peak] = []
-    for u, _ in sorted(tops, key=lambda top: -top[1]):
-        if not any(is_on(each, u) for each in peaks):
-            peak = summit(objective, u)
-            peaks += [] if any(is_on(each, peak.u) for each in peaks) else [peak]
-    return sorted(peaks, key=lambda peak: -peak.value)
-
-
-def examine(objective: Objective, u: np.ndarray, is_bounded: np.ndarray) -> Top:
+def examine(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Top:
     """`is_bounded` marks the coordinates whose transform has a limit."""
-    axes = np.eye(len(u))
-    is_free, is_edge, escape = np.ones(len(u), bool), np.zeros(len(u), bool), np.zeros(len(u))
+    dim = len(is_bounded)
+    none, is_free, is_edge, escape = (
+        np.zeros((dim, 0)),
+        np.ones(dim, bool),
+        np.zeros(dim, bool),
+        np.zeros(dim),
+    )
     while True:
-        peak = _summit_within(objective, u, is_free)
-        u = peak.u
-        if peak.is_regular:
-            break
+        peak, slope = Peak(top.u[0], top.value[0], None), top.gradient[0]
         # Where the density grows without limit, only rounding has stopped the search.
-        is_pole = is_free & is_bounded & (np.abs(u) > _FAR) & (objective(u)[1] * np.sign(u) > 0.01)
-        if is_pole.any():
-            return Top(u, math.inf, axes[:, :0], np.where(is_pole, u, escape), axes[:, :0], axes, False)
-        leaving = np.array([is_free[i] and _never_falls(objective, peak, u * axes[i]) for i in range(len(u))])
-        hairs = _HAIR * np.maximum(1, np.abs(u))[:, None] * axes
-        at_edge = is_free & ~leaving
-        at_edge &= [min(objective(u + hair)[0], objective(u - hair)[0]) == -math.inf for hair in hairs]
-        if not (leaving | at_edge).any():
-            break
-        escape[leaving], is_edge, is_free = u[leaving], is_edge | at_edge, is_free & ~leaving & ~at_edge
+        is_far = is_free & is_bounded & (np.abs(peak.u) > _FAR)
+        if (is_pole := is_far & (slope * np.sign(peak.u) > 0.01)).any():
+            pole = peak._replace(value=math.inf)
+            return Top(pole, none, np.where(is_pole, peak.u, escape), none, np.eye(dim), False)
+        # Newton's method would be wasted on coordinates that plainly leave.
+        leaving, at_edge = _leaving(objective, peak, is_far), np.zeros(dim, bool)
+        if not leaving.any():
+            peak = summit(objective, peak.u, top.variance[0])
+            if peak.is_regular:
+                assert peak.factor is not None
+                return Top(peak, peak.factor, escape, _axes(is_edge), none, True)
+            leaving = _leaving(objective, peak, is_free)
+            at_edge = _at_edge(objective, peak.u, is_free & ~leaving)
+            if not (leaving | at_edge).any():
+                break
+        escape[leaving], is_edge, is_free = peak.u[leaving], is_edge | at_edge, is_free & ~leaving & ~at_edge
+        top = objective.climb(peak.u[None], THOROUGH, is_free)
     if peak.factor is None:
-        return Top(u, peak.value, axes[:, :0], escape, axes[:, is_edge], axes[:, is_free], False)
-    is_sound = np.array([falls_as_expected(objective, u, peak.value, axis) for axis in peak.factor.T], bool)
-    if not peak.is_regular and is_sound.all():
+        return Top(peak, none, escape, _axes(is_edge), _axes(is_free), False)
+    is_sound = falls_as_expected(objective, peak.u, peak.value, peak.factor)
+    if is_sound.all():
         is_sound[:] = False  # Newton's method was still on its way
     weak = np.linalg.qr(peak.factor[:, ~is_sound])[0]
-    if weak.size and _never_falls(objective, peak, outward := weak @ (weak.T @ u)):
-        escape, weak = (
-            escape + np.where(np.abs(outward) > 1e-4 * np.abs(outward).max(), outward, 0),
-            axes[:, :0],
-        )
-    is_ridge = all(_is_level(objective, peak, axis) for axis in weak.T)
-    return Top(u, peak.value, peak.factor[:, is_sound], escape, axes[:, is_edge], weak, is_ridge)
+    if _never_falls(objective, peak, (outward := weak @ (weak.T @ peak.u))[None])[0]:
+        escape, weak = escape + np.where(np.abs(outward) > 1e-4 * np.abs(outward).max(), outward, 0), none
+    is_ridge = all(_is_level(objective, peak, axis) for axis in weak.T[:8])
+    return Top(peak, peak.factor[:, is_sound], escape, _axes(is_edge), weak, is_ridge)
 
 
-def _summit_within(objective: Objective, u: np.ndarray, is_free: np.ndarray) -> Peak:
-    def whole(part: np.ndarray) -> np.ndarray:
-        point = u.copy()
-        point[is_free] = part
-        return point
-
-    def restricted(part: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = objective(whole(part))
-        return value, gradient[is_free]
-
-    peak = summit(restricted, climb(restricted, u[is_free], STEPS).u)
-    factor = None if peak.factor is None else np.eye(len(u))[:, is_free] @ peak.factor
-    return peak._replace(u=whole(peak.u), factor=factor)
+def _axes(chosen: np.ndarray) -> np.ndarray:
+    return (np.arange(len(chosen))[:, None] == np.flatnonzero(chosen)).astype(float)
 
 
-def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray) -> bool:
-    """Whether going on does no harm, while going back does."""
+def _leaving(objective: Objective, peak: Peak, among: np.ndarray) -> np.ndarray:
+    found = among.copy()
+    if among.any():
+        found[among] = _never_falls(objective, peak, _axes(among).T * peak.u)
+    return found
+
+
+def _at_edge(objective: Objective, u: np.ndarray, among: np.ndarray) -> np.ndarray:
+    found, hairs = among.copy(), _axes(among).T * _HAIR * np.maximum(1, np.abs(u))
+    found[among] = np.minimum(objective.at(u + hairs)[0], objective.at(u - hairs)[0]) == -math.inf
+    return found
+
+
+def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray) -> np.ndarray:
+    """For each row, whether going on along it does no harm, while going back does."""
     level = peak.value - rounding(peak.value)
-    if not min(objective(peak.u - share * outward)[0] for share in (1, 2)) < level:
-        return False
+    holds = np.minimum(*(objective.at(peak.u - share * outward)[0] for share in (1, 2))) < level
     for share in (1, 7):
-        further = peak.u + share * outward
-        ahead = objective(further)[0]
+        further = peak.u + share * outward[holds]
+        ahead = objective.at(further)[0]
         # Numbers may overflow far out, which says nothing against it.
-        if ahead < level and (ahead > -math.inf or np.abs(further[outward != 0]).max() < 2 * _FAR):
-            return False
-    return True
+        reach = np.abs(further).max(axis=1, where=outward[holds] != 0, initial=0)
+        holds[holds] = (ahead >= level) | ((ahead == -math.inf) & (reach >= 2 * _FAR))
+    return holds
 
 
 def _is_level(objective: Objective, peak: Peak, axis: np.ndarray) -> bool:
     """Whether there are points as high a good way along an axis, or beside it, since a ridge may curve."""
     start = peak.u + 0.05 * max(1, abs(axis @ peak.u)) * axis
-    if objective(start)[0] == -math.inf:
-        return False
-    end = climb(objective, start, STEPS)
-    is_apart = np.linalg.norm(end.u - peak.u) > 0.5 * np.linalg.norm(start - peak.u)
-    return bool(is_apart and abs(end.value - peak.value) < 1000 * rounding(peak.value))
+    end = objective.climb(start[None], THOROUGH)
+    is_apart = np.linalg.norm(end.u[0] - peak.u) > 0.5 * np.linalg.norm(start - peak.u)
+    return bool(is_apart and abs(end.value[0] - peak.value) < 1000 * rounding(peak.value))

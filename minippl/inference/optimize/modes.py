@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.compiler.codegen.native import Closure
 from minippl.inference.batches import Points, Worker, joined
-from minippl.inference.optimize.ascent import Objective, Peak, Place, climb, is_on, summit
+from minippl.inference.optimize.ascent import Objective, Peak, is_on, summit
+from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.inference.starts import find_start
 
 _CANDIDATES = 500
-_STEPS = 500
+_EFFORT = Effort(gain=1e-8, gradients=700)
 _STARTS = 32  # in a round
 _ROUNDS = 12
 _MOST_MODES = 48
@@ -28,20 +28,6 @@ class Modes(NamedTuple):
     peaks: list[Peak]  # highest first
     ints: np.ndarray  # as they were held
     is_complete: bool  # whether the search stopped because it kept finding the same smooth peaks
-
-
-def objective_of(worker: Worker, gradient: Closure, z: np.ndarray) -> Objective:
-    """The gradient is NaN, and the value minus infinity, wherever either is not finite."""
-
-    def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
-        slopes = np.empty(len(u))
-        value = gradient(worker.workspace, np.ascontiguousarray(u), z, slopes)
-        worker.check()
-        if math.isfinite(value) and np.isfinite(slopes).all():
-            return value, slopes
-        return -math.inf, np.full(len(u), math.nan)
-
-    return objective
 
 
 def scattered_starts(worker: Worker, count: int) -> Points:
@@ -68,11 +54,11 @@ def find_modes(worker: Worker) -> Modes:
     visits: list[int] = []
     for done in range(_ROUNDS):
         tops = _climbs(worker)
-        ints, level = tops[0][1], max([tops[0][0].value, *(each.value for each in peaks)])
-        objective, is_open = objective_of(worker, worker.model.gradient, ints), True
+        ints, level = tops[0][1], max([tops[0][0].value[0], *(each.value for each in peaks)])
+        objective, is_open = Objective(worker, worker.model.gradient, ints), True
         for top, z in tops:
-            if top.value >= level - _NEGLIGIBLE and (z == ints).all() and is_open:
-                _visit(objective, top.u, peaks, visits)
+            if top.value[0] >= level - _NEGLIGIBLE and (z == ints).all() and is_open:
+                _visit(objective, top, peaks, visits)
                 # A funnel or a ridge has no end of peaks.
                 is_open = len(peaks) < _MOST_MODES and sum(not each.is_regular for each in peaks) < 2
         level = max(each.value for each in peaks)
@@ -91,31 +77,32 @@ def modes_of_each_state(worker: Worker) -> list[tuple[Peak, np.ndarray]]:
         z = np.array(state, np.int64)
         values = worker.log_density(Points(starts, np.tile(z, (len(starts), 1))))
         possible = starts[np.argsort(-values)[: np.count_nonzero(values > -math.inf)]]
-        objective = objective_of(worker, model.gradient, z)
+        objective = Objective(worker, model.gradient, z)
         peaks: list[Peak] = []
         visits: list[int] = []
         for u in possible[:: max(1, len(possible) // _STARTS_FOR_A_STATE)][:_STARTS_FOR_A_STATE]:
-            _visit(objective, climb(objective, u, _STEPS).u, peaks, visits)
+            _visit(objective, objective.climb(u[None], _EFFORT), peaks, visits)
             if not peaks[-1].is_regular:
                 break
         found += [(each, z) for each in peaks]
     return found
 
 
-def _climbs(worker: Worker) -> list[tuple[Place, np.ndarray]]:
+def _climbs(worker: Worker) -> list[tuple[Climbs, np.ndarray]]:
     """Where each start led, highest first, with its ints."""
     starts, tops = scattered_starts(worker, _STARTS), []
     for position, (u, z) in enumerate(zip(*starts, strict=True)):
         worker.status = "Finding the modes", position / len(starts.u)
-        tops.append((climb(objective_of(worker, worker.model.gradient, z), u, _STEPS), z))
-    return sorted(tops, key=lambda each: -each[0].value)
+        tops.append((Objective(worker, worker.model.gradient, z).climb(u[None], _EFFORT), z))
+    return sorted(tops, key=lambda each: -each[0].value[0])
 
 
-def _visit(objective: Objective, u: np.ndarray, peaks: list[Peak], visits: list[int]) -> None:
+def _visit(objective: Objective, top: Climbs, peaks: list[Peak], visits: list[int]) -> None:
+    u = top.u[0]
     if not any(is_on(each, u) for each in peaks):
-        peak = summit(objective, u)
+        peak = summit(objective, u, top.variance[0])
         u = peak.u
         if not any(is_on(each, u) for each in peaks):
             peaks.append(peak)
             visits.append(0)
-    visits[[is_on(each, u) for each in peaks].index(True)] += 1
+    visits[[bool(is_on(each, u)) for each in peaks].index(True)] += 1

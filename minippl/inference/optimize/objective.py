@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,12 +17,13 @@ from minippl.graph.parts import Splitting
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimize.ascent import Objective, rounding
 from minippl.inference.optimize.gaps import uses_of_gaps
-from minippl.inference.optimize.modes import objective_of
+from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.lowering.entries import constrain, with_gradient
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Term
 from minippl.lowering.unknowns import Unconstrained
 from minippl.results.names import listed
+from minippl.runtime.bound import Part
 
 
 class _Chosen(Splitting):
@@ -53,41 +55,50 @@ def _gradient(lowered: Lowered, mle: bool) -> Stages:
     return with_gradient(Function("objective", [u, z, result], body, total), terms.chosen, u, result)
 
 
-class Problem:
+class Problem(Objective):
     """The objective as a function of the parameters' part of u. Missing elements stay where they started."""
 
     def __init__(self, worker: Worker, mle: bool, start: Points) -> None:
-        self.worker, self._start, model = worker, start, worker.model
-        self._closure = model.closure(_gradient, mle)
-        self._whole = objective_of(worker, self._closure, start.z)
+        self._start, model = start, worker.model
         self.parameters = [each for each in model.unknowns if not each.is_missing and all(each.shape)]
         self.dim = sum(start.u[each.free].size for each in self.parameters)
         self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
+        super().__init__(worker, model.closure(_gradient, mle), start.z, start.u[self.dim :])
 
-    def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self._whole(np.concatenate([u, self._start.u[self.dim :]]))
+    def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = super().at(rows)
         for part in self._spheres:  # the length of a unit vector's u means nothing, so it is held at 1
-            rows = u[part.free].reshape(-1, part.shape[-1])
-            excess = np.square(rows).sum(axis=1, keepdims=True) - 1
-            value -= np.square(excess).sum()
-            gradient[part.free] -= (4 * excess * rows).reshape(u[part.free].shape)
-        return value, gradient[: self.dim]
+            vectors = _vectors(rows, part)
+            excess = np.square(vectors).sum(axis=2, keepdims=True) - 1
+            values -= np.square(excess).sum(axis=(1, 2))
+            gradients[:, part.free] -= (4 * excess * vectors).reshape(rows[:, part.free].shape)
+        return values, gradients
+
+    def climb(self, starts: np.ndarray, effort: Effort, is_free: np.ndarray | None = None) -> Climbs:
+        tops = super().climb(starts, effort, is_free)
+        for part in self._spheres:
+            vectors = _vectors(tops.u, part)
+            vectors = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
+            tops.u[:, part.free] = vectors.reshape(tops.u[:, part.free].shape)
+        return tops
+
+    def _variables(self, points: Points) -> dict[str, np.ndarray]:
+        model = self.worker.model
+        found = model.generate_draws(*points, self.worker.workspace)
+        self.worker.check()
+        transformed = model.lowered.reported["transformed parameters"]
+        return {each.name: found[each.name] for each in (*self.parameters, *transformed)}
 
     def values(self, u: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters and the transformed parameters, for each row of `u`."""
-        model = self.worker.model
-        transformed = model.lowered.reported["transformed parameters"]
-        points = Points(np.tile(self._start.u, (len(u), 1)), np.tile(self._start.z, (len(u), 1)))
-        points.u[:, : self.dim] = u
-        found = self.worker.variables(
-            points, [each.name for each in self.parameters] + [each.name for each in transformed]
-        )
+        model, points = self.worker.model, Points(self.whole(u), self.z[None].repeat(len(u), axis=0))
+        found = self._variables(points)
         if points.z.size or self.dim < model.dim:  # what is made from missing elements has no estimate
-            other = self.worker.variables(self._nudged(points, model.unknowns, 1), list(found))
+            other = self._variables(self._nudged(points, model.unknowns, 1))
             found = {name: np.where(each == other[name], each, np.nan) for name, each in found.items()}
         return found
 
-    def _nudged(self, points: Points, parts: Sequence[Any], step: int) -> Points:
+    def _nudged(self, points: Points, parts: Sequence[Part], step: int) -> Points:
         """With other values for those of the parts that are missing."""
         model, (u, z) = self.worker.model, (each.copy() for each in points)
         for part in parts:
@@ -110,7 +121,7 @@ class Problem:
                 "Fill them in, or use `minippl fit`, which averages over them.",
             )
 
-    def _reads(self, part: Any, u: np.ndarray) -> bool:
+    def _reads(self, part: Part, u: np.ndarray) -> bool:
         """Tracing finds a use that changes nothing near this point; nudging finds a rejection."""
         model, workspace = self.worker.model, self.worker.workspace
         point = Points(np.concatenate([u, self._start.u[self.dim :]]), self._start.z)
@@ -121,15 +132,19 @@ class Problem:
         if model.closure(uses_of_gaps)(workspace, x, point.z, *is_traced) > part.shape[0]:
             return True
         others = (self._nudged(point, [part], step) for step in (1, -1))
-        values = {objective_of(self.worker, self._closure, each.z)(each.u)[0] for each in (point, *others)}
+        values = {Objective(self.worker, self.function, each.z)(each.u)[0] for each in (point, *others)}
         return len(values) > 1
 
 
-def idle_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:
+def _vectors(rows: np.ndarray, part: Part) -> np.ndarray:
+    return rows[:, part.free].reshape(len(rows), math.prod(part.shape[:-1]), part.shape[-1])
+
+
+def unread_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:
     """Those in which the objective has no slope at any start, and no step either."""
-    values, gradients = zip(*map(objective, starts), strict=True)
-    is_idle = ~np.any(gradients, axis=0)
-    for i in np.flatnonzero(is_idle):
-        shifts = np.outer([-30, -3, -1, 1, 3, 30], np.arange(len(is_idle)) == i)
-        is_idle[i] = all(abs(objective(starts[0] + s)[0] - values[0]) < rounding(values[0]) for s in shifts)
-    return is_idle
+    values, gradients = objective.at(starts)
+    is_unread = ~gradients.any(axis=0)
+    for i in np.flatnonzero(is_unread):
+        shifts = np.outer([-30, -3, -1, 1, 3, 30], np.arange(len(is_unread)) == i)
+        is_unread[i] = (np.abs(objective.at(starts[0] + shifts)[0] - values[0]) < rounding(values[0])).all()
+    return is_unread

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,43 +12,19 @@ from minippl.errors import InferenceError, OptionError
 from minippl.inference.backend import Option, Run, whole_number
 from minippl.inference.batches import Points, Worker, has_limit, work_on
 from minippl.inference.optimize.ascent import Peak, is_on
-from minippl.inference.optimize.extremes import Top, distinct_peaks, examine, highest
-from minippl.inference.optimize.objective import Problem, idle_coordinates
+from minippl.inference.optimize.extremes import Top, examine, highest
+from minippl.inference.optimize.lbfgs import Effort
+from minippl.inference.optimize.objective import Problem, unread_coordinates
+from minippl.inference.optimize.report import MOST_FOR_HESSIAN, TIE, Optimum, Report
 from minippl.inference.starts import find_start
-from minippl.results.names import element_names, listed
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
-_MOST_FOR_HESSIAN = 2000
 _FEW = 100  # parameters, up to which more starts cost little
-_TIE = 1e-4
+_SMALL_DATA = 500  # numbers
+_ROUGH = Effort(gain=1e-3, gradients=600)
 _SEED = Option("seed", whole_number(0, 2**63 - 1), 0, "")
-
-
-@dataclass(frozen=True, repr=False)
-class Optimum:
-    """`estimate` and `se` go by element, as a summary does; `values` holds each variable whole."""
-
-    estimate: Mapping[str, float]
-    se: Mapping[str, float | None]
-    values: Mapping[str, Any]
-    log_density: float
-    converged: bool
-    boundary: Sequence[str]
-    infinite: Sequence[str]
-    warnings: Sequence[str]
-
-    def __repr__(self) -> str:
-        width = max(map(len, self.estimate), default=0)
-        notes = dict.fromkeys(self.boundary, "  on a boundary") | dict.fromkeys(
-            self.infinite, "  at infinity"
-        )
-        lines = [f"{'':{width}}  {'estimate':>12}  {'se':>10}"]
-        for name, value in self.estimate.items():
-            error = "-" if self.se[name] is None else f"{self.se[name]:.4g}"
-            lines.append(f"{name:{width}}  {value:12.6g}  {error:>10}{notes.get(name, '')}")
-        return "\n".join(lines)
 
 
 def optimize(model: Bound, mle: bool, seed: Any, init: Any) -> Optimum:
@@ -70,16 +45,28 @@ def optimize(model: Bound, mle: bool, seed: Any, init: Any) -> Optimum:
     return work_on(model, run, lambda worker: _optimize(worker, bool(mle), init))[0]
 
 
-def _starts(problem: Problem, first: np.ndarray) -> np.ndarray:
-    """Some near zero and, with few parameters, some ever further out."""
-    guesses = problem.worker.rng.uniform(-2, 2, (100, problem.dim))
-    near = [u for u in (first, *guesses) if problem(u)[0] > -math.inf][: 8 if problem.dim <= _FEW else 3]
-    if not near:
+def _starts(problem: Problem, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those that are always climbed from, and those that are kept for when the first ones disagree.
+
+    They come in opposite pairs: near zero and, with few parameters, ever further out.
+    """
+    dim, rng = problem.dim, problem.worker.rng
+    radii = np.array([1.0] * 4 + ([2, 3, 5, 8, 12, 16] if dim <= 10 else []))
+    guesses = radii[:, None] * rng.uniform(-2, 2, (len(radii), dim))
+    starts = np.vstack([first, np.stack([guesses, -guesses], axis=1).reshape(-1, dim)])
+    if dim <= 10 and sum(each.size for each in problem.worker.model.dataset.values.values()) <= _SMALL_DATA:
+        count = len(starts)
+    else:
+        count = 3 if dim <= _FEW else 2
+    sure = starts[:count][problem.at(starts[:count])[0] > -math.inf]
+    if len(sure) < 2:
+        guesses = rng.uniform(-2, 2, (100, dim))
+        sure = np.vstack([sure, guesses[problem.at(guesses)[0] > -math.inf][:3]])
+    if not len(sure):
         raise InferenceError(
             "No starting values with a finite gradient were found.", hint="Give some with --init."
         )
-    far = np.geomspace(2, 16, 6)[:, None] * guesses[-6:] if problem.dim <= 10 else guesses[:0]
-    return np.array([*near, *(u for u in (*far, *-far) if problem(u)[0] > -math.inf)])
+    return sure, starts[count : len(starts) if dim <= _FEW else count + 1]
 
 
 def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Optimum:
@@ -87,163 +74,42 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
     problem = Problem(worker, mle, first)
     if not problem.dim:
         raise OptionError("The model has no parameters to optimize.")
-    starts = _starts(problem, first.u[: problem.dim])
+    starts, spare = _starts(problem, first.u[: problem.dim])
     problem.require_unread_gaps(starts[:3])
-    report = _Report(problem, starts[0])
-    if mle and (is_idle := idle_coordinates(problem, starts)).any():
+    report = Report(problem, starts[0])
+    if mle and (is_unread := unread_coordinates(problem, starts)).any():
         raise OptionError(
-            f"There is no maximum likelihood estimate of {report.moved_by(starts[0], is_idle[:, None])}: "
+            f"There is no maximum likelihood estimate of {report.moved_by(starts[0], is_unread[:, None])}: "
             "no likelihood statement depends on it.",
             hint="Leave out --mle for the posterior mode, which its prior decides.",
         )
-    tops = [highest(problem, u) for u in (starts[:1] if init else starts)]
-    best = max(tops, key=lambda top: top[1])
-    if problem.dim > _MOST_FOR_HESSIAN:
-        return report.unchecked(*best)
-    peaks = distinct_peaks(problem, tops) if problem.dim <= _FEW else []
-    # Newton's method may have run far out where there is no peak, so that point serves only if it is higher.
-    u = peaks[0].u if peaks and peaks[0].value > best[1] + _TIE else best[0]
+    if init:
+        starts, spare = starts[:1], spare[:0]
+    rough = problem.climb(starts, _ROUGH)
+    best = highest(problem, rough.u[rough.value.argmax()])
+    if problem.dim > MOST_FOR_HESSIAN:
+        return report.unchecked(best.u[0], best.value[0], best.has_ended[0])
     is_bounded = np.zeros(problem.dim, bool)
     for part in problem.parameters:
         is_bounded[part.free] = has_limit(part)
-    top = examine(problem, u, is_bounded)
-    if problem.dim > _FEW:
-        peaks = distinct_peaks(problem, [each for each in tops if each[1] < top.value - _TIE])
-    return report.of(top, [each for each in peaks if each.is_regular and not is_on(each, top.u)])
+    top = examine(problem, best, is_bounded)
+    elsewhere = ~is_on(top.peak, rough.u) & (np.arange(len(starts)) != rough.value.argmax())
+    if top.peak.value == math.inf or not elsewhere.any():
+        return report.of(top, None)
+    return report.of(*_with_rival(problem, top, np.vstack([rough.u[elsewhere], spare]), is_bounded))
 
 
-class _Report:
-    """Turns directions on the unconstrained scale into statements about named elements."""
-
-    def __init__(self, problem: Problem, u: np.ndarray) -> None:
-        self._problem, values = problem, problem.values(u[None])
-        record = problem.worker.model.record({k: v[None] for k, v in values.items()}, method="", seed=0)
-        self._shapes = {name: each.shape[1:] for name, each in values.items()}
-        self._names = np.array([each for name in values for each in element_names(record, name)])
-        self._owners = np.repeat(list(values), [each.size for each in values.values()])
-        self._is_parameter = np.isin(self._owners, [each.name for each in problem.parameters])
-
-    def _elements(self, u: np.ndarray) -> np.ndarray:
-        rows = np.atleast_2d(u)
-        values = self._problem.values(rows).values()
-        return np.hstack([each.reshape(len(rows), math.prod(each.shape[1:])) for each in values])
-
-    def _slopes(self, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Of each element along each column."""
-        lengths = np.abs(directions.T / np.maximum(1, np.abs(u))).max(axis=1, keepdims=True) / 1e-5
-        steps = directions.T / lengths
-        return (self._elements(u + steps) - self._elements(u - steps)) * lengths / 2
-
-    def _moves(self, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        directions = np.where(np.abs(directions) > 1e-3 * np.abs(directions).max(axis=0), directions, 0.0)
-        return (self._slopes(u, directions) != 0).any(axis=0)
-
-    def _listed(self, chosen: np.ndarray) -> str:
-        """A variable stands for its elements where all are chosen."""
-        whole = {name for name in self._shapes if chosen[self._owners == name].all()}
-        pairs = zip(
-            self._owners[chosen & self._is_parameter], self._names[chosen & self._is_parameter], strict=True
-        )
-        return listed(list(dict.fromkeys(f"`{owner if owner in whole else name}`" for owner, name in pairs)))
-
-    def moved_by(self, u: np.ndarray, directions: np.ndarray) -> str:
-        return self._listed(self._moves(u, directions))
-
-    def unchecked(self, u: np.ndarray, value: float) -> Optimum:
-        warning = (
-            f"With over {_MOST_FOR_HESSIAN:,} parameters the Hessian is not computed, so there are no "
-            "standard errors, and a boundary or a ridge would go unnoticed."
-        )
-        is_flat = np.abs(self._problem(u)[1]).max() < 1e-4 * math.sqrt(1 + abs(value))
-        none = np.zeros(len(self._names), bool)
-        return self._optimum(self._elements(u)[0], none * math.nan, value, is_flat, none, none, [warning])
-
-    def of(self, top: Top, rivals: Sequence[Peak]) -> Optimum:
-        back, values, beyond = self._elements(top.u + np.outer([-1, 0, 0.5], top.escape))
-        errors = np.linalg.norm(self._slopes(top.u, top.factor), axis=0)
-        travel = np.nan_to_num(np.abs(values - back), posinf=math.inf)
-        is_infinite = (travel > 0) & ~(np.abs(beyond - values) < 0.25 * travel)
-        on_boundary = (travel > 0) & ~is_infinite
-        for name in self._shapes:  # in a simplex, all elements make way for the few that reach 0
-            is_pinned = (self._owners == name) & on_boundary & (errors < 1e-6 * travel)
-            on_boundary &= (self._owners != name) | is_pinned | ~is_pinned.any()
-        values = np.where(is_infinite, np.copysign(math.inf, values - back), values)
-        values = np.where(on_boundary & (errors < 1e-6 * travel), np.round(beyond, 12), values)
-        on_boundary |= self._moves(top.u, top.edges)
-        is_doubtful = self._moves(top.u, top.doubtful) & ~is_infinite & ~on_boundary
-        errors[is_infinite | on_boundary | is_doubtful] = math.nan
-        is_unlimited = self._problem(top.u)[1] @ top.escape > 0.1
-        warnings = self._warnings(top, on_boundary, is_infinite, is_doubtful, is_unlimited)
-        converged = not (is_infinite[self._is_parameter].any() or is_unlimited or is_doubtful.any())
-        if converged and rivals and rivals[0].value > top.value - _TIE:
-            differing = np.abs(self._elements(rivals[0].u)[0] - values) > 0.1 * errors
-            warnings.append(
-                f"The optimum is not unique: another peak, with other values of {self._listed(differing)}, "
-                "is just as high. The standard errors describe this one alone."
-            )
-        elif converged and rivals:
-            warnings.append(
-                f"Some starts ended at lower peaks (the next has a log density of {rivals[0].value:.6g}), so "
-                "there may be a higher one too. Try other values of --seed, or --init."
-            )
-        value = math.inf if is_unlimited else top.value
-        converged = converged and top.edges.shape[1] < 2
-        return self._optimum(values, errors, value, converged, on_boundary, is_infinite, warnings)
-
-    def _warnings(
-        self,
-        top: Top,
-        on_boundary: np.ndarray,
-        is_infinite: np.ndarray,
-        is_doubtful: np.ndarray,
-        is_unlimited: bool,
-    ) -> list[str]:
-        found = []
-        if is_infinite[self._is_parameter].any():
-            found.append(
-                "The optimum is at infinity: the density keeps rising with the size of "
-                f"{self._listed(is_infinite)}, as when a predictor separates the outcomes. A proper prior "
-                "would give it a finite mode."
-            )
-        if on_boundary[self._is_parameter].any():
-            consequence = (
-                "The density grows without limit there, so there is no mode: use `minippl fit`."
-                if is_unlimited
-                else "A standard error means nothing there, and the others take it as fixed."
-            )
-            found.append(f"The optimum is on a boundary of {self._listed(on_boundary)}. {consequence}")
-        if top.edges.shape[1] > 1:
-            found.append(
-                "The search cannot follow a slanting boundary, and may have stopped short. "
-                "Declare the bounds."
-            )
-        if is_doubtful.any() and top.is_ridge and not is_unlimited:
-            found.append(
-                f"The optimum is not unique: other values of {self._listed(is_doubtful)} do just as well, so "
-                "these are not identified and have no standard errors."
-            )
-        elif is_doubtful.any() and not is_unlimited:
-            found.append(
-                f"The search stopped where the density has no smooth peak in {self._listed(is_doubtful)}, "
-                "as at a kink or in a funnel. These estimates may be off, and have no standard errors."
-            )
-        return found
-
-    def _optimum(
-        self, values: np.ndarray, errors: np.ndarray, log_density: float, converged: Any,
-        on_boundary: np.ndarray, is_infinite: np.ndarray, warnings: list[str],
-    ) -> Optimum:  # fmt: skip
-        names = self._names.tolist()
-        return Optimum(
-            dict(zip(names, (values + 0.0).tolist(), strict=True)),
-            {
-                name: se if math.isfinite(se) else None
-                for name, se in zip(names, errors.tolist(), strict=True)
-            },
-            {name: values[self._owners == name].reshape(shape)[()] for name, shape in self._shapes.items()},
-            float(log_density),
-            bool(converged),
-            self._names[on_boundary & self._is_parameter].tolist(),
-            self._names[is_infinite & self._is_parameter].tolist(),
-            warnings,
-        )
+def _with_rival(
+    problem: Problem, top: Top, starts: np.ndarray, is_bounded: np.ndarray
+) -> tuple[Top, Peak | None]:
+    """The highest top once these starts are climbed too, and the next peak if there is one."""
+    ends = problem.climb(starts, _ROUGH._replace(gain=1e-6))
+    places, heights = ends.u[ends.has_ended], ends.value[ends.has_ended]
+    if ends.value.max() > top.peak.value + TIE:
+        places, heights = np.vstack([places, top.peak.u]), np.append(heights, top.peak.value)
+        top = examine(problem, highest(problem, ends.u[ends.value.argmax()]), is_bounded)
+    # Level ground beside a boundary, or along a ridge, is no other peak: a valley must lie between.
+    lines = places + np.array([0.01, 0.1, 0.5])[:, None, None] * (top.peak.u - places)
+    valleys = problem.at(lines.reshape(-1, problem.dim))[0].reshape(3, -1).min(axis=0)
+    rivals = [Peak(places[row], heights[row], None) for row in np.flatnonzero(valleys < heights - 10 * TIE)]
+    return top, max(rivals, key=lambda each: each.value, default=None)

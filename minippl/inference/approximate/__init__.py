@@ -1,0 +1,1 @@
+"""Normal approximations of the posterior, corrected by importance resampling."""
