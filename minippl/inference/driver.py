@@ -83,7 +83,7 @@ def sample(
         note(line)
     backend = _choose(model, method, given, note)
     if common["as_written"] and any(option.name == "max_halvings" for option in backend.options):
-        given.setdefault("max_halvings", 0)  # so that a class sees the divergences
+        given.setdefault("max_halvings", 2)  # so that a class sees a funnel diverge
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
     settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}

@@ -59,7 +59,7 @@ class Snapshot(NamedTuple):
     words: np.ndarray  # its whole state, and a checksum
     diagnostics: Mapping[str, Any]
     warnings: Sequence[str]
-    standing: Standing | None = None  # at the end of warm-up
+    standing: Standing | None = None  # at the end of a warm-up that outlasted its trial
 
 
 class _Walker:
@@ -93,8 +93,9 @@ class _Walker:
         if words is not None:
             self._restore(words)
             return self._snapshot()
+        has_more = self.share < 1
         self._warm_up(_ALL)
-        return self._snapshot()._replace(standing=self._standing())
+        return self._snapshot()._replace(standing=self._standing() if has_more else None)
 
     def _begin(self, u: np.ndarray, z: np.ndarray) -> None:
         job, self._start, self.share, self._longest = self._job, (u, z), 0.0, 1

@@ -27,6 +27,7 @@ _MOST_RESTARTS = 4
 _CLIMBS = 16
 _MOST_SCOUTS = 3
 _WIDEST_CLIMBED = 100  # beyond this many unknowns a climb costs about as much as a trial
+_ROUGHLY_WEIGHED = 10  # unknowns, up to which a peak's height and widths tell its mass
 _FEWEST_DRAWS = 200  # in all, to tell whether a mode was visited
 _LOW_PEAK = 10.0  # below the density that the chains have reached
 _SLIGHT = 0.03  # a mode's mass beside the greatest
@@ -37,7 +38,8 @@ class Trials:
         self._job, self._chains, self._outputs, self._show = job, chains, outputs, show
         self.restarts = [0] * job.run.chains
         self._standings: dict[int, Standing] = {}
-        self._scouts: list[Standing] = []
+        self._peaks: list[Standing] = []  # weighed roughly
+        self._scouts: list[Standing] = []  # the trials that began at them
 
     def warm_up(self) -> list[Snapshot]:
         """Chains in modes of comparable mass stay where they are, for R-hat to report."""
@@ -48,7 +50,7 @@ class Trials:
             self._try(attempts)
         snapshots = self._chains.start([None] * len(everyone), self._show)
         # A long warm-up may find better ground after its trial.
-        self._standings = {i: each.standing for i, each in enumerate(snapshots) if each.standing}
+        self._standings |= {i: each.standing for i, each in enumerate(snapshots) if each.standing}
         if attempts := self._next_attempts(0):
             self._try(attempts)
             snapshots = self._chains.start([None] * len(everyone), self._show)
@@ -82,11 +84,14 @@ class Trials:
         if (gradient := job.backend.smooth_density(job.model)) is None:
             return []
         workspace = Workspace((run.seed, run.chains))
-        [peaks] = on_threads(lambda _: _other_peaks(job, gradient, workspace, placed), 1, 1, [workspace])
-        if not peaks:
+        [self._peaks] = on_threads(
+            lambda _: _other_peaks(job, gradient, workspace, placed), 1, 1, [workspace]
+        )
+        if not self._peaks:
             return []
-        scouts = Local(job, self._outputs, range(run.chains, run.chains + len(peaks)))
-        found = scouts.try_out({i: Attempt(0, each) for i, each in enumerate(peaks)}, lambda share: None)
+        scouts = Local(job, self._outputs, range(run.chains, run.chains + len(self._peaks)))
+        attempts = {i: Attempt(0, each.point) for i, each in enumerate(self._peaks)}
+        found = scouts.try_out(attempts, lambda share: None)
         return [each for each in found.values() if each]
 
     def unvisited(self, record: Record) -> Iterator[str]:
@@ -94,7 +99,8 @@ class Trials:
         if not self._scouts or not self._standings:
             return
         best = max(each.log_mass for each in self._standings.values())
-        for scout in sorted(self._scouts, key=lambda each: -each.log_mass):
+        # A trial may leap out of its mode while its steps are still too long.
+        for scout in self._scouts + (self._peaks if self._job.model.dim <= _ROUGHLY_WEIGHED else []):
             if scout.point and scout.log_mass > best + math.log(_SLIGHT):
                 u, z = scout.point
                 values = self._job.model.generate_draws(u[None], z[None], Workspace())
@@ -110,32 +116,38 @@ class Trials:
 
 def _other_peaks(
     job: Job, gradient: Closure, workspace: Workspace, chains: Sequence[Standing]
-) -> list[tuple[np.ndarray, np.ndarray]]:
+) -> list[Standing]:
     """High peaks that a valley parts from every chain, for a few percent of the run's gradients."""
     best = max(chains, key=lambda each: each.log_mass)
     assert best.point
     u, z = best.point
-    words = random.Random(workspace.random_state.tobytes()).randbytes(8 * _CLIMBS * len(u))
-    near, mirrored = np.frombuffer(words, "<i4").reshape(2, _CLIMBS, len(u)) / 2**30  # from -2 to 2
-    radii = (16.0 if len(u) <= 4 else 3.0) ** (np.arange(_CLIMBS) * 5 % _CLIMBS / _CLIMBS)
+    pairs = _CLIMBS // 2
+    words = random.Random(workspace.random_state.tobytes()).randbytes(8 * pairs * len(u))
+    near, mirrored = np.frombuffer(words, "<i4").reshape(2, pairs, len(u)) / 2**30  # from -2 to 2
+    radii = (16.0 if len(u) <= 4 else 3.0) ** ((np.arange(pairs) * 3 + 4) % pairs / pairs)
     mirrored[::2] = 0  # half of the starts are on the scale of what was found, whatever its units
+    starts = ((radii[:, None] * near + mirrored * u)[:, None] * [[1], [-1]]).reshape(_CLIMBS, len(u))
     effort = Effort(0.05, gradients=200, total=min(job.run.chains * job.run.draws // 10, 2000), memory=8)
-    tops = climb(gradient, workspace, radii[:, None] * near + mirrored * u, z, effort)
+    tops = climb(gradient, workspace, starts, z, effort)
     check(job.model, workspace)
-    known, found, last = np.array([each.point[0] for each in chains if each.point]), [], (math.inf, u)
-    shares = np.linspace(0, 1, 5)[:, None, None]
-    for row in np.argsort(-tops.value).tolist():
-        peak, value = tops.u[row], tops.value[row]
-        if value < best.log_density - _LOW_PEAK or len(found) == _MOST_SCOUTS:
-            break
-        is_again = last[0] - value < 1 and (np.square(peak - last[1]) < 25 * tops.variance[row]).all()
-        if tops.has_ended[row] and not is_again:
-            last, lines = (value, peak), (known + shares * (peak - known)).reshape(-1, len(u))
-            heights = climb(gradient, workspace, lines, z, Effort(gradients=0)).value.reshape(len(shares), -1)
-            check(job.model, workspace)
-            if (heights.min(axis=0) < np.minimum(heights[0], value) - 2).all():
-                found.append((peak.copy(), z))
-                known = np.vstack([known, peak])
+    with np.errstate(all="ignore"):  # the rough mass, as if each were normal with independent coordinates
+        masses = tops.value + 0.5 * (np.log(tops.variance).sum(axis=1) - len(u))
+    is_high = (tops.value > best.log_density - _LOW_PEAK) & (masses > best.log_mass - _LOW_PEAK - len(u))
+    peaks, heights, variances = tops.u, tops.value, tops.variance
+    known, found = np.array([each.point[0] for each in chains if each.point]), list[Standing]()
+    # A peak within a few conditional standard deviations of a chain is on that chain's hill.
+    is_new = (np.square(peaks - known[:, None]) > 16 * variances).any(axis=2).all(axis=0)
+    is_new &= is_high & tops.has_ended
+    while is_new.any() and len(found) < _MOST_SCOUTS:
+        row = np.where(is_new, heights, -math.inf).argmax()
+        peak, height = peaks[row], heights[row]
+        is_new &= (heights < height - 1) | (np.square(peaks - peak) > 400 * variances[row]).any(axis=1)
+        lines = (known + np.linspace(0, 1, 5)[:, None, None] * (peak - known)).reshape(-1, len(u))
+        profiles = climb(gradient, workspace, lines, z, Effort(gradients=0)).value.reshape(5, -1)
+        check(job.model, workspace)
+        if (profiles.min(axis=0) < np.minimum(profiles[0], height) - 2).all():
+            found.append(Standing(height - len(u) / 2, masses[row], math.inf, (peak.copy(), z)))
+            known = np.vstack([known, peak])
     return found
 
 

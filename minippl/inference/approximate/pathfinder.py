@@ -67,7 +67,7 @@ def _best_along(objective: Objective, path: np.ndarray) -> list[tuple[Normal, fl
 
 
 def _normal_at(recent: np.ndarray) -> Normal | None:
-    """BFGS updates of the last point's diagonal, made in the small space that the steps and the falls span."""
+    """BFGS updates of the last point's diagonal, made in the small space that its steps and falls span."""
     here, scale = recent[-1], np.sqrt(recent[-1, VARIANCE])
     steps, falls = np.diff(recent[:, POSITION], axis=0) / scale, -np.diff(recent[:, GRADIENT], axis=0) * scale
     lengths = np.linalg.norm(steps, axis=1)
