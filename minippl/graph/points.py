@@ -25,6 +25,7 @@ from minippl.graph.tracing import Tracer
 from minippl.lowering.entries import DENSITY_BLOCKS
 from minippl.lowering.program import Lowered
 from minippl.lowering.syntax import family
+from minippl.lowering.terms import Term
 
 FOLLOWED, GAP = 1, 2  # the bits of an element's flags
 SEVERAL = 2**40  # in place of the tag of the one followed element that a value depends on
@@ -271,7 +272,11 @@ def survey(lowered: Lowered, roles: tuple[str, ...]) -> Function:
     return optimise(Function("survey", [*scene.buffers, room, out, flags, sources], body))
 
 
-def replicates(lowered: Lowered, as_means: bool = False) -> Function:
+def is_upper_tail(term: Term) -> bool:
+    return getattr(term.node, "name", "").endswith("_lccdf")
+
+
+def replicates(lowered: Lowered, as_means: bool = False, only_upper_tails: bool = False) -> Function:
     """`(reals, ints, room, out)` draws each point afresh, given the state. Each element has its own slot.
 
     With `as_means`, a distribution that declares its mean gives that instead.
@@ -282,6 +287,8 @@ def replicates(lowered: Lowered, as_means: bool = False) -> Function:
         roles = scene.roles
         censored = [each for each in roles.terms if each.variable in roles.censored]
         drawn = [each for each in roles.variate_terms if each.site not in roles.literals]
+        if only_upper_tails:
+            drawn, censored = list(filter(is_upper_tail, drawn)), []
         slots = _Replicating(
             scene, scene.marked([*drawn, *filter(proposals.has_generator, censored)]), room, out
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.codegen.workspace import Failure, Workspace
 from minippl.errors import DataError, InferenceError, MinipplError
 from minippl.inference.backend import Run
 from minippl.inference.chain import Batch, Chain, ChainBackend, Point, Standing
@@ -60,6 +60,7 @@ class Snapshot(NamedTuple):
     diagnostics: Mapping[str, Any]
     warnings: Sequence[str]
     standing: Standing | None = None  # at the end of a warm-up that outlasted its trial
+    rejections: Sequence[tuple[int, Failure]] = ()  # in the last round of draws
 
 
 class _Walker:
@@ -115,6 +116,7 @@ class _Walker:
         job, model, count = self._job, self._job.model, len(into[STATS])
         rows = min(count, self._outputs.batch_rows)
         u, z = np.empty((rows, model.dim)), np.empty((rows, model.discrete_dim), np.int64)
+        self.workspaces[0].take_tally()  # warm-up roams where rejections mean nothing
         for first in range(0, count, rows):
             part = slice(first, min(count, first + rows))
             batch = Batch(u[: part.stop - first], z[: part.stop - first], into[STATS][part], job.thin)
@@ -123,7 +125,7 @@ class _Walker:
             self._outputs.write(batch.u, batch.z, self.workspaces[1], into, first)
             if job.keeps_points:
                 into[U][part], into[Z][part] = batch.u, batch.z
-        return self._snapshot()
+        return self._snapshot()._replace(rejections=self.workspaces[0].take_tally())
 
     def _state(self) -> list[np.ndarray]:
         return [*self._start, *(each.random_state for each in self.workspaces), *self._chain.state()]

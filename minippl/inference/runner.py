@@ -15,6 +15,7 @@ from minippl.inference.chain import ChainBackend
 from minippl.inference.ensemble import STATS, Job, Local, OutdatedStateError, Remote, Snapshot, Table, U, Z
 from minippl.inference.outputs import Outputs
 from minippl.inference.progress import Progress
+from minippl.inference.rejections import Rejections
 from minippl.inference.trials import Trials
 from minippl.results.record import Record
 
@@ -91,6 +92,7 @@ class _Runner:
         self._next_checkpoint = self._began + CHECKPOINT_SECONDS
         self._seconds_per_draw = math.inf
         self._warnings: list[str] = []
+        self._rejections = Rejections()
         self._restarts = extras.resume.diagnostics.get("restarts", []) if extras.resume else []
 
     def _prepare(self, job: Job) -> None:
@@ -136,6 +138,8 @@ class _Runner:
             into = {name: each[:, done : done + count] for name, each in self._table.items()}
             self.position = _Position(done + count, self._chains.draw(into, lambda _: self._show()))
             self._seconds_per_draw = (time.monotonic() - began) / count
+            for snapshot in self.position.snapshots:
+                self._rejections.add(snapshot.rejections)
             self._warnings = self._warnings or [
                 text for each in self.position.snapshots for text in each.warnings
             ]
@@ -186,7 +190,7 @@ class _Runner:
                 name: [each.diagnostics[name] for each in snapshots] for name in snapshots[0].diagnostics
             }
             | ({"restarts": self._restarts} if any(self._restarts) else {}),
-            warnings=self._warnings[:1],
+            warnings=[*self._warnings[:1], *self._rejections.warnings(job, length - self.earlier)],
             resume={"state": np.stack([each.words for each in snapshots])},
             dropped=self._outputs.dropped,
         )

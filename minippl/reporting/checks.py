@@ -10,11 +10,13 @@ import numpy as np
 from minippl.errors import OptionError
 from minippl.reporting.panels import grid, shortened
 from minippl.results.names import listed
-from minippl.results.record import Record
+from minippl.results.record import Datum, Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from minippl.workflow.censoring import Censoring
 
 _MOST_PANELS, _MOST_BARS, _CURVES = 12, 40, 50
 _BAND = (0.05, 0.5, 0.95)
@@ -36,11 +38,17 @@ class Sample(NamedTuple):
 def samples(
     record: Record,
     replicates: Mapping[str, np.ndarray],
-    censored: Mapping[str, np.ndarray],
+    censoring: Censoring | None,
     wanted: list[str],
     by: str | None,
 ) -> tuple[list[Sample], list[str]]:
-    """One for each panel, and notes on what was left out. `censored` has NaN, or the time of censoring."""
+    """One for each panel, and notes on what was left out."""
+    censored, notes = dict(censoring.bounds if censoring else {}), []
+    if censoring and not censoring.is_complete:
+        notes.append("The simulated values are uncensored, and this plot does not allow for all censoring.")
+    for name, host in censoring.hosts.items() if censoring else ():
+        if name in replicates and host in replicates:
+            record, replicates = _joined(record, dict(replicates), censored, name, host)
     outcomes = [
         name
         for name, draws in replicates.items()
@@ -67,9 +75,25 @@ def samples(
             "there is no predictive check of this fit: no observed outcome has predictive draws"
         )
     if len(found) <= _MOST_PANELS:
-        return found, []
+        return found, notes
     largest = np.argsort([-each.observed.size for each in found], kind="stable")[:_MOST_PANELS]
-    return [found[at] for at in sorted(largest)], [f"Showing the {_MOST_PANELS} largest of {len(found):,}."]
+    return [found[at] for at in sorted(largest)], [
+        *notes,
+        f"Showing the {_MOST_PANELS} largest of {len(found):,}.",
+    ]
+
+
+def _joined(
+    record: Record, replicates: dict[str, np.ndarray], censored: dict[str, np.ndarray], name: str, host: str
+) -> tuple[Record, dict[str, np.ndarray]]:
+    """With the censored values, which the model keeps apart, put after the others."""
+    datum, bounds = record.data[host], censored.pop(name)
+    draws = [each.reshape(*each.shape[:2], -1) for each in (replicates[host], replicates.pop(name))]
+    replicates[host] = np.concatenate(draws, axis=2)
+    censored[host] = np.append(censored.get(host, np.full(datum.values.size, np.nan)), bounds)
+    values = np.append(datum.values, np.zeros(bounds.size, datum.values.dtype))
+    joined = Datum(values, (), True, np.isin(np.arange(values.size), datum.gaps))
+    return record._replace(data={**record.data, host: joined}), replicates
 
 
 def _groups(record: Record, outcome: str, by: str, kept: np.ndarray) -> dict[str, np.ndarray]:

@@ -115,7 +115,11 @@ def _quietly() -> Iterator[None]:
 
 def _figure(fit: Result, kind: str, wanted: list[str], by: str | None) -> tuple[Figure, list[str]]:
     if kind in CHECKS:
-        panels, notes = samples(fit._record, *_replicates(fit._record, kind), wanted, by)
+        from minippl.workflow.censoring import right_censoring
+
+        record, replicates = fit._record, _replicates(fit._record, kind)
+        censoring = right_censoring(record) if record.method != "simulation" else None
+        panels, notes = samples(record, replicates, censoring, wanted, by)
         title = f"{'Prior' if kind == 'prior' else 'Posterior'} predictive check."
         return draw_checks(panels, kind == "prior"), [" ".join([title, *notes])]
     if kind == "forest":
@@ -214,8 +218,8 @@ def _by_interest(elements: Elements, kind: str, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-trouble[rows], kind="stable")]
 
 
-def _replicates(record: Record, kind: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Simulated outcomes, fewer where the data are long, and where the observed ones are censored."""
+def _replicates(record: Record, kind: str) -> dict[str, np.ndarray]:
+    """Simulated outcomes, fewer where the data are long."""
     from minippl.runtime.source import source_of
     from minippl.workflow.predictive import posterior_predictive
     from minippl.workflow.replay import dataset_of
@@ -224,10 +228,10 @@ def _replicates(record: Record, kind: str) -> tuple[dict[str, np.ndarray], dict[
     size = sum(each.values.size for each in record.data.values() if each.outcome)
     count = int(np.clip(_REPLICATED_VALUES // max(size, 1), *_REPLICATES))
     if kind == "ppc":
-        return posterior_predictive(_thinned(record, count)), {}
+        return posterior_predictive(_thinned(record, count))
     model = source_of(record.source, record.model_name)
     prior = Result(simulate(model, dataset_of(record), count, None, record.seed, {}))
-    return {name: prior[name] for name in prior if name in record.data}, {}
+    return {name: prior[name] for name in prior}
 
 
 def _thinned(record: Record, count: int) -> Result:

@@ -115,3 +115,17 @@ def test_draws_outlive_an_output_that_cannot_be_replaced(command, monkeypatch): 
     assert (
         status == 2 and "theta" in out and kept.name in err and minippl.load(kept)["theta"].shape == (4, 20)
     )
+
+
+def test_the_commonest_cause_of_many_rejections():
+    def warnings(bound):
+        source = (
+            f"parameters {{ real{bound} s; real a; }}\nmodel {{ s ~ normal(0, 1); a ~ normal(0, 1);\n"
+            'if (a > 3.5) reject("far");\n target += 0.01 * normal_lpdf(0 | 0, s); }'
+        )
+        fit = minippl.Model(source).condition().sample("nuts", chains=1, draws=200, seed=1, progress=False)
+        return [each for each in fit.warnings if "commonest cause" in each]
+
+    (warning,) = warnings("")
+    assert "<model>:4:" in warning and "positive" in warning
+    assert not warnings("<lower=0>")

@@ -66,11 +66,11 @@ def test_kaplan_meier_agrees_with_scipy():
 def test_groups_and_missing_outcomes():
     y, g = np.arange(12.0).reshape(6, 2), np.array([1, 2, 1, 2, 2, 3])
     record = fit_of({"data": {"y": Datum(y, (), True, y == 1), "g": Datum(g)}})._record
-    panels, _ = samples(record, {"y": np.zeros((1, 9, 6, 2))}, {}, [], "g")
+    panels, _ = samples(record, {"y": np.zeros((1, 9, 6, 2))}, None, [], "g")
     found = {each.title: each.observed.tolist() for each in panels}
     assert found == {"y, g = 1": [0, 4, 5], "y, g = 2": [2, 3, 6, 7, 8, 9], "y, g = 3": [10, 11]}
     with pytest.raises(OptionError, match="can be split by: g"):
-        samples(record, {"y": np.zeros((1, 9, 6, 2))}, {}, [], "h")
+        samples(record, {"y": np.zeros((1, 9, 6, 2))}, None, [], "h")
 
 
 def test_both_checks_of_a_fit_by_its_labelled_groups():
@@ -82,3 +82,26 @@ def test_both_checks_of_a_fit_by_its_labelled_groups():
     for kind in ("ppc", "prior"):
         titles = [each.get_title().partition(" = ")[2] for each in fit.plot(kind, by=by).axes]
         assert titles == list(labels)
+
+
+@pytest.mark.parametrize(
+    ("parameter", "model"),
+    [
+        ("", "for (n in 1:6) if (c[n]) target += exponential_lccdf(t[n] | r); else t[n] ~ exponential(r);"),
+        ("", "seen ~ exponential(r); target += exponential_lccdf(left | r);"),
+        ("vector<lower=left>[2] rest;", "seen ~ exponential(r); rest ~ exponential(r);"),
+    ],
+)
+def test_censored_times_get_a_survival_curve_however_the_model_spells_them(parameter, model):
+    data = {"t": [1, 2, 3, 4, 5, 6], "c": [0, 1, 0, 0, 1, 0], "seen": [1, 3, 4, 6], "left": [2, 5]}
+    fit = minippl.fit(
+        minippl.Model(
+            "data { vector[6] t; array[6] int c; vector[4] seen; vector[2] left; }"
+            f"parameters {{ real<lower=0> r; {parameter} }} model {{ r ~ gamma(2, 4); {model} }}"
+        ),
+        data, chains=1, draws=20, warmup=50, progress=False,
+    )  # fmt: skip
+    for kind in ("ppc", "prior"):
+        (axis,) = fit.plot(kind).axes
+        (curve,) = [each for each in axis.lines if "Kaplan" in each.get_label()]
+        np.testing.assert_allclose(curve.get_ydata(), [1, 5 / 6, 5 / 6, 5 / 8, 5 / 12, 5 / 12, 0])

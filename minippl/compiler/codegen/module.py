@@ -19,14 +19,25 @@ _STORE_VALUES = "\n".join(
     f"  %p{i} = getelementptr i64, ptr %ctx, i64 {ws.VALUES + i}\n  store double %v{i}, ptr %p{i}"
     for i in _VALUES
 )
+_TALLIED = ["ptr %message", "i64 %place", *(f"double %v{i}" for i in _VALUES)]
+_TALLY = "\n".join(
+    f"  %t{i} = getelementptr i64, ptr %row, i64 {i}\n  store {each}, ptr %t{i}"
+    for i, each in enumerate(_TALLIED, 1)
+)
 _RUNTIME = {
     "fail": f"""
 define internal void @fail(ptr %ctx, i64 %kind, ptr %message, i64 %place, {", ".join(f"double %v{i}" for i in _VALUES)}) cold noinline optnone {{
-{_slots("FAILED", "MESSAGE", "PLACE", "STOP")}
+{_slots("FAILED", "MESSAGE", "PLACE", "STOP", "TALLY")}
   store i64 %kind, ptr %FAILED
   store ptr %message, ptr %MESSAGE
   store i64 %place, ptr %PLACE
 {_STORE_VALUES}
+  %slot = and i64 %place, {ws.TALLY_ROWS - 1}
+  %row = getelementptr [{ws.TALLY_WIDTH} x i64], ptr %TALLY, i64 %slot
+  %count = load i64, ptr %row
+  %more = add i64 %count, 1
+  store i64 %more, ptr %row
+{_TALLY}
   %fatal = icmp eq i64 %kind, {ws.FATAL}
   br i1 %fatal, label %stop, label %done
 stop:

@@ -19,7 +19,9 @@ from minippl.compiler.ir.nodes import OUTPUT, REASON
 # Positions in the context, an array of 64-bit words whose address every native function receives.
 TOP, START, END, FAILED, STOP, VERBOSE, SERVICE, MESSAGE, PLACE, RANDOM = range(10)
 VALUES = RANDOM + 4
-_WORDS = VALUES + MOST_MESSAGE_VALUES + 16  # padded, so that threads share no cache line
+# Failures are tallied by their place: a count, and then the latest one's message, place and values.
+TALLY, TALLY_ROWS, TALLY_WIDTH = VALUES + MOST_MESSAGE_VALUES, 64, 3 + MOST_MESSAGE_VALUES
+_WORDS = TALLY + TALLY_ROWS * TALLY_WIDTH + 16  # padded, so that threads share no cache line
 
 REJECTED, FATAL, INTERRUPTED = 1, 2, 3  # in FAILED; the last two also in STOP
 
@@ -74,13 +76,22 @@ class Workspace:
         is_fatal = bool(words[STOP] == FATAL)
         if not is_fatal and words[FAILED] != REJECTED:
             return None
-        values = map(format_number, words[VALUES : VALUES + MOST_MESSAGE_VALUES].view(np.float64).tolist())
-        message = self._text[REASON] + ctypes.string_at(int(words[MESSAGE])).decode().format(*values)
+        message = self._text[REASON] + _message(words[MESSAGE], words[VALUES:TALLY])
         self._text[REASON] = ""
         words[FAILED] = 0
         if is_fatal:
             words[STOP] = 0
         return Failure(message, int(words[PLACE]), is_fatal)
+
+    def take_tally(self) -> list[tuple[int, Failure]]:
+        """How often each check has failed since this was last asked, with one example."""
+        rows = self._words[TALLY:][: TALLY_ROWS * TALLY_WIDTH].reshape(TALLY_ROWS, TALLY_WIDTH)
+        found = [
+            (int(row[0]), Failure(_message(row[1], row[3:]), int(row[2]), False))
+            for row in rows[rows[:, 0] > 0]
+        ]
+        rows[:, 0] = 0
+        return found
 
     def _grow(self, wanted: int) -> int:
         """Start a chunk of memory with room for `wanted` bytes. Earlier chunks may still be in use."""
@@ -102,6 +113,12 @@ class Workspace:
         if channel == OUTPUT and text.endswith("\n"):
             sys.stderr.write(self._text[OUTPUT])  # standard output is for results
             self._text[OUTPUT] = ""
+
+
+def _message(address: int, values: np.ndarray) -> str:
+    return (
+        ctypes.string_at(int(address)).decode().format(*map(format_number, values.view(np.float64).tolist()))
+    )
 
 
 def format_number(number: float) -> str:
