@@ -6,6 +6,7 @@ import re
 from base64 import b64encode
 from html import escape
 
+from minippl.frontend.bugs.syntax import Script
 from minippl.frontend.tree import Program
 from minippl.reporting.drawing import draw_graph
 from minippl.reporting.explain.explanation import Explanation
@@ -40,11 +41,13 @@ def _plain(text: str) -> str:
     return re.sub(r"[]\\*_$<>&|~[]", lambda sign: f"&#{ord(sign[0])};", text.replace("`", ""))
 
 
-def model_html(program: Program, name: str) -> str:
+def model_html(program: Program | Script, name: str) -> str:
     """The picture is an image, since notebooks strip an inline SVG from output that they do not trust."""
-    picture = b64encode(draw_graph(program, "svg").encode()).decode()
+    picture = ""
+    if isinstance(program, Program):  # a BUGS model has no graph until its data say what is observed
+        source = f"data:image/svg+xml;base64,{b64encode(draw_graph(program, 'svg').encode()).decode()}"
+        picture = f'<img alt="the graph of the model" style="background:#fff;max-width:100%" src="{source}">'
     return (
         f'<div {NO_MATHS}><p><b>{escape(name)}</b></p><div style="display:flex;flex-wrap:wrap;gap:2em;'
-        f'align-items:flex-start"><pre>{escape(program.text)}</pre><img alt="the graph of the model" '
-        f'style="background:#fff;max-width:100%" src="data:image/svg+xml;base64,{picture}"></div></div>'
+        f'align-items:flex-start"><pre>{escape(program.text)}</pre>{picture}</div></div>'
     )

@@ -129,3 +129,12 @@ def test_the_commonest_cause_of_many_rejections():
     (warning,) = warnings("")
     assert "<model>:4:" in warning and "positive" in warning
     assert not warnings("<lower=0>")
+
+
+def test_check_and_fit_of_bugs_say_how_the_data_were_read(command):  # noqa: F811
+    Path("m.bug").write_text("model { X[1, 2] ~ dnorm(a, 1)\n a ~ dnorm(0, 1) }")
+    Path("d.txt").write_text("list(X = structure(c(1, 2, NA, 4), .Dim = c(2, 2)))")
+    status, out, err = command("check", "m.bug", "d.txt")
+    assert status == 0 and "2 x 2, from 1 to 4, 1 missing" in out and "by columns" in out
+    assert "wrong order" in err and command("check", "m.bug").status == 0
+    assert "wrong order" in minippl.fit("m.bug", "d.txt", **QUICK).warnings[0]

@@ -11,6 +11,7 @@ from minippl.data.dataset import Dataset
 from minippl.data.labels import describe_labels
 from minippl.data.reading import read_data
 from minippl.frontend.typecheck.lints import lint
+from minippl.runtime.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,18 +20,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = load_model(arguments)
-    declarations = model._program.declarations("data")
-    warn(warnings := [each.text for each in lint(model._program)])
-    data = None
-    if arguments.data or arguments.settings or not declarations:
-        data = read_data(declarations, arguments.data, settings_of(arguments))
-        model.condition(data)  # runs transformed data, and the checks that need compiled code
-    else:
-        note("No data were given, so only the model was checked.")
-    if data:
-        warn(guesses := data_warnings(model._program, data))
+    source, data, warnings = load_model(arguments)._source, None, []
+    settings = settings_of(arguments)
+    if isinstance(source, Source):
+        warn(warnings := [each.text for each in lint(source.program)])
+    if arguments.data or settings or (isinstance(source, Source) and not source.program.declarations("data")):
+        # Binding runs transformed data, and the checks that need compiled code.
+        if isinstance(source, Source):
+            data = read_data(source.program.declarations("data"), arguments.data, settings)
+            guesses = data_warnings(source.bind(data).lowered.program, data)
+        else:
+            source.bind(data := source.read(arguments.data, settings))
+            guesses = list(data.warnings)
+        warn(guesses)
         warnings += guesses
+    else:
+        checked = "model" if isinstance(source, Source) else "model's text"
+        note(f"No data were given, so only the {checked} was checked.")
     if arguments.json:
         found = data and {name: _figures(data, name) for name in data.values}
         print_json(
