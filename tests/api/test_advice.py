@@ -79,7 +79,9 @@ def test_a_fit_keeps_what_changes_its_answer_and_prints_the_rest(command):  # no
 @pytest.mark.parametrize(
     "source", ["// nothing", "parameters { } model { }", "transformed data { int n = 1; }"]
 )
-def test_a_model_with_nothing_to_fit(source):
+def test_a_model_with_nothing_to_fit(command, source):  # noqa: F811
+    Path("m.ppl").write_text(source)
+    assert "nothing to fit" in command("check", "m.ppl").err
     posterior = minippl.Model(source).condition()
     for run in (posterior.sample, posterior.optimize):
         with pytest.raises(minippl.ModelError, match="nothing to fit"):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from minippl.api.advice import data_warnings
+from minippl.api.advice import data_warnings, require_something_to_fit
 from minippl.cli.arguments import add_json, add_model_and_data, load_model, settings_of
 from minippl.cli.output import note, print_json, warn
 from minippl.data.dataset import Dataset
 from minippl.data.labels import describe_labels
 from minippl.data.reading import read_data
+from minippl.errors import ModelError
 from minippl.frontend.typecheck.lints import lint
 from minippl.runtime.source import Source
 
@@ -23,7 +24,12 @@ def run(arguments: argparse.Namespace) -> None:
     source, data, warnings = load_model(arguments)._source, None, []
     settings = settings_of(arguments)
     if isinstance(source, Source):
-        warn(warnings := [each.text for each in lint(source.program)])
+        warnings = [each.text for each in lint(source.program)]
+        try:
+            require_something_to_fit(source.program, source.name)
+        except ModelError as fault:  # a file of functions is still worth checking
+            warnings.append(fault.message)
+        warn(warnings)
     if arguments.data or settings or (isinstance(source, Source) and not source.program.declarations("data")):
         # Binding runs transformed data, and the checks that need compiled code.
         if isinstance(source, Source):
