@@ -14,7 +14,7 @@ from minippl.conditionals.groups import Group, funnel_scales, groups_for
 from minippl.conditionals.plan import plan_for
 from minippl.conditionals.regeneration import families
 from minippl.conditionals.scores import scores
-from minippl.conditionals.sweep import Sweep
+from minippl.conditionals.sweep import Block, Sweep
 from minippl.conditionals.updates.steps import Step
 
 if TYPE_CHECKING:
@@ -29,9 +29,19 @@ _SLOW_CHANGES = 0.01  # of an int, in a sweep
 class CollapsingSweep(Sweep):
     """Call `judge` after `until_judged` sweeps, or `add_steps` once `is_slow` has been restored."""
 
-    def __init__(self, bound: Bound, x: np.ndarray, z: np.ndarray, warmup: int, scan: str = "fixed") -> None:
+    def __init__(
+        self,
+        bound: Bound,
+        x: np.ndarray,
+        z: np.ndarray,
+        warmup: int,
+        scan: str = "fixed",
+        block: Block | None = None,
+    ) -> None:
         self._plan, self._groups = plan_for(bound), groups_for(bound)
-        super().__init__(bound, self._plan.values(), x, z, warmup, scan, len(self._groups), families(bound))
+        super().__init__(
+            bound, self._plan.values(), x, z, warmup, scan, len(self._groups), families(bound), block
+        )
         self._slots = self.steps.addresses[len(self.steps.addresses) - len(self._groups) :]
         self._governors = [
             {name: self.new_widths(self._plan[name]) for name in group.governors} for group in self._groups
@@ -82,8 +92,8 @@ class CollapsingSweep(Sweep):
         for name, widths in collapsed.items():
             score, update = self.collapsed_score(system, name), self._plan[name]
             update = update._replace(colours=np.arange(update.shape[0]))  # the integral links all its units
-            if update.kind in ("enumeration", "chain"):
-                step = self.step(update._replace(kind="enumeration"), score.address)
+            if update.kind == "enumeration":
+                step = self.step(update, score.address)
             else:
                 step = self.step(update._replace(kind="slice"), score.address, widths)
             self._added += [score, step]

@@ -71,7 +71,7 @@ def _cost(bound: Bound, group: Group) -> int:
 
 def _governs(bound: Bound, update: Update, group: Group) -> bool:
     name, scores = update.part.name, _SCORES_PER_SLICE * math.prod(update.shape)
-    if update.kind in ("enumeration", "chain"):
+    if update.kind == "enumeration":
         scores = (update.upper - update.lower + 1).sum()
     is_small = 0 < scores <= _MOST_SCORES and scores * _cost(bound, group) <= _MOST_NUMBERS
     return (

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 1024  # an int with a wider range is not enumerated
 _MOST_NUMBERS = 2**25  # in the table of an enumeration or a block
-_MOST_STATES = 12  # of a chain that is drawn whole, at the square of this many passes
+_FEW_VALUES = 12
 _SMALL_BLOCK, _LARGE_BLOCK, _DENSE_BLOCK = 12, 64, 500
 
-Kind = Literal["exact", "block", "enumeration", "chain", "slice"]
+Kind = Literal["exact", "block", "enumeration", "slice"]
 
 
 class Update(NamedTuple):
@@ -118,21 +118,16 @@ def discrete_updates(bound: Bound) -> list[Update]:
 def _discrete_update(bound: Bound, part: Part) -> Update:
     lower, upper = bound.discrete_lower[part.values].copy(), bound.discrete_upper[part.values].copy()
     count = len(lower)
-    if count and (upper - 1.0 * lower).max() > 1 + _MOST_STATES:
+    if count and (upper - 1.0 * lower).max() > 1 + _FEW_VALUES:
         colouring.run_once(bound, supports, part.name, lower, upper)
     pairs = links_of(bound, part)
     most = (upper - 1.0 * lower).max(initial=0) + 1
     update = Update(part, "slice", None, "", (count,), lower, upper, _colours(bound, part, pairs, count))
-    if most > MOST_VALUES or (most * count > _MOST_NUMBERS and most > _MOST_STATES):
+    if most > MOST_VALUES or (most * count > _MOST_NUMBERS and most > _FEW_VALUES):
         extent = "has no finite range" if most > 2**61 else f"has {most:,.0f} possible values"
         return update._replace(reason=f"{part.name} {extent}")
     is_binary = bool((lower >= 0).all() and (upper <= 1).all())
-    update = update._replace(kind="enumeration", family=Family.BERNOULLI if is_binary else Family.CATEGORICAL)
-    if pairs is None or not len(pairs) or dependence_for(bound, part.name).is_by_rows:
-        return update
-    is_small = most <= _MOST_STATES and most * most * count <= _MOST_NUMBERS
-    is_chain = is_small and colouring.is_chain(pairs) and has_one_range(update)
-    return update._replace(kind="chain") if is_chain else update
+    return update._replace(kind="enumeration", family=Family.BERNOULLI if is_binary else Family.CATEGORICAL)
 
 
 def has_one_range(update: Update) -> bool:

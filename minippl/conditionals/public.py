@@ -48,7 +48,7 @@ class Conditional:
         colours = np.full(update.shape[0], -1)
         colours[units] = 0
         is_joint = units.size > 1 and update.is_coupled
-        kind: Any = {"chain": "enumeration", "block": "exact"}.get(update.kind, update.kind)
+        kind: Any = "exact" if update.kind == "block" else update.kind
         self._update = update._replace(
             kind="block" if is_joint else kind,
             family=Family.NORMAL if update.kind == "block" else update.family,

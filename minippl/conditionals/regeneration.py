@@ -38,7 +38,7 @@ class Family(NamedTuple):
 def families(bound: Bound) -> list[Family]:
     """One for each child, and one for all the descendants together."""
     plan, found = plan_for(bound), []
-    for parent in (each for each in plan.values() if each.kind in ("enumeration", "chain") and each.shape[0]):
+    for parent in (each for each in plan.values() if each.kind == "enumeration" and each.shape[0]):
         others = [each for each in plan.values() if each is not parent and _can_follow(bound, parent, each)]
         children = [each.part for each in others if governs(bound, parent.part, each.part)]
         found += [Family(parent, (each,)) for each in children]

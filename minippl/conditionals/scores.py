@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 from typing import Any
 
 from minippl.compiler.ir import builder, ops
@@ -19,15 +18,14 @@ from minippl.lowering.program import Lowered
 
 # How a score function is asked. With one unit changed it can fail just as the joint would. With many, a
 # failed check becomes minus infinity for its owners; or, if that is unsafe, the whole call rejects.
-ONE_CHANGED, MANY_CHANGED, CHAINED = range(3)
+ONE_CHANGED, MANY_CHANGED = range(2)
 
 
 def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
     """`(x, z, out, mode, candidate)` adds to `out[unit]` its log density, and returns what all units share.
 
     Terms that the unknown does not change are left out. If `is_uniform`, every unit is taken to be
-    `candidate`; otherwise that is a unit which has changed. In the mode CHAINED a term goes to its last
-    owner only.
+    `candidate`; otherwise that is a unit which has changed.
     """
     replay = _Scores(usable_dependence(graph_of(lowered), name), is_uniform)
     with builder.function_body() as body:
@@ -124,10 +122,8 @@ class _Scores(ScopedReplay):
             builder.store(self.shared, 0, value, adds=True)
             return
         units = self.units(node, owners)
-        last = reduce(ops.maximum, (ops.select(counts, unit, -1) for unit, counts in units))
         for unit, counts in units:
-            is_due = TRUE if len(units) == 1 else ops.ne(self.mode, CHAINED) | ops.eq(unit, last)
-            self.moving_in(unit, counts & is_due, lambda at: builder.store(self.out, at, value, adds=True))
+            self.moving_in(unit, counts, lambda at: builder.store(self.out, at, value, adds=True))
 
 
 def _may_harm(node: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
@@ -53,6 +54,18 @@ def sweep_once(steps: Steps) -> int:
     return 1
 
 
+class Block(NamedTuple):
+    """A closure `(x, z)` that draws some ints together, and the unknowns that need no other update."""
+
+    address: int
+    names: list[str]
+
+
+@kernel
+def _draw_block(_: float, address: int, x: Stored, z: Stored) -> None:
+    call_closure(address, x, z)
+
+
 class Sweep:
     """It changes `x` and `z` in place, and they must have a positive density.
 
@@ -69,6 +82,7 @@ class Sweep:
         scan: str = "fixed",
         spare: int = 0,
         families: Iterable[Family] = (),
+        block: Block | None = None,
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
         self.widths: list[np.ndarray] = []
@@ -76,7 +90,9 @@ class Sweep:
         self._updates = [
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
         ]
+        self._updates = [each for each in self._updates if not (block and each.part.name in block.names)]
         self._steps = [self.step(each) for each in self._updates]
+        self._steps += [Step(_draw_block, _GAIN, block.address, x, z)] if block else []
         self._steps += [regeneration(bound, each, x, z) for each in families]
         addresses = np.array([each.address for each in self._steps] + [0] * spare, np.int64)
         counts = np.array([0, warmup, 0], np.int64)
@@ -151,13 +167,6 @@ class Sweep:
         table = np.zeros((int((update.upper - update.lower).max()) + 1, count))
         score = score or self._address(scores, name)
         return Step(enumerate_units, _GAIN, score, uniform, site, table, np.zeros((3, count)))
-
-    def _chain(self, update: Update, site: Site) -> Step:
-        from minippl.conditionals.updates.enumeration import sample_chain
-
-        states = int(update.upper[0] - update.lower[0]) + 1
-        table = np.zeros((states, states, update.shape[0]))
-        return Step(sample_chain, _GAIN, self._address(scores, update.part.name), site, table)
 
     def _slice(self, update: Update, site: Site, score: int = 0, widths: np.ndarray | None = None) -> Step:
         from minippl.conditionals.updates.slicing import Scratch, slice_units

@@ -40,11 +40,10 @@ def choice_for(model: Bound) -> Choice:
         return Choice("nuts", "every unknown is continuous")
     if not model.dim:
         return Choice("gibbs", "every unknown is discrete")
-    from minippl.inference.gibbs.composite import summed_out
+    from minippl.inference.gibbs.marginal import summed_out
 
-    if found := summed_out(model):
-        reason = f"`{found.name}` can be summed out {found.description}, and drawn back after each NUTS step"
-        return Choice("composite", reason, {found.name: found.description})
+    if found := summed_out(model).model:
+        return Choice("composite", f"{found.line}, and drawn back after each NUTS step", found.updates)
     if _are_conjugate(model, [each for each in model.unknowns if not each.is_discrete]):
         return Choice("gibbs", "every continuous unknown has a conjugate conditional")
     return Choice("composite", "the discrete unknowns need Gibbs updates and the others suit NUTS")

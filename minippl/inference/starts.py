@@ -34,7 +34,9 @@ def find_start(
     search = _Search(model, workspace, init, gradient)
     # The prior takes a while to compile. That pays where labels would lead guesses into a minor mode.
     sources = (
-        [search.from_prior, search.guesses] if model.discrete_dim else [search.guesses, search.from_prior]
+        [search.from_prior, search.given_reals, search.guesses]
+        if model.discrete_dim
+        else [search.guesses, search.from_prior]
     )
     for source in [*sources, search.repaired]:
         for point in source():
@@ -83,6 +85,16 @@ class _Search:
         z = np.clip(z, self._model.discrete_lower, self._model.discrete_upper)
         u = np.where(is_vague, [self._reals(2.0) for _ in u], u)
         yield max(map(self._with_init, u, z), key=self.log_density)
+
+    def given_reals(self) -> Iterator[Point]:
+        """Guesses whose ints are drawn exactly from their conditional, as far as they can be eliminated."""
+        from minippl.rewrites.eliminate.plan import eliminate
+
+        found = eliminate(self._model).model
+        for u, z in islice(self.guesses(), 2 * _PLAIN_ATTEMPTS) if found else ():
+            found.redraw(self._workspace, u, z)  # type: ignore[union-attr]
+            check(self._model, self._workspace)
+            yield self._with_init(u, z)
 
     def guesses(self) -> Iterator[Point]:
         """Points near zero at first, then ever more varied ones."""

@@ -17,12 +17,13 @@ from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.collapsing import CollapsingSweep
 from minippl.conditionals.moves.switches import find_switches
-from minippl.conditionals.plan import plan_for
+from minippl.conditionals.plan import discrete_updates, plan_for
 from minippl.conditionals.sweep import sweep_once
 from minippl.diagnostics.convergence import ess
 from minippl.inference.backend import Run
 from minippl.inference.chain import Batch
 from minippl.inference.gibbs.discontinuities import _by_trial, jumping
+from minippl.inference.gibbs.marginal import block_among
 from minippl.inference.registry import find_backend
 from minippl.runtime import points
 
@@ -135,7 +136,7 @@ CASES = {
     "a chain of states": Case(
         "vector[4] y", "array[4] int<lower=1, upper=3> s",
         "for (t in 2:4) s[t] ~ categorical(0.1 + 0.7 * one_hot_vector(3, s[t - 1]));"
-        "for (t in 1:4) y[t] ~ normal(s[t], 1.5);", "chain",
+        "for (t in 1:4) y[t] ~ normal(s[t], 1.5);", "enumeration",
         markov_chain, lambda rng, s: rng.normal(s, 1.5),
     ),
     "slices of reals": Case(
@@ -217,7 +218,7 @@ def sweeps(case, model, values, rng, scan="fixed"):
         y = case.outcome(rng, **values)
         bound = model.condition({"y": y}).native
         x, z = points.flatten(bound, values)
-        sweep = CollapsingSweep(bound, x, z, 0, scan)
+        sweep = CollapsingSweep(bound, x, z, 0, scan, block_among(bound, discrete_updates(bound)))
         sweep.is_slow[:] = case.collapses
         sweep.add_steps()
         native(sweep_once)(workspace, sweep.steps)

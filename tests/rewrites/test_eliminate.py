@@ -180,7 +180,6 @@ def test_random_models_are_summed_rightly_or_not_at_all():
     [
         ("for (n in 1:N) if (m > y[n]) y[n] ~ normal(z[n], 1);", "a continuous unknown decides"),
         ("for (n in 1:N) y[n] ~ normal(y[z[n]], p);", "out of range"),
-        ("m ~ normal(0, z[1] ? 10 : 0.1);", "the prior of m"),
     ],
 )
 def test_what_cannot_be_summed_stays_with_its_reason(model, reason):

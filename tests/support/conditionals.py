@@ -10,7 +10,7 @@ from minippl.conditionals import statistics
 from minippl.conditionals.collapsing import CollapsingSweep
 from minippl.conditionals.groups import groups_for
 from minippl.conditionals.plan import graph_for, has_one_range, plan_for
-from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED, scores
+from minippl.conditionals.scores import MANY_CHANGED, ONE_CHANGED, scores
 from minippl.conditionals.sweep import Sweep, sweep_once
 from minippl.conditionals.updates.block import gather_block
 from minippl.errors import DataError
@@ -88,13 +88,6 @@ class Comparison:
                 self.agree(update, "scores", after[unit] - before[unit], wanted[unit])
             for colour in np.unique(update.colours):
                 self.check_colour(update, point, np.flatnonzero(update.colours == colour), other, wanted)
-            if update.kind == "chain":
-                both = self.changed(update, point, slice(None), other), point
-                (after, shared), (before, _) = (self.scored(update, each, CHAINED, 0) for each in both)
-                if shared > -np.inf:
-                    self.agree(
-                        update, "chain", after.sum() - before.sum(), np.subtract(*map(self.joint, both))
-                    )
             if update.block[:1] == (update.part.name,):
                 self.check_block(update, point)
         for group in groups_for(self.model):

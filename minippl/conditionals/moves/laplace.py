@@ -13,8 +13,8 @@ from minippl.compiler.ir.arrays import Stored, empty, total
 from minippl.compiler.ir.calls import call_closure, routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import eq, log, select, sqrt
-from minippl.conditionals.markov import pick
 from minippl.conditionals.updates.block import factorise
+from minippl.conditionals.weights import pick
 from minippl.library import random
 
 FEW_VALUES = 8  # an int with more has its range cut into this many parts, which share a start for Newton

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.compiler.ir.arrays import Array, Stored, empty
+from minippl.compiler.ir.arrays import Stored, empty
 from minippl.compiler.ir.calls import call_closure, routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select
-from minippl.conditionals import markov
-from minippl.conditionals.scores import CHAINED, MANY_CHANGED, ONE_CHANGED
+from minippl.conditionals.scores import MANY_CHANGED, ONE_CHANGED
 from minippl.conditionals.updates.steps import Site
+from minippl.conditionals.weights import normalise, pick
 from minippl.library import random
 
 
@@ -37,8 +37,8 @@ def _draw_each(score: int, site: Site, members: Stored, out: Stored, most: int) 
         unit = members[j]
         own = weights[: site.upper[unit] - site.lower[unit] + 1]
         weigh_one(score, site, unit, out, own)
-        if markov.normalise(own, own) > -math.inf:
-            site.values[unit] = site.lower[unit] + markov.pick(own, 1.0)
+        if normalise(own, own) > -math.inf:
+            site.values[unit] = site.lower[unit] + pick(own, 1.0)
 
 
 @kernel
@@ -97,30 +97,3 @@ def enumerate_units(_: float, score: int, uniform: int, site: Site, table: Store
             _draw_columns(table, site, members, work)
         else:
             _draw_each(score, site, members, work[0], len(table))
-
-
-@kernel
-def sample_chain(_: float, score: int, site: Site, table: Stored) -> None:
-    """Forward filtering and backward sampling, for units with one range that touch only their neighbours.
-
-    `table[a, b, t]` gets the terms that end at unit t, while the even units are at a and the odd ones at b.
-    """
-    states, count, least = len(table), table.shape[2], site.lower[0]
-    kept, succeeds = empty(count, type="int"), 1
-    kept[:] = site.values
-    for a in range(states):
-        for b in range(states):
-            for t in range(count):
-                site.values[t], table[a, b, t] = least + select(t & 1, b, a), 0.0
-            shared = call_closure(score, site.x, site.z, table[a, b], CHAINED, 0)
-            succeeds = succeeds & (shared > -math.inf)
-    site.values[:] = kept
-    chain = markov.filtered(Array(table.shape, lambda j, k, t: _edge(table, j, k, t)))
-    if succeeds and chain.log_total > -math.inf:
-        markov.draw_path(chain, least, site.values)
-    else:
-        _draw_each(score, site, site.members, table[0, 0], states)
-
-
-def _edge(table: Stored, earlier: Any, present: Any, t: Any) -> Any:
-    return _usable(select(t & 1, table[earlier, present, t], table[present, earlier, t]))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from minippl.compiler.codegen.native import Closure
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
@@ -21,20 +23,16 @@ from minippl.inference.chain import Batch, Chain, ChainBackend, Standing
 from minippl.inference.gibbs.coordinates import Coordinates
 from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.gibbs.joint import JointMoves, is_due, switches_of
+from minippl.inference.gibbs.marginal import block_among, summed_out, within_windows
 from minippl.inference.gibbs.sampler import SCAN
 from minippl.inference.hierarchies import AdaptiveChain, prepare_rewrites
 from minippl.inference.hmc.nuts import Nuts, NutsChain, compile_kernel
 from minippl.lowering import entries
-from minippl.rewrites.eliminate.plan import Summed, summed
+from minippl.rewrites.eliminate.plan import Eliminated
 from minippl.runtime.bound import Bound, Part
 
 _TUNING_SWEEPS = 150  # at most; the updates of ints must be fixed by the time that warm-up ends
 _PILOT = 60  # iterations before warm-up, which learn the scales of what the switches govern
-
-
-def summed_out(model: Bound) -> Summed | None:
-    """A switch stays: its sum would be a mixture of a spike and a slab, between which NUTS cannot cross."""
-    return None if switches_of(model).names else summed(model)
 
 
 class Composite(ChainBackend):
@@ -49,26 +47,39 @@ class Composite(ChainBackend):
                 "composite needs a continuous unknown for its NUTS steps, at which there is no jump.",
                 hint="Use --method gibbs.",
             )
-        compile_kernel((summed_out(model) or model).gradient)
+        compile_kernel((summed_out(model).model or model).gradient)
         prepare_rewrites(model)
         self.chain(model, run, Workspace(), np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64))
 
+    def smooth_density(self, model: Bound) -> Closure | None:
+        found = summed_out(model).model
+        return found.gradient if found and found.is_eliminated.all() and not jumping(model) else None
+
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
-        return _CompositeChain(model, run, workspace, u, z)
+        make = partial(_CompositeChain, model, run, workspace, u, z)
+        return within_windows(summed_out(model).model, workspace, make)
 
 
 class _CompositeChain(AdaptiveChain):
     """Before each transition of NUTS come a sweep over what it does not move, and the joint moves."""
 
-    def __init__(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
-        found, held, governors = summed_out(model), jumping(model), switches_of(model).governors
+    def __init__(
+        self,
+        model: Bound,
+        run: Run,
+        workspace: Workspace,
+        u: np.ndarray,
+        z: np.ndarray,
+        found: Eliminated | None,
+    ) -> None:
+        held, governors = jumping(model), switches_of(model).governors
         self._model, self._run, self._own_workspace, self._coordinates = model, run, workspace, None
         self._pilot = _PILOT if (governors >= 0).any() and run.warmup != 0 else 0
         if held or (governors >= 0).any():
             self._coordinates = Coordinates(model, u, z, _places_without(model, held), governors)
             u, z = self._coordinates.u, self._coordinates.z
         tuning = self._pilot + (_TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS))
-        ints = [] if found else discrete_updates(model)
+        ints = [each for each in discrete_updates(model) if not (found and found.sums_all_of(each.part))]
         swept = [*ints, *(_alone(plan_for(model)[name]) for name in sorted(held))]
         self._moves = JointMoves(model, ints, tuning)
         self._sweep = _SweepOfU(model, swept, z, tuning, run.options["scan"]) if swept else None
@@ -141,7 +152,9 @@ class _SweepOfU:
     def __init__(self, model: Bound, updates: list[Update], z: np.ndarray, warmup: int, scan: str) -> None:
         x, names = np.zeros(model.constrained_dim), {each.part.name for each in updates}
         own = [each for each in families(model) if each.parent.part.name in names]
-        self._sweep = Sweep(model, updates, x, z, warmup, scan, families=own)
+        self._sweep = Sweep(
+            model, updates, x, z, warmup, scan, families=own, block=block_among(model, updates)
+        )
         moving = np.array([_is_moving(model, each, names) for each in model.unknowns], np.int64)
         overlay = model.closure(entries.overlay).address if moving.any() else 0
         constrain = model.closure(entries.constrain).address

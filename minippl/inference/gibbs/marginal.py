@@ -10,21 +10,26 @@ import numpy as np
 
 from minippl.compiler.codegen.native import run_interruptibly
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.conditionals.plan import Update, governs
+from minippl.conditionals.sweep import Block
 from minippl.errors import InferenceError
 from minippl.inference.chain import Batch, Chain, Standing
+from minippl.inference.gibbs.joint import switches_of
 from minippl.inference.optimize.ascent import climb
+from minippl.inference.starts import any_point
 from minippl.results.names import listed
-from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate
+from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate, whole_ranges
 from minippl.runtime.bound import Bound
 
 _TRIAL_STEPS, _TRIAL_DRAWS, _TRIAL_STARTS = 40, 30, 20
 _WIDENING = 1.5
 
 
-def elimination(model: Bound, kept: frozenset[str] = frozenset()) -> Attempt:
-    """The same model and data always get the same windows."""
+def summed_out(model: Bound) -> Attempt:
+    """What NUTS need not see. The same model and data always get the same windows."""
 
     def settle() -> Attempt:
+        kept = _mixing_priors(model)
         attempt, workspace = eliminate(model, kept), Workspace(0)
         u = np.zeros(model.dim)
         while (found := attempt.model) and found.windows.is_open.any():
@@ -35,7 +40,32 @@ def elimination(model: Bound, kept: frozenset[str] = frozenset()) -> Attempt:
             attempt = eliminate(model, kept, found.windows.widened(2))
         return attempt
 
-    return model.once((elimination, kept), settle) if model.may_be_rewritten else Attempt(None, {})
+    if not model.may_be_rewritten:
+        return Attempt(None, {})
+    settled = model.once(summed_out, list[Attempt])  # the trial's threads need the lock that `once` holds
+    if not settled:
+        settled.append(settle())
+    return settled[0]
+
+
+def _mixing_priors(model: Bound) -> frozenset[str]:
+    """Summing these would leave a mixture of priors, such as a spike and a slab, which NUTS cannot cross."""
+    reals = [each for each in model.unknowns if not (each.is_discrete or each.is_missing)]
+    ints = (each for each in model.unknowns if each.is_discrete)
+    governing = (each.name for each in ints if any(governs(model, each, real) for real in reals))
+    return frozenset([*governing, *switches_of(model).names])
+
+
+def block_among(model: Bound, updates: Sequence[Update]) -> Block | None:
+    """An exact draw of ints that depend on one another. Counts with no bound are left to other moves."""
+    few = [each for each in updates if each.kind == "enumeration" and each.shape[0]]
+    if len(few) < 2 and not any(each.is_coupled for each in few):
+        return None
+    kept = {each.name for each in model.unknowns if each.is_discrete} - {each.part.name for each in few}
+    found = eliminate(model, frozenset(kept), whole_ranges(model)).model
+    if found is None:
+        return None
+    return Block(found.draw_block.address, [each.part.name for each in few if found.sums_all_of(each.part)])
 
 
 def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace) -> np.ndarray | None:
@@ -48,12 +78,13 @@ def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace) -> np.ndarray
         is_finite = workspace.take_failure() is None and math.isfinite(value + gradient.sum())
         return (value, gradient) if is_finite else (-math.inf, gradient * math.nan)
 
-    if model.dim:
-        starts = (u, *rng.uniform(-2, 2, (_TRIAL_STARTS, len(u))))
-        if (start := next((each for each in starts if objective(each)[0] > -math.inf), None)) is None:
-            return None
-        with np.errstate(all="ignore"):
-            u[:] = climb(objective, start.copy(), _TRIAL_STEPS).u
+    if not model.is_eliminated.all() and (point := any_point(model.original, workspace)):
+        z = point[1]
+    starts = (u, *rng.uniform(-2, 2, (_TRIAL_STARTS, len(u))))
+    if (start := next((each for each in starts if objective(each)[0] > -math.inf), None)) is None:
+        return None
+    with np.errstate(all="ignore"):
+        u[:] = climb(objective, start.copy(), _TRIAL_STEPS).u
     draws = np.tile(z, (_TRIAL_DRAWS, 1))
     for each in draws:
         model.redraw(workspace, u, each)
@@ -75,6 +106,9 @@ class _WindowedChain(Chain):
 
     def warm_up(self, count: int) -> int:
         return self._chain.warm_up(count)
+
+    def position(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return self._chain.position()
 
     def standing(self) -> Standing | None:
         return self._chain.standing()

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.conditionals.conjugacy import Proof
 from minippl.conditionals.groups import groups_for
-from minippl.conditionals.plan import Update, graph_for, plan_for, proof_for
+from minippl.conditionals.plan import Update, discrete_updates, graph_for, plan_for, proof_for
 from minippl.conditionals.regeneration import families
 from minippl.errors import OptionError
 from minippl.frontend.limits import deep_recursion
 from minippl.inference.auto import choice_for
+from minippl.inference.gibbs.marginal import block_among
 from minippl.reporting.explain.laws import Law, laws
 from minippl.reporting.explain.names import Names
 from minippl.reporting.explain.recovery import names_of
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
 METHODS = ("auto", "nuts", "gibbs", "composite")
+_IN_BLOCK = "exact draw together with the ints that it depends on, along a junction tree"
 _UPDATES = {
     "exact": "exact draw",
     "enumeration": "exact draw, by enumeration",
-    "chain": "exact draw of the whole chain, by forward filtering and backward sampling",
 }
 
 
@@ -82,7 +83,9 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
         return "NUTS", False
     own = (each for each in families(sampled) if each.parent is update)
     children = dict.fromkeys(child.name for each in own for child in each.children)
-    how = _swept(update) + (
+    swept = [each for each in discrete_updates(sampled) if each.part.name not in summed]
+    block = block_among(sampled, swept)
+    how = (_IN_BLOCK if block and name in block.names else _swept(update)) + (
         f"; also a Metropolis move that redraws {', '.join(children)}" if children else ""
     )
     return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True

@@ -13,10 +13,9 @@ from minippl.compiler.ir import arrays
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, log, log1p, select
-from minippl.library.random import uniform
+from minippl.conditionals.weights import LOWEST, pick
 from minippl.rewrites.eliminate.schedule import Kept, Lanes, Schedule, Trees
 
-_LOWEST = -1e300  # stands for the largest of terms that are all minus infinity
 _FAINTEST = -690.0  # a potential's entries are raised to this log, so that no path is cut unseen
 _MOST_SENSITIVE = 1e250  # a derivative by a slot, beyond which an error of 1e-300 in it might show
 
@@ -36,7 +35,7 @@ def _sum_scaled(logs: Stored, trees: Trees, slots: Stored, expected: Stored) -> 
     for i in range(count):
         own[i] = logs[trees.rows[i]]
     for table in range(len(trees.potentials) - 1):
-        i, stop, largest = trees.potentials[table] - 1, trees.potentials[table + 1] - 1, _LOWEST
+        i, stop, largest = trees.potentials[table] - 1, trees.potentials[table + 1] - 1, LOWEST
         for j in range(i, stop):
             largest = max(largest, own[j])
         while i < stop:
@@ -118,7 +117,7 @@ def _sum_trees(logs: Stored, trees: Trees) -> _Summed:
 def _weigh_lanes(logs: Stored, rows: Stored, strides: Stored) -> Any:
     """The weight of each value in each lane, with the lanes' totals and log scales."""
     terms, values, count = rows.shape
-    weights, largest, totals = arrays.zeros(values, count), arrays.full(_LOWEST, count), arrays.zeros(count)
+    weights, largest, totals = arrays.zeros(values, count), arrays.full(LOWEST, count), arrays.zeros(count)
     for k in range(values):
         for term in range(terms):
             first, stride = rows[term, k, 0], strides[term, k]
@@ -210,16 +209,6 @@ def contract(logs: Stored, counts: Stored, z: Stored, plan: Schedule) -> float:
 
 
 @kernel
-def _pick(weights: Stored, total: float) -> int:
-    """Never a value of weight 0, whatever the rounding."""
-    left, chosen = uniform() * total, 0
-    for k in range(len(weights)):
-        chosen = select((left > 0) & (weights[k] > 0), k, chosen)
-        left -= weights[k]
-    return chosen
-
-
-@kernel
 def _draw_trees(logs: Stored, z: Stored, lower: Stored, trees: Trees) -> None:
     """From each total down, one of a slot's products is picked, and then the same in its two factors."""
     _, slots, are_logs, _ = _sum_trees(logs, trees)
@@ -235,7 +224,7 @@ def _draw_trees(logs: Stored, z: Stored, lower: Stored, trees: Trees) -> None:
                     left, right = slots[products[0, i]], slots[products[1, i]]
                     weight = exp(left + right - slots[slot]) if are_logs else left * right
                     weights[i - chosen], total, i = weight, total + weight, i + 1
-                chosen += _pick(weights, total)
+                chosen += pick(weights, total)
             for side in (0, 1):
                 waiting[count] = products[side, chosen]
                 count += products[side, chosen] > len(trees.rows)
@@ -263,7 +252,7 @@ def _draw_lanes(logs: Stored, z: Stored, lower: Stored, lanes: Lanes) -> None:
         for i in range(user, user + users):
             element, lane = lanes.elements[i, 0], lanes.elements[i, 1]
             z[element] = (
-                lower[element] + lanes.digits[digit + _pick(weights[:, lane], totals[lane]) * count + lane]
+                lower[element] + lanes.digits[digit + pick(weights[:, lane], totals[lane]) * count + lane]
             )
         row, column = row + terms * values * count, column + terms * values
         digit, user = digit + values * count, user + users

@@ -15,8 +15,8 @@ from minippl.compiler.ir.nodes import Buffer, Factor, For, Function, Statement, 
 from minippl.conditionals.plan import graph_for, plan_for
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import DataError
-from minippl.frontend import tree
 from minippl.lowering.program import Lowered
+from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.rewrites.eliminate import contraction, marginal
 from minippl.rewrites.eliminate.fragments import Fragments, Obstacle
@@ -28,7 +28,7 @@ from minippl.rewrites.eliminate.schedule import Schedule, schedule_of
 from minippl.rewrites.eliminate.tabulation import Tabulation, TooCostly
 from minippl.rewrites.eliminate.windows import Windows
 from minippl.rewrites.frame import Rewritten
-from minippl.runtime.bound import Bound
+from minippl.runtime.bound import Bound, Part
 
 _UNBOUNDED = 2**31
 _MOST_VALUES = 2**25  # of all the elements together
@@ -63,21 +63,19 @@ class Eliminated(Rewritten):
         super().__init__(original, original, line, dict.fromkeys(names, way))
         self.names, self.windows, self.kept = names, windows, kept  # why each of the others stays
         self._inputs, self._layout = compiled.inputs, layout
-        self._marginal = self._tied(marginal.gradient) if self.dim else None
         self.redraw = self._tied(marginal.redraw, False)
 
-    @property
-    def gradient(self) -> Closure:
-        return self._marginal or self.original.gradient
+    @cached_property
+    def gradient(self) -> Closure:  # type: ignore[override]
+        return self._tied(marginal.gradient)
 
     @cached_property
     def draw_block(self) -> Closure:
         """`(x, z)` is `redraw` for a sweep, which works on the unknowns' own scale."""
         return self._tied(marginal.redraw, True)
 
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.is_eliminated.all())
+    def sums_all_of(self, part: Part) -> bool:
+        return part.is_discrete and bool(self.is_eliminated[part.values].all())
 
     @cached_property
     def _steps(self) -> tuple[Step, Step]:
@@ -166,24 +164,17 @@ def _compile(model: Bound, names: list[str]) -> _Compiled | Obstacle:
     lowered = model.lowered
     try:
         fragments = Fragments(graph_for(model), names, lowered.places.inlining.may_not_end)
-        _require_plain_priors(lowered, fragments)
+        _require_fixed_transforms(lowered, names)
     except Obstacle as obstacle:
         return obstacle
     return _Compiled(marginal.Inputs(fragments), *recorder(fragments, lowered.discrete_range.shape[1]))
 
 
-def _require_plain_priors(lowered: Lowered, fragments: Fragments) -> None:
-    """The sum would be a mixture of priors, such as a spike and a slab, between which NUTS cannot cross."""
-    reals = {
-        name: each.leaf for name, each in lowered.unknowns.items() if not (each.is_discrete or each.gaps)
-    }
-    for name, leaf in reals.items():
-        read = {each.name for each in leaf.declared.walk() if isinstance(each, tree.Name)}
-        if bounding := read.intersection(fragments.names):
+def _require_fixed_transforms(lowered: Lowered, names: list[str]) -> None:
+    for name, unknown in lowered.unknowns.items():
+        bounding = names_read([unknown.leaf.declared]).intersection(names)
+        if bounding and not unknown.is_discrete:
             raise Obstacle(bounding, f"it bounds {name}")
-    for node in (node for each in fragments.terms for node in walk([each.root])):
-        if isinstance(node, Factor) and node.term.variable in reals:
-            raise Obstacle(fragments.names_in(node), f"it chooses the prior of {node.term.variable}")
 
 
 def _places(model: Bound, names: Any) -> np.ndarray:
@@ -223,11 +214,16 @@ def _windows(model: Bound, fragments: Fragments, given: Windows | None) -> Windo
         lower, upper = (
             np.where(found.is_open, *pair) for pair in ((given.lower, least), (given.upper, most))
         )
-        found = Windows(least, most, lower, upper)
+        found = Windows(least, most, np.maximum(lower, least), np.minimum(upper, most))
     widths = found.upper - found.lower + 1.0
     if (widths < 1).any() or widths.sum() > _MOST_VALUES or (widths[found.is_open] > _WIDEST_WINDOW).any():
         raise Obstacle(fragments.names, "it has too many values")
     return found
+
+
+def whole_ranges(model: Bound) -> Windows:
+    """In place of windows, for counts that have two bounds."""
+    return Windows(*[model.discrete_lower, model.discrete_upper] * 2)
 
 
 def _as_built(_: Lowered, function: Function) -> Function:
@@ -261,14 +257,3 @@ def _record(model: Bound, function: Function, names: Any) -> tuple[np.ndarray, n
             return nodes[:count], words
         room = max(2 * room, -count)
     raise Obstacle(names, "the tables of its terms would be too large")
-
-
-Summed = Eliminated
-
-
-def summed(model: Bound) -> Any:
-    found: Any = eliminate(model).model if model.dim and model.may_be_rewritten else None
-    if not found or not found.is_whole or found.windows.is_open.any():
-        return None
-    found.name, found.description = "`, `".join(found.names), found.updates[found.names[0]]
-    return found
