@@ -40,7 +40,10 @@ def test_chains_that_all_start_on_one_side_of_a_barrier(method, keep):
 )
 def test_many_ints_that_are_tied_together(statement, start):
     source = f"parameters {{ array[30] int<lower=0, upper=1> z; }} model {{ {statement} }}"
-    assert is_stuck(fit(source, init={"z": start}))
+    assert is_stuck(fit(source, method="slice", init={"z": start}))
+    together = fit(source, init={"z": start})
+    assert together.warnings == []
+    assert abs(together["z"].mean(axis=(0, 1)) - 0.5).max() < 5 * 0.5 / 4000**0.5
 
 
 CAPTURES = """
