@@ -148,7 +148,7 @@ def _parameters(stores: Stores) -> list[tree.Statement]:
     graph, found = stores.graph, dict[Variable, tree.Statement]()
     for statement in statements_of(graph.order):
         variable = graph.nodes.of(statement)
-        if variable not in stores.parameters or variable in found:
+        if variable not in stores.parameters or variable in found or not statement.relation.is_stochastic:
             continue
         store = stores.own[variable]
         bounds = _static_bounds(stores, variable) if store.kind in ("int", "real", "vector") else [None, None]
