@@ -180,9 +180,11 @@ def _static_bounds(stores: Stores, variable: Variable) -> list[Code | None]:
     unknown = graph.unknown(variable)
     if store.kind == "int":  # the others have one value
         ends = np.clip([np.ceil(ends[0]), np.floor(ends[1])], -LARGEST_INT, LARGEST_INT)
-        ends[:, ~unknown] = np.where(stores.holds(variable), variable.values, ends[0, unknown].min())[
-            ~unknown
-        ]
+        held = np.where(stores.holds(variable), variable.values, ends[0, unknown].min())
+        ends[:, ~unknown] = held[~unknown]
+        if (varying := graph.varying(variable)).any():  # a fit holds their values in these places
+            least, most = np.clip(graph.intervals.of_variable(variable), -LARGEST_INT, LARGEST_INT)
+            ends[:, varying] = [[np.floor(least)], [np.ceil(most)]]
     else:
         ends[:, ~unknown] = [[-np.inf], [np.inf]]
     found: list[Code | None] = []
