@@ -1,7 +1,7 @@
 """Random BUGS models with shuffled statements, each with a plain evaluation of its graph, node by node.
 
 Every array has an element for each of N rows and T times. An element reads earlier arrays at its own time,
-and any array at earlier times, where time may run backwards. So there is no cycle, but no order of statements.
+and any array at earlier times, where time may run backwards. So there is no cycle.
 """
 
 import math
@@ -35,7 +35,9 @@ class RandomBugs:
                     for j in range(first, last + 1):
                         self.rules[name, i, j] = rule
                         if rule[0] == "~":
-                            values[i - 1, j - 1] = rng.randrange(2) if self.is_binary[name] else rng.uniform(0.1, 1)
+                            values[i - 1, j - 1] = (
+                                rng.randrange(2) if self.is_binary[name] else rng.uniform(0.1, 1)
+                            )
                             observed[i - 1, j - 1] = values[i - 1, j - 1] if rng.random() < share else np.nan
             if not np.isnan(observed).all():
                 self.data[name] = observed
@@ -64,7 +66,10 @@ class RandomBugs:
             b, past = rng.choice(suits), "1:(j - 1)" if step == 1 else f"(j + 1):{T}"
             options += 3 * [(f"{b}[i, j {sign} 1]", lambda n, i, j: n(b, i, j - step))]
             options += [
-                (f"prod({b}[i, {past}])", lambda n, i, j: math.prod(n(b, i, k) for k in TIMES if (j - k) * step > 0))
+                (
+                    f"prod({b}[i, {past}])",
+                    lambda n, i, j: math.prod(n(b, i, k) for k in TIMES if (j - k) * step > 0),
+                )
             ]
         return rng.choice(options)
 
@@ -89,9 +94,15 @@ class RandomBugs:
         if kind == "<-":
             return f"logit({target}) <- {text}", ("<-", lambda *at: 1 / (1 + math.exp(-mean(*at))))
         if self.is_binary[name]:
-            return f"{target} ~ dbern(ilogit({text}))", ("~", lambda *at: stats.bernoulli(stats.logistic.cdf(mean(*at))))
+            return f"{target} ~ dbern(ilogit({text}))", (
+                "~",
+                lambda *at: stats.bernoulli(stats.logistic.cdf(mean(*at))),
+            )
         if self.rng.random() < 0.3:
-            return f"{target} ~ dgamma(2, exp({text}))", ("~", lambda *at: stats.gamma(2, scale=math.exp(-mean(*at))))
+            return f"{target} ~ dgamma(2, exp({text}))", (
+                "~",
+                lambda *at: stats.gamma(2, scale=math.exp(-mean(*at))),
+            )
         return f"{target} ~ dnorm({text}, tau)", ("~", lambda *at: stats.norm(mean(*at), self.values["s"]))
 
     def evaluate(self):
@@ -108,6 +119,8 @@ class RandomBugs:
                 law = rule(node, i, j)
                 term = (law.logpmf if self.is_binary[name] else law.logpdf)(node(name, i, j))
                 joint += term
-                deviance -= 2 * term if name in self.data and not np.isnan(self.data[name][i - 1, j - 1]) else 0
+                deviance -= (
+                    2 * term if name in self.data and not np.isnan(self.data[name][i - 1, j - 1]) else 0
+                )
         arrays = {name: np.array([[node(name, i, j) for j in TIMES] for i in ROWS]) for name in self.names}
         return arrays, joint, deviance

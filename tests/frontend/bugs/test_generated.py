@@ -26,4 +26,6 @@ def test_density_nodes_and_deviance(seed):
     assert fit["tau"].item() == pytest.approx(1.7**-2)
     for name, expected in arrays.items():
         if name not in dataset.values or name in dataset.missing or name in fit:
-            np.testing.assert_allclose(fit[name][0, 0], expected, atol=1e-12, err_msg=f"{name} of {case.text}")
+            np.testing.assert_allclose(
+                fit[name][0, 0], expected, atol=1e-12, err_msg=f"{name} of {case.text}"
+            )
