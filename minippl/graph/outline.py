@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from minippl.compiler.ir import builder
-from minippl.compiler.ir.arrays import Array, Stored, stored
+from minippl.compiler.ir.arrays import Array, Stored, empty, stored
 from minippl.compiler.ir.calls import leaves
-from minippl.compiler.ir.nodes import REAL, Buffer, Factor, For, Loop, Statement, Value
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Factor, For, Loop, Statement, Value
 from minippl.frontend import tree
 from minippl.graph.sources import HELD, NOTHING, SourceAnalysis, Sources, union
 from minippl.lowering.declarations import Leaf, build, leaves_of, shape_of, value_of
@@ -58,6 +58,14 @@ class _Outlining(Collector):
         self.held_marks.add(mark := self._mark(term, arguments[0], arguments[1:]))
         builder.state.block.append(value := Value(HELD, REAL, (), mark))
         return value
+
+    def solved(self, node: tree.Call, arguments: Sequence[Any], solve: Callable[[], Any]) -> Any:
+        """A solver is slow to lower, and its result simply depends on all that it is given."""
+        if node.name.startswith(("reduce_sum", "map_rect")):  # these may hold densities
+            return solve()
+        result = empty(*(Value("param", INT) for _ in range(node.type.rank)))
+        builder.emit(Call(node.name, list(leaves(stored(tuple(arguments[1:])))), [result.buffer]))
+        return result if result.ndim else result.at()
 
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
         self._mark(term, arguments[0], arguments[1:])

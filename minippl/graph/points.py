@@ -95,7 +95,7 @@ class _Placing(_Slots):
     def run(self) -> None:
         super().run()
         for site, (_, first, end) in self.queues.items():
-            if self.scene.roles.normalisers[site].pairing == "each":
+            if self.scene.roles.normalisers[site][1] == "each":
                 with self.scene.lowered.places.at(site[-2]):  # type: ignore[arg-type]
                     builder.require(ops.eq(builder.load(first), builder.load(end)), _UNPAIRED, fatal=True)
 
@@ -141,7 +141,7 @@ class _Placing(_Slots):
 
     def _normalise(self, point: Point, value: Any) -> None:
         [site] = point.sites
-        (slots, first, end), pairing = self.queues[site], self.scene.roles.normalisers[site].pairing
+        (slots, first, end), pairing = self.queues[site], self.scene.roles.normalisers[site][1]
         start, stop = builder.load(first), builder.load(end)
         builder.require((start < stop) | (pairing == "all"), _UNPAIRED, fatal=True)
         stop = stop if pairing == "all" else start + 1

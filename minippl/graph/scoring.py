@@ -17,7 +17,8 @@ from minippl.compiler.ir.nodes import INT, REAL, Buffer, Check, Factor, Statemen
 from minippl.compiler.passes.rewrite import Rewriter
 from minippl.frontend import tree
 from minippl.graph.outline import Entry
-from minippl.graph.roles import SIDES, Roles, call_of
+from minippl.graph.roles import SIDES, Roles
+from minippl.graph.variates import call_of
 from minippl.library.truncation import log_mass
 from minippl.lowering.terms import Collector, Site, Term, log_density, truncation_bounds
 
@@ -58,9 +59,8 @@ def points_of(roles: Roles) -> dict[Site, Point]:
         return Point(node, frozenset(each.term.site for each in entries), stream, is_whole)
 
     found = {each.term.site: point(each.term.node, [each]) for each in roles.entries if each.term.site}
-    likelihood = [each for each in roles.entries if roles.role(each) == "likelihood"]
     for site, node in roles.wholes.items():
-        inside = [each for each in likelihood if site in (each.statement, *dict(each.branches))]
+        inside = [each for each in roles.likelihood if site in (each.statement, *dict(each.branches))]
         found[site] = point(node, inside, True)
     return found
 

@@ -82,6 +82,8 @@ def call(
         from minippl.lowering.functions import call_user_function
 
         return call_user_function(frame, callee, arguments, node)
+    if frame.collector and node and overload.parameters and overload.parameters[0].base == "function":
+        return frame.collector.solved(node, arguments, lambda: callee.build(*arguments))
     result = callee.build(*arguments)
     if callee.name.endswith("_jacobian"):
         assert frame.collector is not None and node is not None

@@ -133,6 +133,10 @@ class Collector:
         """Give the value of a density or tail, perhaps vectorised, that a bare term may come to hold."""
         return compute()
 
+    def solved(self, node: tree.Call, arguments: Sequence[Any], solve: Callable[[], Any]) -> Any:
+        """Give the result of a call that takes a function, such as an ODE solver's."""
+        return solve()
+
     def enclosing(self, site: Site, condition: Value | None = None) -> AbstractContextManager[Any]:
         """The context of a statement that adds terms, or of a branch. It gives the condition to go by."""
         return nullcontext(condition)

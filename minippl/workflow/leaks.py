@@ -8,7 +8,7 @@ from typing import NamedTuple
 from minippl.errors import ModelError, Span
 from minippl.frontend import tree
 from minippl.graph.outline import Entry
-from minippl.graph.roles import Roles, root
+from minippl.graph.roles import Roles
 from minippl.graph.sources import NOTHING
 
 
@@ -31,7 +31,7 @@ def stale(roles: Roles, changing: Collection[str]) -> set[str]:
 
 def _at(node: tree.Node, names: Iterable[str]) -> Iterator[Leak]:
     for name in sorted(names):
-        uses = (each for each in node.walk() if isinstance(each, tree.Name) and each.name == root(name))
+        uses = (each for each in node.walk() if isinstance(each, tree.Name) and each.name == name)
         yield Leak(name, next(uses, node).span)
 
 
@@ -47,13 +47,9 @@ def _arguments(roles: Roles, entry: Entry) -> set[str]:
     return set(entry.inputs.names - variates).union(*(each.inputs.names for each in densities))
 
 
-def _likelihood(roles: Roles) -> list[Entry]:
-    return [each for each in roles.entries if roles.role(each) == "likelihood"]
-
-
 def into_replicates(roles: Roles) -> Iterator[Leak]:
     """A replicate is given the other outcomes, but must not be told which statement its own value chose."""
-    for entry in _likelihood(roles):
+    for entry in roles.likelihood:
         yield from _at(entry.term.node, _choosing(roles, entry) & stale(roles, roles.observed))
 
 
@@ -75,7 +71,7 @@ def into_draws(
     yield from into_priors(roles, changing, drawn)
     for name in roles.censored if keeps_censoring else ():
         yield from _at(declared := roles.parameters[name].declared, roles.leaves_read(declared) & computed)
-    for entry in _likelihood(roles):
+    for entry in roles.likelihood:
         is_given = keeps_censoring and entry.term.site in roles.censoring
         names = _arguments(roles, entry) | _choosing(roles, entry)
         yield from _at(entry.term.node, names & (computed if is_given else old))

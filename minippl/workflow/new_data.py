@@ -17,7 +17,6 @@ from minippl.data.sources import find
 from minippl.data.variables import Variable, variables_of
 from minippl.errors import DataError
 from minippl.graph import outcomes
-from minippl.graph.roles import root
 from minippl.lowering.declarations import leaves_of
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
@@ -56,7 +55,7 @@ def read_new_data(
 
     Labels that the fit has not seen follow its own.
     """
-    program = model.program
+    program, root = model.program, model.program.root
     parameters = leaves_of(program.declarations("parameters"))
     variables = variables_of(program.declarations("data"))
     growing, renewed, steady = (

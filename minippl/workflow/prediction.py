@@ -12,9 +12,8 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.data.given import listing
 from minippl.errors import ModelError, OptionError
 from minippl.graph import outcomes
-from minippl.graph.roles import root
 from minippl.graph.scoring import variate_text
-from minippl.lowering.declarations import Leaf, leaves_of
+from minippl.lowering.declarations import leaves_of
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Variable
@@ -65,11 +64,11 @@ def predict(
     seed, (new, keep) = seed_or_random(seed), (_names(new), _names(keep))
     require_posterior(record, _PURPOSE)
     model = model or source_of(record.source, record.model_name)
-    program, warnings = model.program, []
+    program, root, warnings = model.program, model.program.root, []
     if program.text.split() != record.source.split():
         warnings.append("The model is not the one that was fitted. Its parameters are matched by name.")
     parameters = leaves_of(program.declarations("parameters"))
-    _require_parameters(parameters, new, keep)
+    _require_parameters([root(each.name) for each in parameters], new, keep)
     new |= {root(name) for name in roles_in(model).censored} - keep  # they are outcomes, in effect
     dataset = read_new_data(record, model, data, settings, new, keep, warnings)
     old = Replay(source_of(record.source, record.model_name), dataset_of(record))
@@ -114,8 +113,8 @@ def _names(given: Any) -> set[str]:
     return {each.strip() for each in (given.split(",") if isinstance(given, str) else given or ())}
 
 
-def _require_parameters(parameters: list[Leaf], new: set[str], keep: set[str]) -> None:
-    names = list(dict.fromkeys(root(each.name) for each in parameters))
+def _require_parameters(parameters: list[str], new: set[str], keep: set[str]) -> None:
+    names = list(dict.fromkeys(parameters))
     for name in sorted((new | keep) - set(names)):
         raise OptionError(f"`{name}` is not a parameter", hint=f"The parameters are {listed(names, 20)}.")
     for name in sorted(new & keep):
@@ -131,7 +130,7 @@ def _parameters(
     warnings: list[str],
 ) -> tuple[State, list[str]]:
     """A state for each draw, and the parameters that are at least partly new."""
-    count, rows = math.prod(record.shape), row_sizes(replay.model)
+    count, rows, root = math.prod(record.shape), row_sizes(replay.model), replay.roles.root
     require_room(count, replay.tag_count)
     state, wanted = replay.blank(count), np.zeros(replay.tag_count, np.int64)
     for name in replay.parameters:

@@ -14,7 +14,8 @@ from minippl.errors import DataError, ModelError, OptionError
 from minippl.frontend import tree
 from minippl.graph import outcomes
 from minippl.graph.ancestral.sampler import FREE, OPTIONAL
-from minippl.graph.roles import Roles, call_of, root
+from minippl.graph.roles import Roles
+from minippl.graph.variates import call_of
 from minippl.inference.backend import Option, whole_number
 from minippl.lowering.terms import Term
 from minippl.results.names import listed
@@ -43,7 +44,7 @@ def data_set(simulation: Result, draw: int) -> dict[str, Any]:
     values = {name: datum.values for name, datum in record.data.items()}
     declared = model.program.declarations("data")
     names = {each.name for each in declared}
-    values |= {name: simulation[name][0, draw] for name in simulation if root(name) in names}
+    values |= {name: simulation[name][0, draw] for name in simulation if model.program.root(name) in names}
     data = {name: each.tolist() for name, each in values.items()} | dict(record.labels)
     try:
         read_data(declared, data)
@@ -71,7 +72,7 @@ def _uncensored(roles: Roles) -> list[Term]:
 def require_data_outcomes(model: Source, purpose: str) -> None:
     names = {each.name for each in model.program.declarations("data")}
     for term in _uncensored(roles_in(model)):
-        if term.variable is None or root(term.variable) not in names:
+        if term.variable is None or model.program.root(term.variable) not in names:
             message = f"{purpose} needs each variate to be a variable of the data block, but this one is not"
             raise ModelError(message, call_of(term).arguments[0].span)
 

@@ -48,6 +48,7 @@ def roles_of(body, head=HEAD):
         ("n ~ poisson(s); target += zeros * m;", "likelihood:n neither"),
         ("log(y) ~ normal(m, s); target += -logs;", "likelihood neither"),
         ("for (i in 1:N) if (n[i]) target += m;", "neither"),
+        ("for (i in 1:N) target += log(softmax(v)[n[i]]);", "neither"),
         ("y[m > 0 ? 1 : 2] ~ normal(0, 1);", "neither"),
         (
             "v ~ normal(m, s); y ~ normal(m, 2); target += -N * normal_lccdf(0 | m, s);",
