@@ -1,4 +1,4 @@
-"""Walking to a possible point where nearly all are impossible, by making ever fewer terms fail."""
+"""Walking to a possible point where nearly all are impossible, by making terms fail less and less."""
 
 from __future__ import annotations
 
@@ -10,75 +10,20 @@ import numpy as np
 
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure, routine
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.nodes import (
-    INT,
-    REAL,
-    Block,
-    Buffer,
-    Check,
-    Factor,
-    Function,
-    Print,
-    Statement,
-    Store,
-)
 from minippl.compiler.ir.ops import exp, select
-from minippl.compiler.passes.optimise import tidy
-from minippl.compiler.passes.rewrite import Rewriter
+from minippl.conditionals.failures import DISTANCE, FAILED, PASSED, SITES, failures, site_numbers
 from minippl.library import random
-from minippl.lowering.entries import log_density_body
-from minippl.lowering.program import Lowered
-from minippl.lowering.unknowns import Unconstrained
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
-_FAILED, _PASSED = range(2)  # the terms that are not finite, and the checks outside any term that held
-_REJECTED = 1e15  # more than any number of failed terms
+_REJECTED, _EACH_PASSED = 1e14, 1e5  # more than any other cost, and what each check on the way takes off
+_PER_DISTANCE = 0.25
 _FEW_VALUES = 16
 _LEAST_TRIES, _PATIENT_SWEEPS, _MOST_NUMBERS = 400_000, 1000, 2 * 10**9
-
-
-def failures(lowered: Lowered) -> Function:
-    """`(u, z, counts)` goes on past a term that fails. Any other check ends it, as it may be a guard."""
-    u, z = Buffer(REAL, "u"), Buffer(INT, "z")
-    with builder.function_body() as body:
-        log_density_body(lowered, Unconstrained(u, z))
-    counter = _Counter()
-    return tidy(counter.function(Function("failures", [u, z, counter.counts], body)))
-
-
-class _Counter(Rewriter):
-    def __init__(self) -> None:
-        super().__init__(keeps_partials=False)
-        self.counts = Buffer(REAL, "counts")
-
-    def statement(self, node: Statement) -> None:
-        if isinstance(node, Factor):
-            self._term(node.body)
-        elif isinstance(node, Check):
-            builder.require(self.value(node.condition), "")
-            builder.store(self.counts, _PASSED, 1.0, adds=True)
-        elif not isinstance(node, Print):
-            super().statement(node)
-
-    def _term(self, body: Block) -> None:
-        for position, node in enumerate(body):
-            if isinstance(node, Check):
-                self._fails_unless(self.value(node.condition))
-                with builder.when(self.value(node.condition)):
-                    self._term(body[position + 1 :])
-                return
-            self.statement(node)
-        if body and isinstance(body[-1], Store):
-            self._fails_unless(ops.is_finite(self.value(body[-1].value)))
-
-    def _fails_unless(self, condition: Any) -> None:
-        builder.store(self.counts, _FAILED, select(condition, 0.0, 1.0), adds=True)
 
 
 class _Walk(NamedTuple):
@@ -92,7 +37,8 @@ def repaired(
     model: Bound, workspace: Workspace, guesses: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Starts from the best of the guesses. If it gets nowhere it gives up, in at most a few seconds."""
-    walk = _Walk(model.closure(failures).address, np.zeros(2), model.discrete_lower, model.discrete_upper)
+    counts = np.zeros(SITES + len(site_numbers(model.lowered)))
+    walk = _Walk(model.closure(failures).address, counts, model.discrete_lower, model.discrete_upper)
     u, z = min(guesses, key=lambda point: abs(native(_search)(workspace, walk, *point, 0, 0)))
     count = len(u) + len(z)
     size = 50 + count + sum(map(np.size, model.dataset.values.values()))
@@ -104,7 +50,8 @@ def repaired(
 def _cost(walk: _Walk, u: Stored, z: Stored) -> float:
     walk.counts[:] = 0.0
     is_rejected = call_closure(walk.failures, u, z, walk.counts) == -math.inf
-    return walk.counts[_FAILED] + select(is_rejected, _REJECTED - 2 * walk.counts[_PASSED], 0.0)
+    cost = walk.counts[FAILED] + _PER_DISTANCE * walk.counts[DISTANCE]
+    return cost + select(is_rejected, _REJECTED - _EACH_PASSED * walk.counts[PASSED], 0.0)
 
 
 @kernel

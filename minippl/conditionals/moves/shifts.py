@@ -60,12 +60,17 @@ class _Space(NamedTuple):
 
 
 class Shifts:
-    def __init__(self, bound: Bound, counts: list[Update]) -> None:
+    def __init__(self, bound: Bound, counts: list[Update], pairs: np.ndarray) -> None:
+        """`pairs` are the changes of two ints that keep their totals, as `totals.pairs_of` lists them."""
         shared = np.concatenate([neighbours(bound, each.part) for each in counts])
         reals = smallest_variables(bound, shared, _MOST_REALS)
         ints = np.concatenate([np.arange(bound.discrete_dim)[each.part.values] for each in counts])
         lower, upper = (np.concatenate([getattr(each, end) for each in counts]) for end in ("lower", "upper"))
         self._space = _Space(bound.density.address, reals, ints, lower, upper, bound.dim)
+        columns = np.full(bound.discrete_dim, -1)
+        columns[ints] = len(reals) + np.arange(len(ints))
+        pairs = np.column_stack([columns[pairs[:, :2]], pairs[:, 2]])
+        self._pairs = pairs[(pairs[:, :2] >= 0).all(axis=1)]
         self._sizes = [each.shape[0] for each in counts]
         self._most_axes = int(np.clip(math.sqrt(_MOST_NUMBERS / data_size(bound)), 24, _MOST_AXES))
         rows = (
@@ -119,7 +124,10 @@ class Shifts:
         axes[reals + groups, reals + np.arange(ints)] = is_free * np.ceil(
             0.02 * np.sqrt(np.abs(present) + 1.0)
         )
-        return axes
+        pairs = np.zeros((min(len(self._pairs), self._most_axes), axes.shape[1]))
+        for row, (first, second, sign) in zip(pairs, self._pairs, strict=False):
+            row[first], row[second] = 1, sign
+        return np.vstack([axes, pairs])
 
 
 def _usual(drops: np.ndarray) -> np.ndarray:

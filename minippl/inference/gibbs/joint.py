@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from minippl.compiler.ir.ops import select
 from minippl.conditionals.moves.jumps import Jumps, few_ints
 from minippl.conditionals.moves.shifts import Shifts, counts_among
 from minippl.conditionals.moves.switches import Switches, candidates, find_switches, no_switches
+from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals, pairs_of
 from minippl.conditionals.plan import Update
 from minippl.conditionals.updates.steps import Step
 from minippl.inference.starts import any_point
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
+
+Found = TypeVar("Found")
 
 _TUNINGS = (0.1, 0.35, 0.8)  # shares of warm-up
 _SHORTEST_WARM_UP = 20
@@ -40,17 +43,25 @@ class Move(Protocol):
     def tune(self, u: np.ndarray, z: np.ndarray, is_first: bool) -> None: ...
 
 
-def switches_of(model: Bound) -> Switches:
-    if not model.once(candidates, lambda: candidates(model)):
-        return no_switches(model)
+def _probed(model: Bound, find: Callable[..., Found]) -> Found | None:
+    """What `find` makes of the model at some point of positive density, if there is one."""
     workspace = Workspace()
 
-    def probe() -> Switches:
-        point = any_point(model, workspace)
-        return find_switches(model, workspace, *point) if point else no_switches(model)
+    def probe() -> Found | None:
+        point = model.once(any_point, lambda: any_point(model, workspace))
+        return point and find(model, workspace, *point)
 
-    found: Switches = run_interruptibly(workspace, lambda: model.once(find_switches, probe))
+    found: Found | None = run_interruptibly(workspace, lambda: model.once(find, probe))
     return found
+
+
+def switches_of(model: Bound) -> Switches:
+    has_candidates = model.once(candidates, lambda: candidates(model))
+    return (_probed(model, find_switches) if has_candidates else None) or no_switches(model)
+
+
+def totals_of(model: Bound, swept: list[Update]) -> Totals | None:
+    return _probed(model, find_totals) if may_have_totals(model, swept) else None
 
 
 class _Round(NamedTuple):
@@ -74,8 +85,10 @@ class JointMoves:
         self.jumps = Jumps(model, switches, few) if few or switches.each else None
         if self.jumps:
             self._moves.append(self.jumps)
+        if totals := totals_of(model, swept):
+            self._moves.append(Transfers(model, totals))
         if counts := counts_among(model, swept):
-            self._moves.append(Shifts(model, counts))
+            self._moves.append(Shifts(model, counts, pairs_of(totals) if totals else np.empty((0, 3), int)))
         self._counts, self.address = np.array([0, warmup, self._is_active], np.int64), 0
         self._tunings = [int(each * warmup) for each in _TUNINGS if warmup >= _SHORTEST_WARM_UP]
         if self._moves:
