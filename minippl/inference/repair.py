@@ -31,14 +31,15 @@ class _Walk(NamedTuple):
     counts: Any
     lower: Any
     upper: Any
+    is_given: Any  # for z and then u
 
 
 def repaired(
-    model: Bound, workspace: Workspace, guesses: Iterable[tuple[np.ndarray, np.ndarray]]
+    model: Bound, workspace: Workspace, guesses: Iterable[tuple[np.ndarray, np.ndarray]], is_given: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Starts from the best of the guesses. If it gets nowhere it gives up, in at most a few seconds."""
     counts = np.zeros(SITES + len(site_numbers(model.lowered)))
-    walk = _Walk(model.closure(failures).address, counts, model.discrete_lower, model.discrete_upper)
+    walk = _Walk(model.closure(failures).address, counts, model.discrete_lower, model.discrete_upper, is_given.astype(np.int64))
     u, z = min(guesses, key=lambda point: abs(native(_search)(workspace, walk, *point, 0, 0)))
     count = len(u) + len(z)
     size = 50 + count + sum(map(np.size, model.dataset.values.values()))
@@ -63,7 +64,9 @@ def _search(walk: _Walk, u: Stored, z: Stored, patience: int, most: int) -> floa
         i, spread = tried % count, exp(8 * random.uniform() ** 2)
         # Once it has long stood still, a rare step for the worse may lead out of a dead end.
         may_rise = (2 * (tried - improved) > patience) & (random.uniform() * count < 0.05)
-        if i < len(z):
+        if walk.is_given[i]:
+            pass
+        elif i < len(z):
             present, origin = z[i], min(max(0, walk.lower[i]), walk.upper[i])
             is_few = walk.upper[i] - 1.0 * walk.lower[i] < _FEW_VALUES
             step = int(spread * random.normal() + random.normal())

@@ -13,6 +13,7 @@ import numpy as np
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import MinipplError
 from minippl.inference.threads import check
+from minippl.runtime.points import given_values
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -41,7 +42,7 @@ def find_start(
     for source in [*sources, search.repaired]:
         for point in source():
             if search.log_density(point) > -math.inf:
-                return point
+                return search.informed(point)
     raise model.why_impossible(*next(search.guesses()))
 
 
@@ -103,12 +104,31 @@ class _Search:
             yield self._with_init(self._reals(radius), self._ints(attempt))
 
     def repaired(self) -> Iterator[Point]:
-        """Values that the user gave are put back afterwards, so that they are never changed unasked."""
+        """Values that the user gave are put back afterwards, in case that their bounds have moved."""
         from minippl.inference.repair import repaired
 
-        yield self._with_init(
-            *repaired(self._model, self._workspace, islice(self.guesses(), 2 * _PLAIN_ATTEMPTS))
-        )
+        guesses = [*self.from_prior(), *islice(self.guesses(), 2 * _PLAIN_ATTEMPTS)]
+        yield self._with_init(*repaired(self._model, self._workspace, guesses, self._is_given()))
+
+    def informed(self, point: Point) -> Point:
+        """With its counts near what the data suggest."""
+        model, (u, z) = self._model, point
+        is_count = (model.discrete_upper >= UNBOUNDED) & ~self._is_given()[: len(z)]
+        if not (model.dim and is_count.any()):
+            return point
+        from minippl.inference.informed import inform
+
+        inform(model, self._workspace, u, moved := z.copy(), is_count)
+        return (u, moved) if self.log_density((u, moved)) > -math.inf else point
+
+    def _is_given(self) -> np.ndarray:
+        """For z and then u. What the user gave comes out the same from any guess."""
+        model = self._model
+        if not self._init:
+            return np.zeros(model.discrete_dim + model.dim, bool)
+        z = self._ints(0)
+        first, second = (self._with_init(self._reals(2.0), z)[0] for _ in range(2))
+        return np.concatenate([~np.isnan(given_values(model, self._init)[1]), first == second])
 
     def _with_init(self, u: np.ndarray, z: np.ndarray) -> Point:
         return self._model.start_from(self._init, u, z) if self._init else (u, z)

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from minippl.runtime.binding import Binding, Part
 
 
-def _elements(bound: Binding, part: Part, given: np.ndarray) -> np.ndarray:
+def _elements(bound: Binding, part: Part, given: np.ndarray, may_lack: bool) -> np.ndarray:
     """An unknown's flat values. A data variable with missing elements is given whole."""
     shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
     if given.shape != shape and not (given.size == np.prod(shape) <= 1):
         raise DataError(f"`{part.name}` must have shape {shape}, but has shape {given.shape}")
     flat = given.ravel()[bound.gaps[part.name][0]] if part.is_missing else given.ravel()
-    if part.is_discrete and not ((np.abs(flat) < 2**53) & (flat == np.round(flat))).all():
+    is_whole = (np.abs(flat) < 2**53) & (flat == np.round(flat))
+    if part.is_discrete and not (is_whole | (np.isnan(flat) & may_lack)).all():
         raise DataError(f"`{part.name}` must hold whole numbers")
     return flat
 
@@ -44,7 +45,8 @@ def fill(
             raise DataError(f"there is no value for `{part.name}`")
     for part in bound.unknowns:
         if part.name in given:
-            (z if part.is_discrete else x)[part.values] = _elements(bound, part, given[part.name])
+            flat = z if part.is_discrete else x
+            flat[part.values] = _elements(bound, part, given[part.name], may_lack=flat.dtype.kind == "f")
 
 
 def flatten(bound: Binding, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -94,17 +96,26 @@ def unconstrain(bound: Binding, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     return u
 
 
+def given_values(bound: Binding, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Laid out like x and like z, but both real, with NaN wherever there is no value."""
+    x, z = np.full(bound.constrained_dim, np.nan), np.full(bound.discrete_dim, np.nan)
+    fill(bound, values, x, z, ())
+    return x, z
+
+
 def overlay(
     bound: Binding, values: Mapping[str, Any], u: np.ndarray, z: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Unknowns that are not given keep their unconstrained values, and so follow bounds that move."""
-    x, z, u = np.full(bound.constrained_dim, np.nan), z.copy(), u.copy()
-    fill(bound, values, x, z, ())
-    given = np.array(
-        [each.is_discrete or not np.isnan(x[each.values]).all() for each in bound.unknowns], np.int64
-    )
-    for part, is_given in zip(bound.unknowns, given, strict=True):
-        if is_given and not part.is_discrete and np.isnan(x[part.values]).any():
-            raise DataError(f"the values of `{part.name}` must all be given, or none")
+    x, ints = given_values(bound, values)
+    z, u, holes = np.where(np.isnan(ints), z, ints).astype(np.int64), u.copy(), np.isnan(x)
+    given = np.array([each.is_discrete or not holes[each.values].all() for each in bound.unknowns], np.int64)
+    for position, part in enumerate(bound.unknowns):
+        if given[position] and not part.is_discrete and holes[part.values].any():
+            if part.leaf.transform and not part.is_missing:
+                raise DataError(f"the values of `{part.name}` must all be given, or none")
+            _call(bound, entries.overlay, x, z, u, given * (np.arange(len(given)) < position))
+            own = part.values
+            x[own] = np.where(holes[own], constrain(bound, u, z)[own], x[own])
     _call(bound, entries.overlay, x, z, u, given)
     return u, z
