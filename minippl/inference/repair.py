@@ -39,7 +39,13 @@ def repaired(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Starts from the best of the guesses. If it gets nowhere it gives up, in at most a few seconds."""
     counts = np.zeros(SITES + len(site_numbers(model.lowered)))
-    walk = _Walk(model.closure(failures).address, counts, model.discrete_lower, model.discrete_upper, is_given.astype(np.int64))
+    walk = _Walk(
+        model.closure(failures).address,
+        counts,
+        model.discrete_lower,
+        model.discrete_upper,
+        is_given.astype(np.int64),
+    )
     u, z = min(guesses, key=lambda point: abs(native(_search)(workspace, walk, *point, 0, 0)))
     count = len(u) + len(z)
     size = 50 + count + sum(map(np.size, model.dataset.values.values()))

@@ -75,12 +75,18 @@ def _newton_step(factor: Stored, slope: Stored, step: Stored) -> float:
     for i in range(len(step)):
         step[i] = (slope[i] - total(factor[i, :i] * step[:i])) / factor[i, i]
     length = total(step * step)
-    _unwhiten(factor, step)
+    unwhiten(factor, step)
     return length
 
 
 @kernel
-def _unwhiten(factor: Stored, vector: Stored) -> None:
+def whiten(factor: Stored, point: Stored, mode: Stored, out: Stored) -> None:
+    for i in range(len(out)):
+        out[i] = total(factor[i:, i] * (point[i:] - mode[i:]))
+
+
+@kernel
+def unwhiten(factor: Stored, vector: Stored) -> None:
     for i in reversed(range(len(vector))):
         solved = vector[i] / factor[i, i]
         vector[i] = solved
@@ -216,15 +222,14 @@ def _jump(jumps: Jumps, j: int, u: Stored, z: Stored, present: float, learns: in
         kept[i] = u[block[i]]
     log_ratio = -present - log(_rate(jumps, j, z))
     if _from_anchors(jumps, u, z, lead, block, mode, factor, learns):
-        for i in range(size):
-            standard[i] = total(factor[i:, i] * (kept[i:] - mode[i:]))
+        whiten(factor, kept, mode, standard)
         log_ratio -= log_volume(factor)
         if partner == lead:
             log_ratio += _propose(jumps, j, z)
         else:
             z[lead], z[partner] = partner_before, before
         if _from_anchors(jumps, u, z, lead, block, mode, factor, learns):
-            _unwhiten(factor, standard)
+            unwhiten(factor, standard)
             for i in range(size):
                 u[block[i]] = mode[i] + standard[i]
             proposed = call_closure(jumps.gradient, u, z, whole)

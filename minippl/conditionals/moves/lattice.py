@@ -32,12 +32,18 @@ class Lattice:
             if self._values[k] < 1 / _SLOW:
                 yield self._vectors[:, k] / self._scales / np.sqrt(self._values[k]), 1 / self._values[k]
 
-    def short_vectors(self) -> Iterator[tuple[np.ndarray, float]]:
-        """Changes of a few ints that cost far less than changing each alone, and their lengths."""
+    def short_vectors(self) -> Iterator[np.ndarray]:
+        """Changes of a few ints that cost far less than changing each alone."""
         lengths = np.diag(self._gram)
         gains = ((self._basis != 0) * self._singles).max(axis=1) / lengths
         for k in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _LEAST_GAIN)]:
-            yield self._completed(self._basis[k]), np.sqrt(lengths[k])
+            yield self._completed(self._basis[k])
+
+    def reduced_axes(self) -> np.ndarray:
+        """Each real alone, and then the reduced basis of the ints."""
+        axes = np.eye(len(self._scales))
+        axes[self._reals :, self._reals :] = self._basis
+        return axes
 
     def nearest(self, targets: np.ndarray) -> np.ndarray:
         """For each row, a whole step near it. Each rounding makes up for the earlier ones (Babai, 1986)."""

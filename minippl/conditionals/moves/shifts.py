@@ -7,22 +7,18 @@ are slow. Warm-up turns those directions into whole steps, each of which is then
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.compiler.ir.arrays import Stored, empty
-from minippl.compiler.ir.calls import call_closure, routine
-from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.ops import select
+from minippl.conditionals.moves import stepping
 from minippl.conditionals.moves.lattice import Lattice
+from minippl.conditionals.moves.stepping import Space
 from minippl.conditionals.moves.switches import neighbours, smallest_variables
 from minippl.conditionals.plan import Update, data_size, dependence_for, terms_of
 from minippl.conditionals.updates.steps import MOVE, Step
-from minippl.library import random
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -32,7 +28,10 @@ _MOST_REALS, _MOST_AXES, _MOST_NUMBERS = 40, 400, 2**24  # the last are read to 
 _FEWEST_STEPS, _MOST_STEPS = 16, 128
 _REAL_NUDGE = 1e-3
 _DROP = 1.6  # in log density, on average, at which steps of one length go furthest for their cost
-_LADDER = 2.0 ** np.arange(-3, 2.1, 0.5)
+_LADDER = math.sqrt(2 * _DROP) * 2.0 ** np.arange(-5, 3.1, 0.5)
+_MULTIPLES = np.unique(np.round(1.5 ** np.arange(20)))
+_WALL = 30.0
+_BEND = 0.7  # the further drop along a straight step for which the reals follow a curve instead
 
 
 def counts_among(bound: Bound, updates: list[Update]) -> list[Update]:
@@ -48,70 +47,71 @@ def counts_among(bound: Bound, updates: list[Update]) -> list[Update]:
     return found
 
 
-class _Space(NamedTuple):
-    """A step has an entry for each of these reals, and then for each of these ints."""
-
-    density: Any
-    reals: Any  # places in u
-    ints: Any  # places in z
-    lower: Any
-    upper: Any
-    dim: Any
-
-
 class Shifts:
-    def __init__(self, bound: Bound, counts: list[Update], pairs: np.ndarray) -> None:
-        """`pairs` are the changes of two ints that keep their totals, as `totals.pairs_of` lists them."""
+    def __init__(self, bound: Bound, counts: list[Update]) -> None:
         shared = np.concatenate([neighbours(bound, each.part) for each in counts])
         reals = smallest_variables(bound, shared, _MOST_REALS)
         ints = np.concatenate([np.arange(bound.discrete_dim)[each.part.values] for each in counts])
         lower, upper = (np.concatenate([getattr(each, end) for each in counts]) for end in ("lower", "upper"))
-        self._space = _Space(bound.density.address, reals, ints, lower, upper, bound.dim)
-        columns = np.full(bound.discrete_dim, -1)
-        columns[ints] = len(reals) + np.arange(len(ints))
-        pairs = np.column_stack([columns[pairs[:, :2]], pairs[:, 2]])
-        self._pairs = pairs[(pairs[:, :2] >= 0).all(axis=1)]
+        self._space = Space(
+            bound.density.address,
+            bound.gradient.address if len(reals) else 0,
+            reals,
+            ints,
+            lower,
+            upper,
+            bound.dim,
+            np.zeros(len(reals)),
+        )
         self._sizes = [each.shape[0] for each in counts]
         self._most_axes = int(np.clip(math.sqrt(_MOST_NUMBERS / data_size(bound)), 24, _MOST_AXES))
         rows = (
             np.clip(len(ints), _FEWEST_STEPS, _MOST_STEPS) if len(ints) <= self._most_axes else _FEWEST_STEPS
         )
-        self._steps, self._count = np.zeros((rows, len(reals) + len(ints))), np.zeros(1, np.int64)
-        self.step = Step(_shift_each, MOVE, self._space, self._steps, self._count)
+        self._steps, self._count = np.zeros((rows, len(reals) + len(ints))), np.zeros(2, np.int64)
+        self.step = Step(stepping.shift_each, MOVE, self._space, self._steps, self._count)
 
     @property
     def is_active(self) -> bool:
-        return bool(self._count[0])
+        return bool(self._count.any())
 
     def state(self) -> list[np.ndarray]:
-        return [self._steps, self._count]
+        return [self._steps, self._count, self._space.anchor]
 
     def tune(self, u: np.ndarray, z: np.ndarray, is_first: bool) -> None:
-        workspace, reals = Workspace(), len(self._space.reals)
-
-        def drops(steps: np.ndarray) -> np.ndarray:
-            """In log density, forwards and backwards."""
-            out = np.full((len(steps), 2), np.inf)
-            native(_drops)(workspace, self._space, u, z, np.ascontiguousarray(steps), out)
-            return out
-
-        axes = self._axes(z[self._space.ints])
-        own = drops(axes)
-        is_usable = np.isfinite(own).all(axis=1) & (own.sum(axis=1) > 0)
-        axes, own, reals = axes[is_usable], own[is_usable], int(is_usable[:reals].sum())
-        self._count[0] = 0
-        if len(axes) < 2 or reals == len(axes):
+        space, survey = self._space, _Survey(self._space, u, z)
+        self._count[:] = 0
+        axes, lattice = survey.lattice(self._axes(z[space.ints]), _WALL)
+        if lattice is None:
             return
-        curvature = np.diag(own.sum(axis=1))
-        native(_cross_curvatures)(workspace, self._space, u, z, axes, own, curvature)
-        for direction, repeats in _directions(Lattice(curvature, reals), len(self._steps)):
-            ladder = direction @ axes
-            misses = np.abs(np.log(np.maximum(_usual(drops(ladder)), 1e-9) / _DROP))
-            misses[~ladder[:, len(self._space.reals) :].any(axis=1)] = np.inf
-            for best in np.resize(np.argsort(misses, kind="stable")[:2], repeats):
-                if misses[best] < 2.5 and self._count[0] < len(self._steps):
-                    self._steps[self._count[0]] = ladder[best]
-                    self._count += 1
+        # In the reduced basis few steps meet a wall, and the flat directions are measured directly.
+        short = [vector @ axes for vector in lattice.short_vectors()]
+        if short or survey.has_met_wall:
+            axes, lattice = survey.lattice(lattice.reduced_axes() @ axes, math.nan)
+        if lattice is None:
+            return
+        for rank, (direction, slowness) in enumerate(lattice.slow_directions(max(4, len(self._steps) // 6))):
+            repeats = 1 if slowness < 10 else 6 if rank == 0 and slowness > 30 else 2
+            ladder = lattice.nearest(np.outer(_LADDER, direction)) @ axes
+            self._add(survey, ladder, repeats, may_bend=slowness > 30 and survey.has_mode)
+        for vector in short:
+            self._add(survey, np.outer(_MULTIPLES, vector), 1, may_bend=False)
+
+    def _add(self, survey: _Survey, ladder: np.ndarray, repeats: int, may_bend: bool) -> None:
+        """Of steps of several lengths in one direction, those along which the density falls as wanted."""
+        if self._count.sum() == len(self._steps):
+            return
+        ladder = ladder[ladder[:, len(self._space.reals) :].any(axis=1)]
+        straight = _usual(survey.drops(ladder))
+        least = np.minimum(straight, _usual(survey.drops(ladder, True))) if may_bend else straight
+        misses = np.abs(np.log(np.maximum(least, 1e-9) / _DROP))
+        nearest = np.argsort(misses, kind="stable")[: min(2, np.count_nonzero(misses < 2.5))]
+        for best in np.resize(
+            nearest, min(repeats * nearest.size, repeats, len(self._steps) - self._count.sum())
+        ):
+            is_curved = int(straight[best] > least[best] + _BEND)
+            self._steps[-1 - self._count[1] if is_curved else self._count[0]] = ladder[best]
+            self._count[is_curved] += 1
 
     def _axes(self, present: np.ndarray) -> np.ndarray:
         """The small steps that all others are made of. Too many counts move in runs of neighbours."""
@@ -124,10 +124,7 @@ class Shifts:
         axes[reals + groups, reals + np.arange(ints)] = is_free * np.ceil(
             0.02 * np.sqrt(np.abs(present) + 1.0)
         )
-        pairs = np.zeros((min(len(self._pairs), self._most_axes), axes.shape[1]))
-        for row, (first, second, sign) in zip(pairs, self._pairs, strict=False):
-            row[first], row[second] = 1, sign
-        return np.vstack([axes, pairs])
+        return axes
 
 
 def _usual(drops: np.ndarray) -> np.ndarray:
@@ -135,76 +132,30 @@ def _usual(drops: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(drops).all(axis=1), drops.mean(axis=1), np.abs(drops).min(axis=1) + 2 * _DROP)
 
 
-def _directions(lattice: Lattice, most: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Steps of several lengths along each direction that is worth a move, and how often to make it."""
-    for rank, (direction, slowness) in enumerate(lattice.slow_directions(max(4, most // 6))):
-        repeats = 1 if slowness < 10 else 6 if rank == 0 and slowness > 30 else 2
-        yield lattice.nearest(np.outer(math.sqrt(2 * _DROP) * _LADDER, direction)), repeats
-    for vector, length in lattice.short_vectors():
-        yield np.outer(np.unique(np.maximum(1, np.round(math.sqrt(2 * _DROP) * _LADDER / length))), vector), 1
+class _Survey:
+    """Measures the density around a point, with the reals at their best if they have a best."""
 
+    def __init__(self, space: Space, u: np.ndarray, z: np.ndarray) -> None:
+        self._point, size = (Workspace(), space, u, z), len(space.reals)
+        space.anchor[:], mode, factor = u[space.reals], np.empty(size), np.empty((size, size))
+        self.has_mode = size > 0 and native(stepping.best_reals)(*self._point, mode, factor) > -math.inf
+        if self.has_mode:
+            space.anchor[:] = u[space.reals] = mode
 
-@routine
-def _shifted(space: _Space, u: Stored, z: Stored, step: Stored, sign: float, moved: Stored) -> float:
-    """The log density a step away. `moved` gets the reals there, and z is left there."""
-    reals, is_inside = len(space.reals), 1
-    moved[:] = u
-    for i in range(reals):
-        moved[space.reals[i]] += sign * step[i]
-    for i in range(len(space.ints)):
-        value = z[space.ints[i]] + int(sign * step[reals + i])
-        z[space.ints[i]] = value
-        is_inside = is_inside & (value >= space.lower[i]) & (value <= space.upper[i])
-    found = call_closure(space.density, moved, z) if is_inside else -math.inf
-    return select(found < math.inf, found, -math.inf)
+    def drops(self, steps: np.ndarray, is_curved: bool = False) -> np.ndarray:
+        out = np.full((len(steps), 2), np.inf)
+        native(stepping.drops)(*self._point, np.ascontiguousarray(steps), int(is_curved), out)
+        return out
 
-
-@kernel
-def _undo(space: _Space, z: Stored, step: Stored, sign: float) -> None:
-    for i in range(len(space.ints)):
-        z[space.ints[i]] -= int(sign * step[len(space.reals) + i])
-
-
-@routine
-def _density_at(space: _Space, u: Stored, z: Stored, step: Stored, sign: float) -> float:
-    found = _shifted(space, u, z, step, sign, empty(len(u)))
-    _undo(space, z, step, sign)
-    return found
-
-
-@kernel
-def _drops(space: _Space, u: Stored, z: Stored, steps: Stored, out: Stored) -> None:
-    present = call_closure(space.density, u, z)
-    for k in range(len(steps)):
-        for way in range(2):
-            out[k, way] = present - _density_at(space, u, z, steps[k], 1.0 - 2 * way)
-
-
-@kernel
-def _cross_curvatures(space: _Space, u: Stored, z: Stored, axes: Stored, own: Stored, out: Stored) -> None:
-    """Second differences. Most pairs share no term, and one way is enough to show that."""
-    present, step = call_closure(space.density, u, z), empty(axes.shape[1])
-    for i in range(len(axes)):
-        for j in range(i):
-            step[:] = axes[i] + axes[j]
-            found = present - _density_at(space, u, z, step, 1.0) - own[i, 0] - own[j, 0]
-            if not found * found < 1e-10 * out[i, i] * out[j, j]:
-                other = present - _density_at(space, u, z, step, -1.0) - own[i, 1] - own[j, 1]
-                found = select(found < math.inf, found, other)
-                found = select(other < math.inf, 0.5 * (found + other), select(found < math.inf, found, 0.0))
-                out[i, j], out[j, i] = found, found
-
-
-@kernel
-def _shift_each(
-    u: Stored, z: Stored, present: float, _: int, space: _Space, steps: Stored, count: Stored
-) -> float:
-    moved = empty(space.dim)
-    for k in range(count[0]):
-        sign = select(random.uniform() < 0.5, 1.0, -1.0)
-        proposed = _shifted(space, u[: space.dim], z, steps[k], sign, moved)
-        if -random.exponential() < proposed - present:
-            u[: space.dim], present = moved, proposed
-        else:
-            _undo(space, z, steps[k], sign)
-    return present
+    def lattice(self, axes: np.ndarray, wall: float) -> tuple[np.ndarray, Lattice | None]:
+        """With the axes that are of use. `wall` stands for the curvature along one that cannot be taken."""
+        own = self.drops(axes)
+        self.has_met_wall = not np.isfinite(own).all()
+        diagonal = np.where(np.isfinite(own).all(axis=1), own.sum(axis=1), wall)
+        is_real = axes[:, : len(self._point[1].reals)].any(axis=1)
+        kept = (diagonal > 0) & (np.isfinite(own).all(axis=1) | ~is_real)
+        axes, curvature = axes[kept], np.diag(diagonal[kept])
+        if len(axes) < 2 or is_real[kept].all():
+            return axes, None
+        native(stepping.cross_curvatures)(*self._point, axes, own[kept], curvature)
+        return axes, Lattice(curvature, int(is_real[kept].sum()))

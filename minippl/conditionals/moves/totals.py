@@ -126,16 +126,6 @@ class Transfers:
         """The strides adapt as it goes."""
 
 
-def pairs_of(totals: Totals) -> np.ndarray:
-    """Rows of two places and a sign: changes that between them span the totals which share no int."""
-    is_simple = np.diff(totals.column_starts)[totals.places] == 1
-    rows = np.repeat(np.arange(len(totals.row_starts) - 1), np.diff(totals.row_starts))[is_simple]
-    places, signs = totals.places[is_simple], totals.row_signs[is_simple]
-    return np.array(
-        np.stack([places[:-1], places[1:], -signs[:-1] * signs[1:]], axis=1)[rows[:-1] == rows[1:]]
-    )
-
-
 class _Walk(NamedTuple):
     totals: Totals
     members: Any  # the places in z that are in some total

@@ -17,7 +17,7 @@ from minippl.compiler.ir.ops import select
 from minippl.conditionals.moves.jumps import Jumps, few_ints
 from minippl.conditionals.moves.shifts import Shifts, counts_among
 from minippl.conditionals.moves.switches import Switches, candidates, find_switches, no_switches
-from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals, pairs_of
+from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals
 from minippl.conditionals.plan import Update
 from minippl.conditionals.updates.steps import Step
 from minippl.inference.starts import any_point
@@ -88,7 +88,7 @@ class JointMoves:
         if totals := totals_of(model, swept):
             self._moves.append(Transfers(model, totals))
         if counts := counts_among(model, swept):
-            self._moves.append(Shifts(model, counts, pairs_of(totals) if totals else np.empty((0, 3), int)))
+            self._moves.append(Shifts(model, counts))
         self._counts, self.address = np.array([0, warmup, self._is_active], np.int64), 0
         self._tunings = [int(each * warmup) for each in _TUNINGS if warmup >= _SHORTEST_WARM_UP]
         if self._moves:
