@@ -32,7 +32,7 @@ from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
 from minippl.lowering.unknowns import Unconstrained
 
-# The terms that fail, how far they are from holding, and the other checks that held. Then each site's failures.
+# The terms that fail, how far they are from holding, and the other checks that held. Then each site.
 FAILED, DISTANCE, PASSED, SITES = range(4)
 FURTHEST = 1e9
 _THROUGH = ("and", "or", "not", "xor", "convert", "select", "mul", "log", "add", "sub")

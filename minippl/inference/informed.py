@@ -8,6 +8,7 @@ likelihood alone, as far as the prior allows.
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def inform(model: Bound, workspace: Workspace, u: np.ndarray, z: np.ndarray, is_
     places = np.flatnonzero(is_count)
     ends = [each.values.stop for each in model.unknowns if each.is_discrete]
     cuts = np.unique([0, *np.searchsorted(places, ends)]).tolist()
-    runs = [(0, len(places)), *zip(cuts, cuts[1:], strict=False)]
+    runs = [(0, len(places)), *pairwise(cuts)]
     if len(places) * data_size(model) <= _MOST_NUMBERS:
         runs += [(i, i + 1) for i in range(len(places))]
     climb = _Climb(model.parts.address, np.zeros(8), model.discrete_lower, model.discrete_upper)

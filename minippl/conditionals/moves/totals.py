@@ -1,7 +1,7 @@
 """Changes of several ints that keep their fixed totals, such as the margins of a table.
 
-A move changes one int, and then others one after another until every total is met again. It is drawn without a
-look at the present values, and so is as likely as its reverse.
+A move changes one int, and then others one after another until every total is met again. It is drawn with
+no look at the present values, and so is as likely as its reverse.
 """
 
 from __future__ import annotations

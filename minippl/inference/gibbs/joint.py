@@ -15,6 +15,7 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.conditionals.moves.jumps import Jumps, few_ints
+from minippl.conditionals.moves.quantiles import Quantiles, accumulating
 from minippl.conditionals.moves.shifts import Shifts, counts_among
 from minippl.conditionals.moves.switches import Switches, candidates, find_switches, no_switches
 from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals
@@ -89,6 +90,8 @@ class JointMoves:
             self._moves.append(Transfers(model, totals))
         if counts := counts_among(model, swept):
             self._moves.append(Shifts(model, counts))
+        if running := accumulating(model, counts):
+            self._moves.append(Quantiles(model, running))
         self._counts, self.address = np.array([0, warmup, self._is_active], np.int64), 0
         self._tunings = [int(each * warmup) for each in _TUNINGS if warmup >= _SHORTEST_WARM_UP]
         if self._moves:
