@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import minippl
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.inference.starts import find_start
+from minippl.runtime.points import constrain
 
 SPRINKLER = """
 parameters { int<lower=0, upper=1> rain; int<lower=0, upper=1> hose; int<lower=0, upper=1> wet; REAL }
@@ -109,3 +112,20 @@ def test_an_underflow_that_another_unknown_depends_on_is_reported():
     model { b ~ exponential(1); p ~ beta(1, b); y ~ binomial(30, p); }"""
     warnings = fit(source, {"y": [30] * 19 + [10]}).warnings
     assert any("than a double can hold, which biases b" in each for each in warnings)
+
+
+def test_latent_counts_start_near_the_data_and_not_in_a_mode_of_no_mass():
+    source = """data { vector[8] y; } parameters { real<lower=0> rate, tau; array[8] int<lower=0> n; }
+    model { rate ~ gamma(0.001, 0.001); tau ~ gamma(0.001, 0.001); n[1] ~ poisson(rate);
+            n[2:] ~ poisson(n[:7]); y ~ normal(n, inv_sqrt(tau)); }"""
+    y = 1e4 + np.random.default_rng(0).normal(0, 300, 8)
+    assert abs(fit(source, {"y": y}, draws=100)["n"] - y).max() < 3000
+
+
+def test_starting_values_may_have_holes_which_alone_are_repaired():
+    source = """parameters { array[3] int<lower=0> n; real<lower=0> a; vector<lower=a>[2] b; }
+    model { n ~ poisson(3); 1 ~ bernoulli(sum(n) == 5000); a ~ exponential(1); b ~ normal(0, 100); }"""
+    model = minippl.Model(source).condition().native
+    u, z = find_start(model, Workspace(1), {"n": [40, None, None], "a": 50, "b": [None, 60]})
+    x = constrain(model, u, z)
+    assert (z[0], z.sum()) == (40, 5000) and x[[0, 2]] == pytest.approx([50, 60]) and 50 < x[1] < 58

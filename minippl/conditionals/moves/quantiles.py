@@ -72,7 +72,7 @@ def _count_at(distribution: Any, rest: Any, quantile: float, near: int, least: i
 
 
 def carry(lowered: Lowered, names: frozenset[str]) -> Function:
-    """`(x, z, wanted, quantiles, keeps)` sets the wanted counts from their quantiles, and gives their mass.
+    """`(x, z, wanted, quantiles, keeps)` sets the wanted counts from quantiles, and gives their mass.
 
     If `keeps`, it draws the quantiles from the counts instead.
     """
@@ -83,7 +83,9 @@ def carry(lowered: Lowered, names: frozenset[str]) -> Function:
 
         def _univariate(self, node: Factor, target: Target, tag: Any) -> None:
             distribution = node.term.distribution
-            rest = tuple(truncation_bounds(node.term, [self.argument(each) for each in node.arguments])[0][1:])
+            rest = tuple(
+                truncation_bounds(node.term, [self.argument(each) for each in node.arguments])[0][1:]
+            )
             with builder.when(self._is_open(tag)):
                 self.states[tag] = WAITING
                 with builder.when(ops.eq(self.joined(node.arguments[1:]), 0)):
@@ -162,7 +164,9 @@ def _adapt(factor: Stored, step: Stored, length: float, change: float) -> None:
     covariance, changed = empty(size, size), empty(size, size)
     for i in range(size):
         for j in range(i + 1):
-            covariance[i, j] = total(factor[i, : j + 1] * factor[j, : j + 1]) + change * step[i] * step[j] / length
+            covariance[i, j] = (
+                total(factor[i, : j + 1] * factor[j, : j + 1]) + change * step[i] * step[j] / length
+            )
     if factorise(covariance, changed):
         for i in range(size):
             factor[i, : i + 1] = changed[i, : i + 1]

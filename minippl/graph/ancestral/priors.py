@@ -89,7 +89,7 @@ class _PriorOnly(Splitting):
         return builder.const(0.0) if term.role == "likelihood" and term.site not in self.given else compute()
 
 
-def _draw(
+def draw(
     lowered: Lowered,
     x: Stored,
     z: Stored,
@@ -139,7 +139,7 @@ def prior_draw(lowered: Lowered) -> Function:
         x = arrays.zeros(lowered.constrained_dim)
         states = arrays.full(FREE, 1 + x.size + z.size)
         states[0] = DRAWN
-        weight = _weight(lowered, _draw(lowered, x, z, states, ()), (), Unconstraining(x.buffer, z.buffer, u))
+        weight = _weight(lowered, draw(lowered, x, z, states, ()), (), Unconstraining(x.buffer, z.buffer, u))
         for name, unknown in lowered.unknowns.items():
             if unknown.leaf.declared.kind == "unit_vector" and not unknown.gaps:  # u has a length as well
                 free = free_view(unknown, lowered.shapes[name], u)
@@ -154,8 +154,8 @@ def completion(lowered: Lowered, fixed: frozenset[str]) -> Function:
     The statements of the `fixed` variables are left out.
     """
     with builder.function_body() as body:
-        x, z, states, parameters = _partly_wanted(lowered)
-        weight = _weight(lowered, _draw(lowered, x, z, states, fixed), fixed, Constrained(x.buffer, z.buffer))
+        x, z, states, parameters = partly_wanted(lowered)
+        weight = _weight(lowered, draw(lowered, x, z, states, fixed), fixed, Constrained(x.buffer, z.buffer))
     return optimise(Function("completion", parameters, body, weight))
 
 
@@ -179,7 +179,7 @@ def unobserved_draw(lowered: Lowered) -> Function:
     with builder.function_body() as body:
         states = arrays.full(FREE, 1 + x.size + z.size)
         states[0] = DRAWN
-        weight = _weight(lowered, _draw(lowered, x, z, states, ()), (), Constrained(x.buffer, z.buffer))
+        weight = _weight(lowered, draw(lowered, x, z, states, ()), (), Constrained(x.buffer, z.buffer))
     return optimise(Function("unobserved_draw", [x.buffer, z.buffer], body, weight))
 
 
@@ -188,14 +188,14 @@ def simulation(lowered: Lowered, fixed: frozenset[str], keeps_censoring: bool) -
     roles = roles_of(lowered)
     lowered = _without_observed_bounds(lowered, roles.censored if keeps_censoring else ())
     with builder.function_body() as body:
-        x, z, states, parameters = _partly_wanted(lowered)
-        log_density = _draw(lowered, x, z, states, fixed, trusts_generators=True)
+        x, z, states, parameters = partly_wanted(lowered)
+        log_density = draw(lowered, x, z, states, fixed, trusts_generators=True)
         given = roles.censoring if keeps_censoring else ()
         weight = _weight(lowered, log_density, fixed, Constrained(x.buffer, z.buffer), given)
     return optimise(Function("simulation", parameters, body, weight))
 
 
-def _partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:
+def partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:
     x = Stored(Buffer(REAL, "x"), [lowered.constrained_dim])
     z, wanted = Stored(Buffer(INT, "z"), [lowered.discrete_range.shape[1]]), Buffer(INT, "wanted")
     states = arrays.full(DRAWN, 1 + x.size + z.size)
@@ -217,7 +217,7 @@ def regeneration(lowered: Lowered, names: frozenset[str]) -> Function:
             return ops.select(ops.truth(keeps), present[kind][tag - self.firsts[kind]], drawn)
 
     with builder.function_body() as body:
-        x, z, states, parameters = _partly_wanted(lowered)
+        x, z, states, parameters = partly_wanted(lowered)
         present = {REAL: arrays.copy(x), INT: arrays.copy(z)}
-        log_density = _draw(lowered, x, z, states, lowered.unknowns.keys() - names, Retracing)
+        log_density = draw(lowered, x, z, states, lowered.unknowns.keys() - names, Retracing)
     return optimise(Function("regeneration", [*parameters, keeps], body, log_density))
