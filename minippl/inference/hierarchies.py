@@ -21,7 +21,7 @@ from minippl.runtime.bound import Bound
 _FIRST_LOOK = 100  # iterations; each later look is after twice as many
 _FEWEST_DRAWS = 20
 _MOST_TRIALS = 6
-_POOR_EFFICIENCY = 0.012
+_POOR_EFFICIENCY, _LONG_TRAJECTORY = 0.012, 25
 _DEAREST = (
     3  # the most that an integrated leapfrog may cost, in whole iterations of the chain that it may replace
 )
@@ -171,15 +171,21 @@ class AdaptiveChain(Chain):
     def _centring_trials(self) -> list[_Trial]:
         """The present chain, and others that each start where the last one is."""
         trials, centring = [self._present], self._centring
-        while centring and self._trials_left and not (len(trials) > 2 and self._best_of(trials) is trials[0]):
+        while centring and self._trials_left:
             last = trials[-1]
             weights = centring.propose(last.weights, last.recent, last.u, self._z, self._workspace)
             if weights is None:
                 break
-            self._trials_left -= 1
-            if not self._trials_left and centring.centred:  # they do not settle, as for a second-order walk
+            # Weights may never settle, from noise or because no weights fit, as for a second-order walk.
+            is_stalled = self._trials_left == 1 or (len(trials) > 3 and not _gains(trials))
+            self._trials_left = 0 if is_stalled else self._trials_left - 1
+            if is_stalled:
+                if not (centring.centred and self._best_of(trials).recent.steps > _LONG_TRAJECTORY):
+                    break
                 weights = centring.non_centred(weights)
             if not self._add(trials, self._new_trial(weights, self._position_of(last))):
+                break
+            if len(trials) > 2 and self._best_of(trials) is trials[0]:
                 break
         return trials
 
@@ -261,6 +267,13 @@ class AdaptiveChain(Chain):
             plan = self._integration.plan if _integrates(weights) else None
             found["integrated"] = plan.names if plan else []
         return found
+
+
+def _gains(trials: list[_Trial]) -> bool:
+    """Whether the last one is clearly the best."""
+    variance = np.concatenate([each.u for each in trials]).var(axis=0)
+    *earlier, last = (each.efficiency(variance) for each in trials)
+    return last > 1.3 * max(earlier)
 
 
 def _integrating(probes: Any) -> np.ndarray:

@@ -48,9 +48,10 @@ FORMS = {
     ),
     "walk by differences": ("vector[4] a;", "a[1] ~ std_normal(); a[2:4] - a[1:3] ~ normal(m, s);", 3),
     "means in a local array": (
-        "vector[5] a;",
-        "vector[5] mean; mean[1] = m; for (t in 2:5) mean[t] = sin(a[t - 1]); a ~ normal(mean, s);",
-        5,
+        "vector[12] a;",
+        "vector[12] d = a - m, mean = rep_vector(m, 12);"
+        "for (t in 2:12) mean[t] += dot_self(y * m) * sin(d[t - 1]); a ~ normal(mean, s);",
+        12,
     ),
     "running sums of a row": (
         "matrix[2, 3] a;",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from minippl.frontend import tree
@@ -45,7 +46,8 @@ def integrate(model: Bound) -> Rewritten | None:
     from minippl.rewrites.integrate.integration import Integration
 
     found = Integration(model)
-    return Integrable(model, found) if found.names and not found.is_total else None
+    count = sum(math.prod(each.shape) for each in model.unknowns if each.name in found.names)
+    return Integrable(model, found) if 3 * count > model.dim and not found.is_total else None
 
 
 def _may_be_normal(lowered: Lowered) -> bool:

@@ -32,7 +32,7 @@ _MOST_PASSES = 6
 _TRIAL_VALUES = (0.1, -1.0, 1.0)  # of all of u, until the locations and scales can be computed
 _MOST_NUMBERS = 2**21  # in one figure of the readings
 _STRONG_DATA = 4.0  # the information about a non-centred effect, as a multiple of its prior's
-_LEAST_COUPLING, _GREAT_COUPLING = 1.5, 10.0
+_LEAST_COUPLING, _GREAT_COUPLING = 1.5, 4.5
 _FEW_GROUPS = 12.0
 
 

@@ -47,6 +47,7 @@ from minippl.rewrites.reparameterise.effects import (
     effects_of,
     source_of,
 )
+from minippl.rewrites.reparameterise.recipes import Recipes
 from minippl.rewrites.reparameterise.weights import PRECISION, READINGS, TARGET, TURN, Reading, conditional
 
 Schedule = tuple[tuple[str, ...], ...]  # for each pass, the effects that have elements in it
@@ -139,6 +140,7 @@ class _Pass(Duplicator):
             for each in chosen
             if any(isinstance(site, Product) for site in each.sites)
         }
+        self.recipes = {each.name: Recipes(effects, each, self) for each in chosen if each.standard is None}
         self.block(effects.graph.body)
         for name, (shifts, multipliers) in self.noted.items():
             with builder.loop(0, shifts.size) as i:
@@ -147,6 +149,8 @@ class _Pass(Duplicator):
     def statement(self, node: Statement) -> None:
         if node in self.needed:
             super().statement(node)
+            for each in self.recipes.values():
+                each.follow(node)
         if node in self.copying:
             self._follow_copy(node)
         if node in self.sites:
@@ -169,9 +173,9 @@ class _Pass(Duplicator):
         return position if origins is None else builder.load(origins, position)
 
     def _scalar(self, effect: Effect, site: Prior) -> None:
-        distribution = site.anchor.term.distribution
-        facts, less = distribution.location_scale, self.value(site.less)
-        others = [self.value(each) for each in site.anchor.arguments[1:] if isinstance(each, Value)]
+        distribution, fresh = site.anchor.term.distribution, self.recipes[effect.name].fresh
+        facts, less = distribution.location_scale, fresh(site.less)
+        others = [fresh(each) for each in site.anchor.arguments[1:] if isinstance(each, Value)]
         location, scale = (ops.real(others[at - 1]) for at in (facts.location, facts.scale))
         log_prior = None if facts.is_normal else lambda x: distribution.log_density(x - less, *others)
         assert isinstance(site.element, Value)
