@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from minippl.compiler.ir.nodes import Factor, Value
 from minippl.compiler.passes.prune import needed_by
 from minippl.frontend import tree
+from minippl.frontend.bugs.syntax import Relation, Script, name_of, references
+from minippl.frontend.languages import parse_model
 from minippl.frontend.limits import deep_recursion
 from minippl.graph.plated import graph_of
 from minippl.lowering.declarations import Leaf
@@ -103,8 +105,12 @@ def _is_borrowed(node: Any) -> bool:
     )
 
 
-def diagram_of(program: tree.Program) -> list[Node]:
+def diagram_of(program: tree.Program | Script) -> list[Node]:
     """Sizes show as plates, and not as nodes. Locals and generated quantities are left out."""
+    if not isinstance(program, Script) and program.translated:
+        program = parse_model(program.text, "<model>", suffix=".bug")
+    if isinstance(program, Script):
+        return _of_relations(program)
     with deep_recursion():
         edges = _Edges(Lowered(program))
     sizes = names_read(size for each in edges.homes.values() for size in each.leaf.sizes)
@@ -123,6 +129,37 @@ def diagram_of(program: tree.Program) -> list[Node]:
         nodes.append(Node(name, kind, caption, plates, ordered(edges.parents(home))))
     used = {name for node in nodes for name in node.parents}
     return [node for node in nodes if node.kind != "input" or node.name in used]
+
+
+def _of_relations(script: Script) -> list[Node]:
+    """BUGS has no factor graph until it has data, but its relations are the picture's own edges.
+
+    Which nodes are observed is not known either, so one that nothing else reads is shown as an outcome.
+    """
+    relations: dict[str, list[Relation]] = defaultdict(list)
+    for relation in script.model:
+        relations[relation.name].append(relation)
+    parents = {
+        name: [
+            name_of(node)
+            for each in own
+            for root in (*each.right(), each.target)
+            for node in references(root)
+        ]
+        for name, own in relations.items()
+    }
+    used = dict.fromkeys(each for name, read in parents.items() for each in read if each != name)
+    sizes = {name_of(node) for each in script.model for loop in each.loops for node in references(loop.over)}
+    inputs = [name for name in used if name not in relations and name not in sizes]
+    nodes = [Node(name, "input", "", (), ()) for name in inputs]
+    for name, own in relations.items():
+        drawn = dict.fromkeys(each.distribution.name for each in own if each.is_stochastic)
+        kind: Kind = "computed" if not drawn else "parameter" if name in used else "outcome"
+        loops = max((each.loops for each in own), key=len)[:2]
+        plates = tuple("".join(each.over.span.text.split()).removeprefix("1:") for each in loops)
+        read = tuple(each for each in (*inputs, *relations) if each in parents[name] and each != name)
+        nodes.append(Node(name, kind, "~ " + ", ".join(drawn) if drawn else "", plates, read))
+    return nodes
 
 
 def _plates(leaf: Leaf) -> list[tree.Expression]:

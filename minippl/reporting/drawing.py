@@ -8,6 +8,7 @@ from itertools import count
 
 from minippl.errors import OptionError
 from minippl.frontend import tree
+from minippl.frontend.bugs.syntax import Script
 from minippl.reporting.diagram import Node, diagram_of
 
 FORMATS = ("dot", "mermaid", "svg")
@@ -27,7 +28,7 @@ _MERMAID_SHAPES = {
 }
 
 
-def draw_graph(program: tree.Program, kind: str) -> str:
+def draw_graph(program: tree.Program | Script, kind: str) -> str:
     if kind not in FORMATS:
         raise OptionError(f"a graph is drawn as {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, not as {kind!r}")
     nodes = diagram_of(program)

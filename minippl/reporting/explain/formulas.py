@@ -311,6 +311,8 @@ def _inward(value: Formula, at: Formula) -> Formula | None:
                 return index(*args[:place], _position_in(each, at), *args[place + 1 :])
     if op == "call" and value.data in ("rep_vector", "rep_row_vector", "rep_array") and len(args) == 2:
         return args[0]
+    if op == "call" and value.data == "to_matrix" and len(args) == 1 and args[0].type.rank == 2:
+        return call("to_row_vector", index(args[0], at), type=ROW_VECTOR).sized(lengths(args[0], 1))
     if op in ("vector", "rows"):
         return args[0].substitute({args[1].args[0]: at})
     if op == "list" and at.op == "number" and 1 <= at.data <= len(args):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from minippl.compiler.ir.nodes import Statement
 from minippl.conditionals.conjugacy import Proof
 from minippl.graph.dependence import dependence
+from minippl.reporting.explain.bugs import InBugs
 from minippl.reporting.explain.closed_forms import ClosedForm, Range, closed_form
 from minippl.reporting.explain.formulas import (
     ABSENT,
@@ -125,7 +126,8 @@ class _Writer:
             *(list(map(finished, each)) for each in (law.factors, law.limits)),
         )
         shown = {variable for each in law.formulas for variable in each.variables}
-        return law._replace(through=list(shown & self.focus.recovery.between))
+        law = law._replace(through=list(shown & self.focus.recovery.between))
+        return _in_bugs(law, self.focus.names) if self.focus.names.is_bugs else law
 
     def _limits(self, checks: Sequence[Statement]) -> list[Formula]:
         """Those of other variables' declarations, and the domains of functions that are not in sight."""
@@ -167,6 +169,18 @@ class _Writer:
         return [
             Formula("ascending", tuple(index(name, *row, shifted(last, each)) for each in steps), data="<")
         ]
+
+
+def _in_bugs(law: Law, names: Names) -> Law:
+    spelt = InBugs(names)
+    return law._replace(
+        subject=spelt(law.subject),
+        density=law.density and spelt(law.density),
+        definitions=[(name, spelt(value)) for name, value in law.definitions],
+        factors=list(map(spelt, law.factors)),
+        limits=list(map(spelt, law.limits)),
+        through=[spelt(each.formula).data for each in law.through],
+    )
 
 
 def _is_just_of(plate: Plate, unit: Formula) -> bool:

@@ -39,10 +39,11 @@ class Names:
     """`given` has the data, transformed data and parameters, and `homes` every variable."""
 
     def __init__(self, graph: FactorGraph, program: tree.Program) -> None:
-        self.graph = graph
+        self.graph, self.is_bugs = graph, program.translated is not None
         self.homes: dict[Variable, Home] = {}
         self.given: dict[str, Variable] = {}
         self.held: dict[Value | Buffer, list[Home]] = defaultdict(list)
+        self.aliases: dict[Variable, Variable] = {}  # under the names that a BUGS model has for them
         self.counters: dict[Value, Formula] = {}
         self.sizes: dict[Value, Formula] = {}  # those that the graph is handed, already worked out
         self.usual_counters: dict[Formula, str] = {}  # the name that the model uses to count up to a size

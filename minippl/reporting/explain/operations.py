@@ -59,6 +59,8 @@ def primitive(op: str, args: Sequence[Formula], kind: Type, data: Any) -> Formul
     left, right = args
     if op in ("add", "sub") and kind == INT:
         return added(left, right, 1 if op == "add" else -1)
+    if op == "quotient" and right == ONE:
+        return left
     if op == "mul" and left == right:
         return Formula("^", (left, number(2)), kind)
     if op in _SIGNS:

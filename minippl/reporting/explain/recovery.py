@@ -173,7 +173,11 @@ class Recovery:
         for way in ways:
             with suppress(Unsupported):
                 found = way()
-                if is_exact and any(map(self._hides, found.variables)):
+                if (
+                    named
+                    and is_exact
+                    and (any(map(self._hides, found.variables)) or _is_table(found, named[1]))
+                ):
                     break
                 if found.size <= self.longest and not any(each.op == "stale" for each in found.walk()):
                     return found
@@ -256,6 +260,12 @@ class Recovery:
         with suppress(Unsupported):
             found = found.sized([self.value(each) for each in getattr(result, "shape", ())])
         return index(found, *(shifted(self.value(builder.const(each)), 1) for each in element))
+
+
+def _is_table(found: Formula, at: Sequence[Formula]) -> bool:
+    """Whether an element is written out as one case for each value that its index may have."""
+    tests = (test for each in found.walk() if each.op == "?:" for test in each.args[0].walk())
+    return len({each for each in tests if each.op == "==" and each.args[0] in at}) > 1
 
 
 def _loaded(node: Value) -> Buffer | None:

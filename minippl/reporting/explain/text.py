@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
 
@@ -104,11 +105,16 @@ def show(value: Formula) -> str:
 
 
 def numeral(value: Fraction) -> str:
-    """A decimal, or a ratio where no decimal is exact."""
+    """A decimal, or a simple ratio where no decimal is exact."""
     if value.denominator == 1 and abs(value) < 10**9:
         return str(value)
-    is_exact = abs(value) < 1e308 and Fraction(repr(float(value))) == value
-    return repr(float(value)).removesuffix(".0") if is_exact else f"{value.numerator} / {value.denominator}"
+    decimal = (
+        f"{Decimal(value.numerator) / value.denominator:.12g}"
+        if abs(value) > 1e308
+        else f"{float(value):.12g}"
+    )
+    is_ratio = Fraction(decimal) != value and 1 < value.denominator < 10**4
+    return f"{value.numerator} / {value.denominator}" if is_ratio else decimal
 
 
 def _operand(value: Formula, least: int) -> str:
