@@ -13,6 +13,7 @@ from minippl.errors import ModelError
 from minippl.frontend import tree
 from minippl.library.define import require_same_size
 from minippl.library.distribution import ANY, INTEGER
+from minippl.lowering import notes
 from minippl.lowering.accumulators import gather
 from minippl.lowering.expressions import arguments_of, call, evaluate
 from minippl.lowering.frame import Frame
@@ -112,7 +113,11 @@ def _each_instance(frame: Frame, node: tree.Call, weight: Any) -> None:
 
             def compute() -> Any:
                 instance.check()
-                return ops.real(log_value(*instance.arguments))
+                if resolved is not arguments:
+                    return ops.real(log_value(*instance.arguments))
+                return ops.real(
+                    notes.applied(node, instance.arguments, lambda: log_value(*instance.arguments))
+                )
 
             ends = [arrays.element_of(each, [instance.index]) for each in bounds]
             value = (

@@ -42,7 +42,7 @@ PARSER = Lark(
     TEST: "==" | "!=" | "<=" | ">=" | "<" | ">"
     TIMES: "*" | "/" | ".*" | "./" | "%/%" | "%"
     POWER: "^" | ".^"
-    NAME: /[A-Za-z]\w*/
+    NAME: /[A-Za-z][\w.]*/
     NUMBER: /\d+(\.\d+)?(e[-+]?\d+)?/
     %ignore " "
     """,
@@ -63,6 +63,8 @@ FUNCTIONS = {
     "rep_vector": lambda x, n: np.full(n, x), "diag_pre_multiply": lambda v, m: v[:, None] * m,
     "diag_post_multiply": operator.mul, "min": min, "to_row_vector": np.ravel, "to_matrix": np.array,
     "rep_matrix": lambda x, *shape: np.full(shape, x), "abs": abs, "log_sum_exp": special.logsumexp,
+    "ilogit": special.expit, "normal_lccdf": lambda y, *rest: stats.norm.logsf(y, *rest),
+    "poisson_lpmf": stats.poisson.logpmf,
     "cumulative_sum": np.cumsum, "cholesky_decompose": np.linalg.cholesky, "append_row": np.append,
 }  # fmt: skip
 MATRICES = {"X", "S", "cell"}  # the names whose elements are rows
@@ -78,6 +80,12 @@ DISTRIBUTIONS = {
     "dirichlet": stats.dirichlet, "multi_normal": stats.multivariate_normal,
     "multi_normal_cholesky": lambda m, L: stats.multivariate_normal(m, L @ L.T),
     "multi_normal_prec": lambda m, P: stats.multivariate_normal(m, np.linalg.inv(P)),
+    "dnorm": lambda m, tau: stats.norm(m, tau**-0.5), "dgamma": lambda a, b: stats.gamma(a, scale=1 / b),
+    "dbinom": lambda p, n: stats.binom(n, p), "dt": lambda m, tau, k: stats.t(k, m, tau**-0.5),
+    "dmnorm": lambda m, P: stats.multivariate_normal(m, np.linalg.inv(P)),
+    "dunif": lambda a, b: stats.uniform(a, b - a),
+    "dwish": lambda R, k: stats.wishart(k, np.linalg.inv(R)),
+    "dlogis": lambda m, tau: stats.logistic(m, 1 / tau),
     "wishart": stats.wishart, "inv_wishart": stats.invwishart,
 }  # fmt: skip
 
@@ -158,7 +166,7 @@ class Evaluation:
             variate, arguments = arguments[0], ()
         values = [self.of(each) for each in arguments]
         if name not in DISTRIBUTIONS:
-            return FUNCTIONS[name](*values)
+            return FUNCTIONS[name](*[self.of(variate)] * (variate is not None), *values)
         return density(DISTRIBUTIONS[name](*values), self.names[""] if variate is None else self.of(variate))
 
     def truncated(self, call, lower, upper):

@@ -199,6 +199,36 @@ def test_what_cannot_be_derived_is_shown_by_its_factors(statements, derived):
     assert explained(source, lambda names: {"m": np.array(derived(names))}) == {"v": None}
 
 
+def test_terms_however_they_are_spelt():
+    found = explained("""
+        parameters { real a; real<lower=0> s; real<lower=0> rate; }
+        transformed parameters { real lprior = normal_lpdf(a | 1, 2); lprior += gamma_lpdf(s | 2, 3); }
+        model {
+          target += lprior + normal_lccdf(x | 0, s) + normal_lpdf(y | a, 1);
+          for (n in 1:N) target += w[n] * poisson_lpmf(count[n] | rate);
+        }""")
+    assert [name for name, each in found.items() if each] == ["a"]
+
+
+def test_a_bugs_model_is_shown_in_its_own_terms():
+    source = """model {
+        for (i in 1:N) {
+          y[i] ~ dnorm(mu[i], tau.y); mu[i] <- a + b[g[i]] * x[i]
+          count[i] ~ dbinom(p[i], 4); logit(p[i]) <- c * w[i]
+          x[i] ~ dt(c, 1 / (sd * sd), 4); Z[i, 1:K] ~ dmnorm(b[], Omega[,])
+        }
+        for (k in 1:K) { b[k] ~ dnorm(0, 0.001) }
+        a ~ dnorm(1, 0.1); tau.y ~ dgamma(2, 3); c ~ dlogis(0, 4); sd ~ dunif(0, 9); Omega ~ dwish(S, 5)
+    }"""
+    data = {name: DATA[name] for name in ("N", "K", "x", "y", "w", "g", "count", "S")} | {"Z": DATA["X"]}
+    laws = {name: each.laws[0] for name, each in check(source, data).items()}
+    assert show(laws["a"].density) == "dnorm(mean, precision)"
+    assert show(laws["a"].definitions[0][1]) == "0.1 + N * tau.y"
+    assert show(laws["b"].density) == "dmnorm(mean, precision)"
+    assert show(laws["Omega"].density).startswith("dwish(S + sum(")
+    assert "dbinom(count[i] | ilogit(c * w[i]), 4)" in " ".join(map(show, laws["c"].factors))
+
+
 def random_model(rng):
     """Statements on arrays of each family, under random loops, conditions and indices."""
 

@@ -31,6 +31,19 @@ def test_edges_pass_through_locals_and_conditions():
     assert nodes["line 11"].parents == ("tau",)
 
 
+def test_a_bugs_model_needs_no_data_either():
+    source = "model { for (i in 1:N) { y[i] ~ dpois(m[i]); log(m[i]) <- b.x * x[i] }; b.x ~ dnorm(0, 1) }"
+    model = minippl.Model(source)
+    nodes = {node.name: node[1:] for node in diagram_of(model._program)}
+    assert nodes == {
+        "x": ("input", "", (), ()),
+        "y": ("outcome", "~ dpois", ("N",), ("m",)),
+        "m": ("computed", "", ("N",), ("x", "b.x")),
+        "b.x": ("parameter", "~ dnorm", (), ()),
+    }
+    assert model.graph().count("->") == 3
+
+
 def test_dot_and_mermaid_nest_plates_and_keep_text_as_text():
     model = minippl.Model(MODEL)
     dot, mermaid = model.graph(), model.graph("mermaid")

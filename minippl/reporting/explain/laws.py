@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
-from minippl.compiler.ir.nodes import Statement
+from minippl.compiler.ir.nodes import Factor, Statement
 from minippl.conditionals.conjugacy import Proof
 from minippl.graph.dependence import dependence
 from minippl.reporting.explain.bugs import InBugs
@@ -134,10 +134,11 @@ class _Writer:
         declared = {each.leaf.declared.span: each for each in self.focus.names.homes.values()}
         parts = (node for plate in self.focus.plates for each in plate.parts for node in each.walk())
         found, shown = [], {str(each.data) for each in parts if each.op == "call"}
+        terms = {each.node.term.node.span for each in self.focus.plates if isinstance(each.node, Factor)}
         for span in dict.fromkeys(self.focus.graph.spans[each.place] for each in checks):  # type: ignore[attr-defined]
             if (home := declared.get(span)) is None:
                 function = span.text.partition("(")[0]
-                if function not in shown and not self.focus.recovery.between:
+                if function not in shown and span not in terms and not self.focus.recovery.between:
                     what = f"{function} in " * function.isidentifier()
                     found.append(Formula("is", data=f"the domain of {what}line {span.line}"))
             elif home is not self.home:
