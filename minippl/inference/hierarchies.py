@@ -221,7 +221,7 @@ class AdaptiveChain(Chain):
             if _integrates(trial.weights):
                 return 3.0
             if trial is self._first:
-                return 0.25 if self._centring and self._centring.centred else 1.0
+                return 0.1 if self._centring and self._centring.centred else 1.0
             return 1.0 if trial is trials[-1] or _integrates(trials[-1].weights) else 0.6
 
         return max(reversed(trials), key=lambda each: trust(each) * each.efficiency(variance))

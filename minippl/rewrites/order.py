@@ -12,7 +12,8 @@ from minippl.rewrites.reparameterise.rewrite import reparameterise
 from minippl.rewrites.sufficient.rewrite import sufficient_statistics
 from minippl.runtime.bound import Bound
 
-_FREE = ("auto", "nuts")  # these may sample any equivalent model; the others are asked for by name
+_NUTS = ("auto", "nuts")
+_FREE = (*_NUTS, "laplace", "pathfinder")  # these may sample any equivalent model
 
 
 class _Entry(NamedTuple):
@@ -26,8 +27,8 @@ _ORDER = (
     _Entry(prune_missing, never=_FREE),
     _Entry(sufficient_statistics, never=("gibbs",)),
     _Entry(integrate_all, only=("auto",)),
-    _Entry(integrate, only=_FREE),
-    _Entry(reparameterise, only=_FREE),
+    _Entry(integrate, only=_NUTS),
+    _Entry(reparameterise, only=_NUTS),
 )
 
 

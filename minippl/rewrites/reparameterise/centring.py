@@ -171,7 +171,7 @@ def _is_too_centred(fitted: Fitted) -> bool:
     """
     worth, count = (fitted.centring**2).sum(), len(fitted.centring)
     return bool(
-        worth < max(0.4 * count, min(_FEW_GROUPS, 0.7 * count)) or fitted.coupling.sum() > _GREAT_COUPLING
+        worth < max(0.4 * count, min(_FEW_GROUPS, 0.85 * count)) or fitted.coupling.sum() > _GREAT_COUPLING
     )
 
 
