@@ -7,7 +7,16 @@ from typing import Any
 from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.arrays import Array, Stored
 from minippl.compiler.ir.builder import const, known
-from minippl.compiler.ir.nodes import REAL, Alloc, Buffer, Call, Statement, Store, Value
+from minippl.compiler.ir.nodes import (
+    REAL,
+    Alloc,
+    Argument,
+    Buffer,
+    Call,
+    Statement,
+    Store,
+    Value,
+)
 from minippl.graph.linearity import Analysis
 from minippl.graph.replay import Replay
 
@@ -23,9 +32,9 @@ class Coefficients:
             for buffer in forms.buffers
             if buffer not in self.moving and buffer.type == REAL
         }
-        self._slopes: dict[Value, Any] = {}
+        self._slopes: dict[Value, Value] = {}
 
-    def of(self, node: Any) -> Any:
+    def of(self, node: Argument) -> Any:
         """Of a value or an array of the joint."""
         if isinstance(node, Value):
             return self._slopes.get(node, const(0.0))
@@ -35,7 +44,7 @@ class Coefficients:
             return Array(view.shape, lambda *_: 0.0)
         return Stored(buffer, view.shape, view.offset, view.strides)
 
-    def of_unknown(self, buffer: Buffer, index: Value) -> Any:
+    def of_unknown(self, buffer: Buffer, index: Value) -> Value:
         position = self.moving[buffer].unknown.offset + index
         return const(1.0) if self.moves_all else builder.load(self.direction, position)
 
@@ -69,7 +78,7 @@ class Coefficients:
         if node.result in self.buffers:
             builder.store(self.buffers[node.result], 0, 0.0)
 
-    def _derivative(self, node: Value) -> Any:
+    def _derivative(self, node: Value) -> Value:
         args, result = [self.replay.value(each) for each in node.args], self.replay.value(node)
         if node.op == "load":
             if node.data in self.moving:
@@ -93,5 +102,5 @@ class Coefficients:
         return first
 
 
-def _times(slope: Any, factor: Any) -> Any:
+def _times(slope: Value, factor: Value) -> Value:
     return const(0.0) if known(slope) == 0 else slope * factor

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import (
+    Argument,
     Block,
     Buffer,
     Call,
@@ -54,7 +55,7 @@ class Shared(NamedTuple):
     owners: Scope
 
 
-ALIGNED = "aligned"  # each element of the buffer depends on the unit of the same number alone
+ALIGNED: Final = "aligned"  # each element of the buffer depends on the unit of the same number alone
 
 
 class Shadowed(NamedTuple):
@@ -65,6 +66,9 @@ class Shadowed(NamedTuple):
 
     width: int
     writes: dict[Statement, tuple[int, Scope]]
+
+
+Summary = Shared | Shadowed | Literal["aligned"]
 
 
 class _Write(NamedTuple):
@@ -78,9 +82,9 @@ class Dependence:
 
     def __init__(self, graph: FactorGraph, variable: Variable) -> None:
         self.graph, self.variable = graph, variable
-        self.buffers: dict[Buffer, Any] = {}
+        self.buffers: dict[Buffer, Summary] = {}
         for round in range(_MOST_ROUNDS + len(graph.position)):
-            self._owners: dict[Any, Scope] = {}
+            self._owners: dict[Statement, Scope] = {}
             self.sinks: dict[Statement, Scope] = {}
             self.controlled: set[Statement] = set()  # whether these run depends on the unknown
             self.loads: list[tuple[Value, Reference]] = []  # of the unknown itself
@@ -94,7 +98,7 @@ class Dependence:
                 break
             self.buffers = found
 
-    def of(self, node: Any) -> Scope:
+    def of(self, node: Argument) -> Scope:
         """Of a value, or of all the elements of an array."""
         if isinstance(node, Value):
             return self._owners.get(node, ())
@@ -189,7 +193,7 @@ class Dependence:
                 is_plain = isinstance(node, Store) and not deciding and not self.of(node.index)
                 self._writes[buffer].append(_Write(node, union(inputs, deciding), is_plain))
 
-    def _summarise(self, buffer: Buffer, writes: list[_Write], gives_up: bool) -> Any:
+    def _summarise(self, buffer: Buffer, writes: list[_Write], gives_up: bool) -> Summary:
         every = union(*(each.owners for each in writes))
         if gives_up or self.variable.is_single or self.buffers.get(buffer) == Shared(EVERY):
             return Shared(self._narrowed(EVERY))

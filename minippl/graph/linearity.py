@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from itertools import product
-from typing import Any
 
-from minippl.compiler.ir.nodes import BOOL, REAL, Alloc, Buffer, Call, Store, Value
+from minippl.compiler.ir.nodes import (
+    BOOL,
+    REAL,
+    Alloc,
+    Argument,
+    Buffer,
+    Call,
+    Statement,
+    Store,
+    Value,
+)
 from minippl.graph.dependence import Dependence
 from minippl.library.conjugacy import AFFINE, COMPLEMENT, IDENTITY, Form, Power
 
@@ -96,10 +105,10 @@ class Analysis:
                 else:
                     self._write(node)
 
-    def depends(self, node: Any) -> bool:
+    def depends(self, node: Argument) -> bool:
         return any(each.of(node) for each in self.owned)
 
-    def of(self, node: Any) -> Forms:
+    def of(self, node: Argument) -> Forms:
         """Of a value, or of the elements of an array."""
         if isinstance(node, Value):
             return self._values[node] if node in self._values else self._constant(node)
@@ -151,9 +160,9 @@ class Analysis:
             OTHER if self.is_linear and each not in CONSTANTS else _raised(each, exponent) for each in forms
         )
 
-    def _write(self, node: Any) -> None:
+    def _write(self, node: Statement) -> None:
         for buffer in self.buffers.keys() & node.writes:
-            found: Any = {OTHER}
+            found: Set[Form] = {OTHER}
             if any(each.decides(node, buffer) for each in self.owned):
                 pass
             elif isinstance(node, Store) and not self.depends(node.index):
@@ -165,7 +174,7 @@ class Analysis:
                 found = self._result(node)
             self.buffers[buffer] |= found
 
-    def _result(self, call: Call) -> Any:
+    def _result(self, call: Call) -> Set[Form]:
         if not any(self.depends(each) for each in call.arguments):
             return {CONSTANT}
         if not (self.is_linear and getattr(call.callee, "name", None) in LINEAR_ROUTINES):
@@ -175,5 +184,5 @@ class Analysis:
         return {AFFINE} if is_affine and self.depends(left) != self.depends(right) else {OTHER}
 
 
-def _combined(operation: Any, left: Forms, right: Forms) -> Forms:
+def _combined(operation: Callable[[Form, Form], Form], left: Set[Form], right: Set[Form]) -> Forms:
     return frozenset(operation(a, b) for a, b in product(left, right))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,12 +20,14 @@ from minippl.compiler.ir.nodes import (
     INT,
     REAL,
     Alloc,
+    Argument,
     Block,
     Buffer,
     Call,
     Factor,
     For,
     Function,
+    Node,
     Statement,
     Value,
     walk,
@@ -60,7 +62,7 @@ class Variable:
         return len(self.leaf.dims) if self.is_whole else self.view.ndim
 
     @property
-    def unit_size(self) -> Any:
+    def unit_size(self) -> Value:
         return self.view.strides[self.unit_axes - 1] if self.is_whole and self.unit_axes else ONE
 
     def row_at(self, position: Value) -> Value | None:
@@ -79,7 +81,7 @@ class Variable:
             return first.args[first.args[0] is size]
         return ZERO if position is ZERO else ONE if position is size else None
 
-    def is_unit(self, argument: Any) -> bool:
+    def is_unit(self, argument: object) -> bool:
         """Whether an argument is exactly one of its constrained vectors or matrices."""
         if not (self.is_whole and isinstance(argument, Stored) and argument.buffer is self.buffer):
             return False
@@ -114,7 +116,7 @@ class _Separate(Constrained):
     def __init__(self, lowered: Lowered, variables: dict[str, Variable]) -> None:
         self.lowered, self.variables = lowered, variables
 
-    def value(self, frame: Frame, unknown: Unknown) -> Any:
+    def value(self, frame: Frame, unknown: Unknown) -> Argument:
         variable, leaf = self.variables[unknown.leaf.name], unknown.leaf
         view = variable.view = Stored(variable.buffer, unknown.shape(frame))
         value, ends = view if view.ndim else view.at(), (leaf.declared.lower, leaf.declared.upper)
@@ -183,17 +185,17 @@ class FactorGraph:
             for first, marks in collector.user_densities.items()
             if (found := [each for each in marks if _buffer_of(each.arguments[0]) in self.completed])
         }
-        self.around: dict[Any, tuple[Statement, ...]] = {}  # the compound statements that a node is in
-        self.position: dict[Any, int] = {}
-        self._scopes: dict[Any, tuple[int, ...]] = {}
+        self.around: dict[Node, tuple[Statement, ...]] = {}  # the compound statements that a node is in
+        self.position: dict[Node, int] = {}
+        self._scopes: dict[Node, tuple[int, ...]] = {}
         self._locate(self.body, (), ())
         self.binary = _binary_sources(lowered, self.variables)
-        self.analyses: dict[Any, Any] = {}
+        self.analyses: dict[Hashable, Any] = {}
 
     def _locate(self, block: Block, around: tuple[Statement, ...], scope: tuple[int, ...]) -> None:
         for node in block:
-            declared = [node.buffer] if isinstance(node, Alloc) and not node.again else []
-            for each in (node, *declared):
+            declared: list[Node] = [node.buffer] if isinstance(node, Alloc) and not node.again else []
+            for each in [node, *declared]:
                 self.around[each], self._scopes[each], self.position[each] = around, scope, len(self.position)
             if isinstance(node, For):
                 self._scopes[node.index], self.position[node.index] = (
@@ -203,7 +205,7 @@ class FactorGraph:
             for inner in node.blocks:
                 self._locate(inner, (*around, node), (*scope, id(inner)))
 
-    def spans_over(self, value: Value, node: Any) -> bool:
+    def spans_over(self, value: Value, node: Node) -> bool:
         """Whether a value is computed in the block of a statement or buffer, or in one around that."""
         scope = self._scopes.get(value, ())
         return self._scopes.get(node, ())[: len(scope)] == scope
@@ -231,10 +233,10 @@ class FactorGraph:
         return "" if buffer is None else self.completed.get(buffer) or self.by_buffer[buffer].name
 
     @cached_property
-    def varying(self) -> set[Any]:
+    def varying(self) -> set[Node]:
         """The statements and buffers that depend on any unknown. A check counts by its operands alone."""
         nodes = list(walk(self.body))
-        found: set[Any] = {CONTEXT, self.target, *self.by_buffer}
+        found: set[Node] = {CONTEXT, self.target, *self.by_buffer}
         found.update(buffer for each in nodes for buffer in each.reads if buffer.kind == "absolute")
         count = -1
         while count != len(found):
@@ -247,13 +249,13 @@ class FactorGraph:
         return found
 
 
-def _buffer_of(argument: Value | Stored) -> Buffer | None:
+def _buffer_of(argument: Argument) -> Buffer | None:
     if isinstance(argument, Stored):
         return argument.buffer
     return argument.data if argument.op == "load" else None
 
 
-def _binary_sources(lowered: Lowered, variables: dict[str, Variable]) -> set[Any]:
+def _binary_sources(lowered: Lowered, variables: dict[str, Variable]) -> set[Value | Buffer]:
     """The buffers and the scalar data that are declared to hold 0 or 1."""
     sources = {name: each[0] for name, each in lowered.inputs.items() if name not in variables}
     sources |= {name: each.buffer for name, each in variables.items() if each.kind != "missing"}

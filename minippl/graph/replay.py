@@ -8,7 +8,19 @@ from typing import Any
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import TRUE
-from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Check, Function, Statement, Store, Value
+from minippl.compiler.ir.nodes import (
+    INT,
+    REAL,
+    Alloc,
+    Block,
+    Buffer,
+    Check,
+    Function,
+    Node,
+    Statement,
+    Store,
+    Value,
+)
 from minippl.compiler.passes.prune import needed_by
 from minippl.compiler.passes.rewrite import Rewriter
 from minippl.graph.dependence import EVERY, POSITION, UNIT, Dependence, Reference, Scope, Shadowed
@@ -23,7 +35,7 @@ class Replay(Rewriter):
     The other terms and checks are left out: at a point of positive density those checks are known to hold.
     """
 
-    def __init__(self, graph: FactorGraph, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+    def __init__(self, graph: FactorGraph, wanted: Iterable[Statement], helpers: Iterable[Node] = ()) -> None:
         super().__init__(keeps_partials=False)
         self.graph, self.wanted = graph, set(wanted)
         self.flat = {REAL: Buffer(REAL, "x"), INT: Buffer(INT, "z")}
@@ -32,7 +44,9 @@ class Replay(Rewriter):
     def take(self, node: Any) -> None:
         raise NotImplementedError
 
-    def finish(self, name: str, parameters: Sequence[Any], body: Any, result: Any = None) -> Function:
+    def finish(
+        self, name: str, parameters: Sequence[Value | Buffer], body: Block, result: Value | None = None
+    ) -> Function:
         return Function(name, [*self.flat.values(), *parameters], body, result)
 
     def statement(self, node: Statement) -> None:
@@ -44,7 +58,7 @@ class Replay(Rewriter):
     def copy(self, node: Statement) -> None:
         super().statement(node)
 
-    def operation(self, node: Value, args: list[Value]) -> Any:
+    def operation(self, node: Value, args: list[Value]) -> Value:
         variable = self.graph.by_buffer.get(node.data) if node.reads else None
         if variable is None:
             return super().operation(node, args)
@@ -59,7 +73,7 @@ class Replay(Rewriter):
         offset = variable.unknown.offset + copied.offset
         return Stored(self.flat[copied.type], copied.shape, offset, copied.strides)
 
-    def require(self, node: Check, condition: Any, fatal: bool) -> None:
+    def require(self, node: Check, condition: Value, fatal: bool) -> None:
         with builder.at(node.place):
             builder.require(condition, node.message, *map(self.value, node.values), fatal=fatal)
 
@@ -67,7 +81,7 @@ class Replay(Rewriter):
 class ScopedReplay(Replay):
     """Also keeps the shadows from which the owners of intermediate arrays are read."""
 
-    def __init__(self, owned: Dependence, wanted: Iterable[Statement], helpers: Iterable[Any] = ()) -> None:
+    def __init__(self, owned: Dependence, wanted: Iterable[Statement], helpers: Iterable[Node] = ()) -> None:
         view = owned.variable.view
         super().__init__(owned.graph, wanted, [*view.shape, *view.strides, *helpers])
         self.owned, self.variable = owned, owned.variable
@@ -79,7 +93,7 @@ class ScopedReplay(Replay):
         self._read: dict[Reference, Value] = {}
 
     @property
-    def unit_count(self) -> Any:
+    def unit_count(self) -> Value:
         return Stored(self.variable.buffer, self.shape[: self.variable.unit_axes]).size
 
     @property
@@ -99,19 +113,21 @@ class ScopedReplay(Replay):
             for slot, shadow in enumerate(self.shadows.get(node.data, ())):
                 self._read[Reference(node, slot)] = builder.load(shadow, self.value(node.args[0]))
         elif isinstance(node, Store) and node.buffer in self.shadows:
-            first, owners = self.owned.buffers[node.buffer].writes.get(node, (0, ()))
+            summary = self.owned.buffers[node.buffer]
+            assert isinstance(summary, Shadowed)
+            first, owners = summary.writes.get(node, (0, ()))
             for shadow, owner in zip(self.shadows[node.buffer][first:], owners, strict=False):
                 builder.store(shadow, self.value(node.index), self.unit(owner))
 
-    def unit(self, owner: Reference) -> Any:
+    def unit(self, owner: Reference) -> Value:
         if owner.slot == POSITION:
             return ops.quotient(self.value(owner.value), self.value(self.variable.unit_size))
         return self.value(owner.value) if owner.slot == UNIT else self._read[owner]
 
-    def units(self, node: Statement, owners: Scope) -> list[tuple[Any, Any]]:
+    def units(self, node: Statement, owners: Scope) -> list[tuple[Value, Value]]:
         """The number of each owner, and whether it is a real one that has not come earlier in the list."""
         assert owners != EVERY
-        found: list[tuple[Any, Any]] = []
+        found: list[tuple[Value, Value]] = []
         for owner in owners:
             unit = self.unit(owner)
             counts = TRUE if self._was_loaded(owner, node) else (unit >= 0) & (unit < self.unit_count)
@@ -130,7 +146,7 @@ class ScopedReplay(Replay):
             self._member = gaps.positions[member]
         self.block(self.graph.body)
 
-    def moving_in(self, unit: Any, counts: Any, emit: Callable[[Any], None]) -> None:
+    def moving_in(self, unit: Value, counts: Value, emit: Callable[[Value], None]) -> None:
         """Emit something for a unit, or else for the element that moves in a row."""
         with builder.when(counts):
             if self.owned.is_by_rows:
@@ -150,5 +166,5 @@ class ScopedReplay(Replay):
         )
 
 
-def _differ(a: Value, b: Value) -> Any:
+def _differ(a: Value, b: Value) -> Value:
     return ops.ne(a - b, 0)  # a difference folds where both have the same base

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from minippl.compiler.ir import arrays, builder, ops
@@ -59,9 +59,9 @@ class Lowered:
     `bind` exports the data, the transformed data and the layout; every other function captures them.
     """
 
-    dim: Any
-    constrained_dim: Any
-    discrete_range: Any
+    dim: Value
+    constrained_dim: Value
+    discrete_range: Stored
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Lowered:
         self.program, self.missing, self.omitted = program, missing, omitted
         self.places = places or Places(program)
         self.unknowns: dict[str, Unknown] = {}
-        self.shapes: dict[str, list[Any]] = {}  # of all that is reported
+        self.shapes: dict[str, list[Value]] = {}  # of all that is reported
         self.reported = {block: leaves_of(program.declarations(block)) for block in REPORTED_BLOCKS}
         with builder.function_body() as body:
             frame = Frame(self.places, Flow({}), program.blocks["transformed data"])
@@ -117,8 +117,8 @@ class Lowered:
             self.unknowns[name] = Unknown(
                 leaf, offset, free_offset, size, gaps, tuple(map(names.value, strides)), is_parameter
             )
-        sizes = self.dim, self.constrained_dim, self.discrete_range
-        self.dim, self.constrained_dim, self.discrete_range = map(names.argument, sizes)
+        self.dim, self.constrained_dim = names.value(self.dim), names.value(self.constrained_dim)
+        self.discrete_range = names.argument(self.discrete_range)
         return captured
 
     def _lay_out(self, frame: Frame, with_gaps: list[Leaf]) -> None:
@@ -161,7 +161,7 @@ class Lowered:
             if unknown.is_discrete:
                 self._fill_range(frame, unknown)
 
-    def _interleave(self, name: str, declared: tree.SizedType, depth: int, start: Any) -> Any:
+    def _interleave(self, name: str, declared: tree.SizedType, depth: int, start: Value) -> Value:
         """Place a member of a tuple, inside `depth` axes, in u, and give the room that one takes."""
         if declared.kind != "tuple":
             unknown = self.unknowns[name] = self.unknowns[name]._replace(free_offset=start)
@@ -195,7 +195,7 @@ class Lowered:
                     arrays.Array(shape, lambda *i, limit=limit: limit(*i)[0], INT) if shape else limit()[0]
                 )
 
-    def _extreme(self, frame: Frame, node: tree.Expression, side: int) -> Any:
+    def _extreme(self, frame: Frame, node: tree.Expression, side: int) -> Value | None:
         """The least or greatest value of a sum of data and int parameters. None for anything else."""
         if not (node.type.is_scalar and node.type.base == INT):
             return None
@@ -242,7 +242,7 @@ class Lowered:
             elif statements:  # its variables are local
                 run_all(frame, [tree.Block(statements[0].span, statements)])
 
-    def _declare(self, frame: Frame, node: tree.Declaration, make: Any) -> None:
+    def _declare(self, frame: Frame, node: tree.Declaration, make: Callable[[Leaf], object]) -> None:
         with frame.at(node):
             frame.variables[node.name] = build(node, make)
         settle(frame.variables[node.name])

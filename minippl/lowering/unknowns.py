@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from minippl.compiler.ir import arrays, builder
 from minippl.compiler.ir.arrays import Stored
-from minippl.compiler.ir.nodes import INT, Buffer
+from minippl.compiler.ir.nodes import INT, Buffer, Value
 from minippl.library.transforms import bounds
 from minippl.lowering.declarations import Leaf, check_constraints, limits, shape_of
 from minippl.lowering.frame import Frame
@@ -34,18 +34,18 @@ class Unknown(NamedTuple):
     """A parameter, or the missing elements of a data variable. The offsets are staged ints."""
 
     leaf: Leaf
-    offset: Any  # in x, or in z
-    free_offset: Any  # in u
-    free_size: Any
+    offset: Value  # in x, or in z
+    free_offset: Value  # in u
+    free_size: Value
     gaps: Gaps | None = None
-    free_strides: tuple[Any, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
+    free_strides: tuple[Value, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
     is_parameter: bool = True
 
     @property
     def is_discrete(self) -> bool:
         return self.leaf.kind == INT
 
-    def shape(self, frame: Frame) -> list[Any]:
+    def shape(self, frame: Frame) -> list[Value]:
         return list(self.gaps.positions.shape) if self.gaps else shape_of(frame, self.leaf)
 
     def view(self, frame: Frame, flat: Buffer) -> Stored:
@@ -53,7 +53,7 @@ class Unknown(NamedTuple):
         return Stored(flat, self.shape(frame), self.offset)
 
 
-def free_shape(leaf: Leaf, shape: Sequence[Any]) -> list[Any]:
+def free_shape(leaf: Leaf, shape: Sequence[Value]) -> list[Value]:
     """Of a parameter's part of u: one axis for a constrained vector or matrix, and else by columns."""
     outer = len(leaf.dims)
     if leaf.transform:
@@ -61,7 +61,7 @@ def free_shape(leaf: Leaf, shape: Sequence[Any]) -> list[Any]:
     return [*shape[:outer], *reversed(shape[outer:])]
 
 
-def free_view(unknown: Unknown, shape: Sequence[Any], u: Buffer) -> Stored:
+def free_view(unknown: Unknown, shape: Sequence[Value], u: Buffer) -> Stored:
     """Its part of u: shaped like the value, or with one last axis for a constrained vector or matrix."""
     dense = Stored(u, shape if unknown.gaps else free_shape(unknown.leaf, shape))
     strides = [*unknown.free_strides, *dense.strides[len(unknown.free_strides) :]]
@@ -70,7 +70,7 @@ def free_view(unknown: Unknown, shape: Sequence[Any], u: Buffer) -> Stored:
 
 
 def _elementwise_transform(
-    frame: Frame, unknown: Unknown, shape: Sequence[Any]
+    frame: Frame, unknown: Unknown, shape: Sequence[Value]
 ) -> tuple[Any, Any, Any] | None:
     """The functions that constrain and unconstrain one element, and the one that gives their arguments."""
     declared = unknown.leaf.declared

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minippl import forking
 from minippl.compiler.codegen.native import Closure, run_interruptibly, word
 from minippl.compiler.codegen.workspace import Failure, Workspace
+from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.nodes import INT, Buffer, Value
 from minippl.data.dataset import Dataset
 from minippl.errors import DataError, MinipplError, ModelError
 from minippl.lowering.declarations import Leaf
-from minippl.runtime.compiler import Build, Compiler, binding
-
-Made = TypeVar("Made")
+from minippl.runtime.compiler import Build, Compiler, Made, binding
 
 
 class Part(NamedTuple):
@@ -49,7 +48,7 @@ class Binding:
         self.omission = omission or Omission({}, {}, {})
         self.compiler, self.lowered, self.dataset, self.name = compiler, compiler.lowered, dataset, name
         self.environment: dict[Value | Buffer, int] = {}
-        self._alive: list[Any] = [dataset]  # what the environment points into
+        self._alive: list[object] = [dataset]  # what the environment points into
         self._made: dict[Hashable, Any] = {}
         self._lock = forking.Lock()
         # Transformed data and the setups allocate here. The data say from which seed.
@@ -98,7 +97,7 @@ class Binding:
         """What an int of the binding function came to."""
         return int(value.data) if value.op == "const" else self.environment[value]
 
-    def array(self, view: Any) -> np.ndarray:
+    def array(self, view: Stored) -> np.ndarray:
         """A dense array of the binding function, in place."""
         shape = tuple(map(self.number, view.shape))
         kind = np.ctypeslib.as_ctypes_type(np.int64 if view.type == INT else np.float64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from minippl import forking
 from minippl.compiler.codegen.native import Compiled, compile_functions
@@ -19,6 +19,7 @@ from minippl.lowering.program import NOTHING_OMITTED, Lowered, Omitted
 
 # `build(lowered, *options)` gives a tidy function, or the two stages of one.
 Build = Callable[..., Stages | Function]
+Made = TypeVar("Made")
 
 
 class Unit(NamedTuple):
@@ -53,7 +54,7 @@ class Compiler:
         found: Compiler = whole.once(omitted, lambda: Compiler(program, missing, omitted, whole))
         return found
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """The result of a step of compilation, such as an analysis, worked out the first time."""
         with self._lock:
             if key not in self._made:
@@ -64,7 +65,8 @@ class Compiler:
                 except RecursionError:
                     raise ModelError("the model's functions and statements nest too deeply") from None
                 self.whole._seconds = before + time.perf_counter() - start
-            return self._made[key]
+            made: Made = self._made[key]
+            return made
 
     def unit(self, build: Build, *options: Hashable) -> Unit:
         def make() -> Unit:
@@ -74,7 +76,7 @@ class Compiler:
             main, setup = compile_functions([built.main, built.setup])
             return Unit(main, setup, built.handed)
 
-        return Unit(*self.once((build, *options), make))
+        return self.once((build, *options), make)
 
 
 def binding(lowered: Lowered) -> Function:

@@ -34,9 +34,12 @@ from minippl.compiler.ir.scalars import (
 
 __all__ = [
     "BOOL", "CONTEXT", "INT", "NOWHERE", "OPTIONAL_REASON", "OUTPUT", "REAL", "REASON",
-    "Alloc", "Block", "Buffer", "Call", "Check", "Factor", "For", "Function", "If", "Loop", "Print",
-    "Statement", "Store", "Value", "walk",
+    "Alloc", "Argument", "Block", "Buffer", "Call", "Check", "Factor", "For", "Function", "If", "Loop",
+    "Node", "Print", "Statement", "Store", "Value", "walk",
 ]  # fmt: skip
+
+Node = Statement | Buffer  # what an analysis can say something of
+Argument = Value | Stored
 
 
 class Call(Statement):
@@ -50,7 +53,7 @@ class Call(Statement):
     def __init__(
         self,
         callee: Function | Value | str,
-        arguments: Sequence[Value | Stored],
+        arguments: Sequence[Argument],
         outputs: Sequence[Buffer],
         result: Buffer | None = None,
         adjoint: Callable[..., Any] | None = None,
@@ -81,7 +84,7 @@ class Factor(Statement):
 
     __slots__ = ("arguments", "body", "term")
 
-    def __init__(self, term: Any, arguments: Sequence[Value | Stored], body: Block) -> None:
+    def __init__(self, term: Any, arguments: Sequence[Argument], body: Block) -> None:
         self.term, self.arguments, self.body = term, tuple(arguments), body
 
     operands = property(lambda self: _scalars_of(self.arguments))
@@ -89,7 +92,7 @@ class Factor(Statement):
     blocks = property(lambda self: (self.body,))
 
 
-def _scalars_of(arguments: Iterable[Value | Stored]) -> list[Value]:
+def _scalars_of(arguments: Iterable[Argument]) -> list[Value]:
     found: list[Value] = []
     for each in arguments:
         found += [each] if isinstance(each, Value) else [each.offset, *each.shape, *each.strides]
