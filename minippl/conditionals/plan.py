@@ -14,10 +14,11 @@ from minippl.conditionals.conjugacy import Proof, are_jointly_normal, factors_of
 from minippl.conditionals.statistics import scope_of
 from minippl.graph import colouring
 from minippl.graph.dependence import EVERY, Dependence, usable_dependence
-from minippl.graph.layout import supports
 from minippl.graph.plated import FactorGraph, graph_of, real_ranges
 from minippl.library.conjugacy import Family
 from minippl.lowering.syntax import names_read
+from minippl.runtime.ground import elements_of
+from minippl.runtime.links import linked_pairs
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -99,7 +100,7 @@ def links_of(bound: Bound, part: Part) -> np.ndarray | None:
     owned = dependence_for(bound, part.name)
     if owned.is_independent or math.prod(part.shape) < 2:
         return np.empty((0, 2), np.int64)
-    return None if owned.is_entangled else colouring.linked_pairs(bound, part.name)
+    return None if owned.is_entangled else linked_pairs(bound, part.name)
 
 
 def _colours(bound: Bound, part: Part, pairs: np.ndarray | None, count: int) -> np.ndarray:
@@ -119,7 +120,11 @@ def _discrete_update(bound: Bound, part: Part) -> Update:
     lower, upper = bound.discrete_lower[part.values].copy(), bound.discrete_upper[part.values].copy()
     count = len(lower)
     if count and (upper - 1.0 * lower).max() > 1 + _FEW_VALUES:
-        colouring.run_once(bound, supports, part.name, lower, upper)
+        least, greatest = (
+            each[elements_of(bound, part)] for each in bound.ground.supports_of_elements(False)
+        )
+        lower = np.where(least > lower, np.ceil(least), lower).astype(np.int64)
+        upper = np.where(greatest < upper, np.floor(greatest), upper).astype(np.int64)
     pairs = links_of(bound, part)
     most = (upper - 1.0 * lower).max(initial=0) + 1
     update = Update(part, "slice", None, "", (count,), lower, upper, _colours(bound, part, pairs, count))

@@ -2,41 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
-
-from minippl.compiler.codegen.native import run_interruptibly
-from minippl.compiler.codegen.workspace import Workspace
-from minippl.graph.layout import links
-
-if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
-
-
-def run_once(bound: Bound, build: Callable[..., Any], name: str, *arguments: Any) -> float | None:
-    """Call a function of `layout`. The result is None if there is no such function, or if it left early."""
-    function = bound.compiler.once((build, name, "built"), lambda: build(bound.lowered, name))
-    if function is None:
-        return None
-    closure, workspace = bound.closure(_as_built, function), Workspace()
-    result = run_interruptibly(workspace, lambda: closure(workspace, None, None, *arguments))
-    return None if workspace.take_failure() else float(result)
-
-
-def _as_built(_: Any, function: Any) -> Any:
-    return function
-
-
-def linked_pairs(bound: Bound, name: str) -> np.ndarray | None:
-    """The pairs of units that share a term, one in each row, or None if any two may."""
-    count = run_once(bound, links, name, None, 0)
-    if count is None:
-        return None
-    pairs = np.empty((int(count), 2), np.int64)
-    run_once(bound, links, name, pairs, len(pairs))
-    return pairs
 
 
 def is_chain(pairs: np.ndarray) -> bool:

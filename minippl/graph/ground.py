@@ -116,15 +116,18 @@ class Ground:
         native(traversal.unite)(Workspace(), graph, self._readers(graph.roots), leaders)
         return np.where(elements, leaders[FIRST_ELEMENT:][: self.element_count] - FIRST_ELEMENT, -1)
 
-    def supports_of_elements(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of what each element's own terms allow. NaN for one that is in no variate."""
+    def supports_of_elements(self, in_branches: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of what each element's own terms allow. NaN for one that is in no variate.
+
+        With `in_branches`, one that has no sure term may take whatever any arm allows.
+        """
         terms, elements = self.variates.terms, self.variates.elements
-        is_sure, ends = self.arm[terms] == 0, []
+        is_sure, ends = self.arm[terms] == 0, list[np.ndarray]()
         for side, (narrower, wider) in enumerate(((np.fmax, np.fmin), (np.fmin, np.fmax))):
-            always, sometimes = np.full((2, self.element_count), np.nan)
+            always, sometimes = (np.full(self.element_count, np.nan) for _ in range(2))
             narrower.at(always, elements[is_sure], self.supports[terms[is_sure], side])
             wider.at(sometimes, elements[~is_sure], self.supports[terms[~is_sure], side])
-            ends.append(np.where(np.isnan(always), sometimes, always))
+            ends.append(np.where(np.isnan(always) & in_branches, sometimes, always))
         return ends[0], ends[1]
 
     def stated_once(self) -> np.ndarray:

@@ -63,9 +63,8 @@ class _Grounder(Provenance):
     def _state(self, node: Factor, others: Nodes) -> None:
         variate, buffer = node.arguments[0], self.graph.stated_by(node)
         if buffer is None:
-            self._append(
-                node, *map(self.joined, (self.of_argument(variate), others)), ZERO, self._support(node)
-            )
+            computed = self.joined(self.of_argument(variate))
+            self._append(node, computed, self.joined(others), ZERO, self._support(node))
             return
         if isinstance(variate, Value):
             is_known, view = (

@@ -263,8 +263,8 @@ class Provenance(Rewriter):
     def _declare(self, node: Alloc) -> None:
         buffer, nodes = node.buffer, self.of(node.size)
         if not node.again:
-            cells = (builder.cell(INT, 0) for _ in range(3))
-            self._contents[buffer] = _Contents(Buffer(INT, "nodes"), *cells, self.arm)  # type: ignore[call-arg]
+            count, common, ever = (builder.cell(INT, 0) for _ in range(3))
+            self._contents[buffer] = _Contents(Buffer(INT, "nodes"), count, common, ever, self.arm)
         contents, size = self._contents[buffer], ops.select(self.is_known(nodes), self.value(node.size), 0)
         if node.again:  # another arm may have given it contents already
             earlier = self.joined([self.guard, *self._whole(buffer)])
@@ -324,12 +324,8 @@ class Provenance(Rewriter):
             self.term(node, nodes)
 
     def _call(self, node: Call) -> None:
-        outputs = [
-            each for each in node.arguments if isinstance(each, Stored) and each.buffer in node.outputs
-        ]
-        if getattr(node.callee, "name", None) == MATRIX_TIMES_VECTOR and not any(
-            map(self.of_layout, node.arguments)
-        ):  # type: ignore[arg-type]
+        views = [each for each in node.arguments if isinstance(each, Stored)]
+        if getattr(node.callee, "name", None) == MATRIX_TIMES_VECTOR and not any(map(self.of_layout, views)):
             matrix, out = (self.argument(each) for each in node.arguments[::2])
             vector = self.of_argument(node.arguments[1])
             with builder.loop(0, out.shape[0]) as i:
@@ -339,7 +335,7 @@ class Provenance(Rewriter):
         inputs = self.joined([OPAQUE, *(n for each in node.arguments for n in self.of_argument(each))])
         if may_fail(node):
             self.term(node, (inputs,))
-        for view in (each for each in outputs if each.buffer in self._contents):
+        for view in (each for each in views if each.buffer in node.outputs and each.buffer in self._contents):
             if self.of_layout(view):
                 self.spoil(view.buffer, self.joined([inputs, self.guard]))
                 continue

@@ -40,7 +40,7 @@ class Compiler:
         self._seconds = 0.0
         self._lock: forking.Lock = whole._lock if whole else forking.Lock()
         self._made: dict[Hashable, Any] = {}
-        places = whole and whole.lowered.places  # a variant's terms keep their roles
+        places = whole.lowered.places if whole else None  # so that terms keep their roles
         self.lowered: Lowered = self.once(None, lambda: Lowered(program, missing, omitted, places))
         self.roles = self.once(roles_of, lambda: roles_of(self.lowered))  # every later term is told its role
 

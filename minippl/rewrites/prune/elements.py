@@ -148,8 +148,8 @@ def _given(model: Binding, graph: FactorGraph) -> dict[Value | Buffer, Interval 
     (lower, upper), found = ranges(model), dict[Value | Buffer, Interval | None]()
     for part in model.unknowns:
         place, kind = elements_of(model, part), part.leaf.declared.kind
-        ends = (np.zeros(1), np.ones(1)) if kind == "simplex" else (lower[place], upper[place])
-        found[graph.variables[part.name].buffer] = between(*ends, is_open=not part.is_discrete)
+        low, high = (np.zeros(1), np.ones(1)) if kind == "simplex" else (lower[place], upper[place])
+        found[graph.variables[part.name].buffer] = between(low, high, is_open=not part.is_discrete)
     for name, (source, _, _, unguarded) in model.lowered.inputs.items():
         values = model.dataset.values[name]
         values = values[~model.dataset.missing[name]] if name in model.dataset.missing else values

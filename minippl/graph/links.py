@@ -1,4 +1,8 @@
-"""Functions that run once, when data are bound: which units share a term, and what range each int has."""
+"""The function that lists which units share a term.
+
+It follows the scopes of `dependence`, and not the finer ground graph, because an update credits each term to
+every unit in its scope.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,12 @@ from itertools import combinations
 from typing import Any
 
 from minippl.compiler.ir import builder, ops
-from minippl.compiler.ir.nodes import INT, Buffer, Call, Check, Factor, For, Function, If, Loop, Value, walk
+from minippl.compiler.ir.nodes import INT, Buffer, Call, Check, For, Function, If, Loop, Value, walk
 from minippl.compiler.passes.optimise import tidy
-from minippl.compiler.passes.staging import dependents
-from minippl.graph.dependence import Dependence, dependence, usable_dependence
+from minippl.graph.dependence import Dependence, usable_dependence
 from minippl.graph.plated import FactorGraph, graph_of
 from minippl.graph.replay import ScopedReplay
 from minippl.lowering.program import Lowered
-from minippl.lowering.terms import truncation_bounds
 
 
 class _Static(ScopedReplay):
@@ -86,36 +88,3 @@ class _Links(_Static):
 
     def _was_loaded(self, owner: Any, node: Any) -> bool:
         return False
-
-
-def supports(lowered: Lowered, name: str) -> Function | None:
-    """`(x, z, lower, upper)` narrows a discrete unknown's range to what its own distributions allow."""
-    owned = dependence(graph_of(lowered), name)
-    graph, varying = owned.graph, owned.graph.varying
-    factors = [
-        each
-        for each in graph.position
-        if isinstance(each, Factor) and each.term.distribution and each.term.distribution.is_discrete
-        if isinstance(each.arguments[0], Value) and each.arguments[0].data is owned.variable.buffer
-        if varying.isdisjoint([*graph.around[each], *each.arguments[0].operands])
-    ]
-    replay = _Supports(owned, factors)
-    with builder.function_body() as body:
-        replay.block(graph.body)
-    return replay.function_of("supports", list(replay.ends), body) if factors else None
-
-
-class _Supports(_Static):
-    ends = Buffer(INT, "lower"), Buffer(INT, "upper")
-
-    def take(self, node: Any) -> None:
-        own, *cuts = truncation_bounds(node.term, [self.argument(each) for each in node.arguments])
-        unit = self.value(node.arguments[0].args[0])
-        with builder.block() as rehearsal:
-            limits = node.term.distribution.limits(*own[1:])
-        builder.state.block.extend(rehearsal)
-        moving = dependents(rehearsal, [self.value(each) for each in node.operands if each in self.dynamic])
-        for pair in (limits, cuts):
-            for buffer, narrow, limit in zip(self.ends, (ops.maximum, ops.minimum), pair, strict=True):
-                if limit is not None and builder.const(limit).type == INT and limit not in moving:
-                    builder.store(buffer, unit, narrow(builder.load(buffer, unit), limit))
