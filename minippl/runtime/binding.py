@@ -25,10 +25,11 @@ class Part(NamedTuple):
     name: str
     shape: tuple[int, ...]
     is_discrete: bool
-    is_missing: bool
+    is_missing: bool  # missing data, or else what pruning has left of a parameter
     values: slice  # of x, or of z
     free: slice | np.ndarray  # of u; a member of an array of tuples has positions
     leaf: Leaf
+    is_parameter: bool
 
 
 class Omission(NamedTuple):
@@ -115,7 +116,16 @@ class Binding:
             outer = shape[: len(strides)]
             starts = free + np.tensordot(strides, np.indices(outer), 1)
             place = (starts[..., None] + np.arange(size // max(math.prod(outer), 1))).ravel()
-        return Part(name, shape, unknown.is_discrete, unknown.gaps is not None, values, place, unknown.leaf)
+        return Part(
+            name,
+            shape,
+            unknown.is_discrete,
+            unknown.gaps is not None,
+            values,
+            place,
+            unknown.leaf,
+            unknown.is_parameter,
+        )
 
     def run_once(self, closure: Closure, *arguments: np.ndarray | int) -> list[int]:
         """Run a function of the data alone, and give what it exports."""

@@ -79,3 +79,22 @@ def test_an_optimum_that_is_not_single_or_not_a_peak(source, words):
 def test_refusals_name_the_variable(source, data, mle):
     with pytest.raises(OptionError, match="`bad`"):
         optimum(source, data, mle)
+
+
+@pytest.mark.parametrize(
+    ("statements", "is_taken"),
+    [
+        ("y[1] ~ own(m); for (n in 2:3) y[n] ~ own(y[n - 1]);", True),
+        ("y ~ normal(m, 1); m ~ own(y[2]);", False),
+        ("y ~ normal(m, 1); y[2] ~ normal(0, 1);", False),
+        ("y ~ normal(m, 1); if (y[2] > 50) m ~ normal(0, 1);", False),
+    ],
+)
+def test_missing_values_are_left_out_only_if_they_sum_to_one(statements, is_taken):
+    source = f"""functions {{ real own_lpdf(real y, real m) {{ return normal_lpdf(y | m, 1); }} }}
+    data {{ vector[3] y; }} parameters {{ real m; }} model {{ {statements} }}"""
+    if is_taken:
+        assert optimum(source, {"y": [1, None, None]}).estimate == pytest.approx({"m": 1})
+    else:
+        with pytest.raises(OptionError, match="missing values of `y`"):
+            optimum(source, {"y": [1, None, None]})

@@ -234,3 +234,11 @@ def test_in_bugs_a_replicate_is_pruned_whatever_its_arguments():
     fit = sample(source, {"y": 1})
     assert_mean(fit["y.rep"] == 1, 2 / 3)
     assert_mean(fit["n"], 3.5)
+
+
+def test_optimize_passes_over_padding_and_unused_elements():
+    source = RAGGED.replace("matrix<lower=0>", "matrix")
+    found = minippl.Model(source).condition(PADDED).optimize()
+    wanted = {"mu[1]": 1 / 3, "mu[2]": 2 / 3, "e[1,1]": 1 / 3, "e[1,2]": 0, "e[2,1]": 2 / 3}
+    assert found.estimate == pytest.approx(wanted, abs=1e-6) and found.warnings == []
+    assert found.se["mu[1]"] == pytest.approx((2 / 3) ** 0.5) and np.isnan(found.values["e"][1, 1])

@@ -10,20 +10,21 @@ import numpy as np
 
 from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.arrays import Stored
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function
 from minippl.compiler.passes.staging import Stages
 from minippl.errors import OptionError
 from minippl.graph.parts import Splitting
+from minippl.graph.plated import graph_of
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimize.ascent import Objective, rounding
-from minippl.inference.optimize.gaps import uses_of_gaps
 from minippl.inference.optimize.lbfgs import Climbs, Effort
-from minippl.lowering.entries import constrain, with_gradient
+from minippl.lowering.entries import with_gradient
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Term
 from minippl.lowering.unknowns import Unconstrained
 from minippl.results.names import listed
-from minippl.runtime.bound import Part
+from minippl.runtime.bound import Bound, Part
+from minippl.runtime.ground import elements_of
 
 
 class _Chosen(Splitting):
@@ -40,7 +41,7 @@ class _Chosen(Splitting):
 
     def take(self, term: Term, emit: Callable[[], None]) -> None:
         if term.within or term.role in self.roles:
-            with builder.when(ops.not_(self.is_gap)):
+            with builder.when(term.role == "prior" or ops.not_(self.is_gap)):
                 emit()
 
 
@@ -60,7 +61,7 @@ class Problem(Objective):
 
     def __init__(self, worker: Worker, mle: bool, start: Points) -> None:
         self._start, model = start, worker.model
-        self.parameters = [each for each in model.unknowns if not each.is_missing and all(each.shape)]
+        self.parameters = [each for each in model.unknowns if each.is_parameter and all(each.shape)]
         self.dim = sum(start.u[each.free].size for each in self.parameters)
         self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
         super().__init__(worker, model.closure(_gradient, mle), start.z, start.u[self.dim :])
@@ -93,7 +94,7 @@ class Problem(Objective):
         """The parameters and the transformed parameters, for each row of `u`."""
         model, points = self.worker.model, Points(self.whole(u), self.z[None].repeat(len(u), axis=0))
         found = self._variables(points)
-        if points.z.size or self.dim < model.dim:  # what is made from missing elements has no estimate
+        if points.z.size or self.dim < model.dim or model.redrawn:  # what these reach has no estimate
             other = self._variables(self._nudged(points, model.unknowns, 1))
             found = {name: np.where(each == other[name], each, np.nan) for name, each in found.items()}
         return found
@@ -102,17 +103,23 @@ class Problem(Objective):
         """With other values for those of the parts that are missing."""
         model, (u, z) = self.worker.model, (each.copy() for each in points)
         for part in parts:
-            if part.is_missing and part.is_discrete:
+            if not part.is_parameter and part.is_discrete:
                 moved = z[..., part.values] + step
                 lower, upper = model.discrete_lower[part.values], model.discrete_upper[part.values]
                 z[..., part.values] = np.where((lower <= moved) & (moved <= upper), moved, moved - 2 * step)
-            elif part.is_missing:
+            elif not part.is_parameter:
                 u[..., part.free] += step * np.linspace(1.3, 2.9, part.shape[0])
         return Points(u, np.clip(z, model.discrete_lower, model.discrete_upper))
 
-    def require_unread_gaps(self, starts: np.ndarray) -> None:
-        missing = [each for each in self.worker.model.unknowns if each.is_missing]
-        read = [part for part in missing if any(self._reads(part, u) for u in starts)]
+    def require_barren_missing(self, starts: np.ndarray) -> None:
+        model = self.worker.model
+        missing = [each for each in model.unknowns if not each.is_parameter]
+        is_needed = _needed_elements(model) if missing else np.empty(0)
+        read = [
+            part
+            for part in missing
+            if is_needed[elements_of(model, part)].any() or any(self._may_reject(part, u) for u in starts)
+        ]
         if read:
             raise OptionError(
                 f"optimize cannot leave out the missing values of {listed([f'`{p.name}`' for p in read])}, "
@@ -121,19 +128,29 @@ class Problem(Objective):
                 "Fill them in, or use `minippl fit`, which averages over them.",
             )
 
-    def _reads(self, part: Part, u: np.ndarray) -> bool:
-        """Tracing finds a use that changes nothing near this point; nudging finds a rejection."""
-        model, workspace = self.worker.model, self.worker.workspace
+    def _may_reject(self, part: Part, u: np.ndarray) -> bool:
         point = Points(np.concatenate([u, self._start.u[self.dim :]]), self._start.z)
-        x = np.empty(model.constrained_dim)
-        model.closure(constrain)(workspace, *point, x)
-        is_traced = np.zeros(len(x), np.int64), np.zeros(len(point.z), np.int64)
-        is_traced[part.is_discrete][part.values] = 1
-        if model.closure(uses_of_gaps)(workspace, x, point.z, *is_traced) > part.shape[0]:
-            return True
         others = (self._nudged(point, [part], step) for step in (1, -1))
-        values = {Objective(self.worker, self.function, each.z)(each.u)[0] for each in (point, *others)}
-        return len(values) > 1
+        return (
+            len({Objective(self.worker, self.function, each.z)(each.u)[0] for each in (point, *others)}) > 1
+        )
+
+
+def _needed_elements(model: Bound) -> np.ndarray:
+    """Those that have several statements, or that a term of the objective reads."""
+    ground, graph = model.ground, graph_of(model.lowered)
+    data = {each.name for each in model.unknowns if not each.is_parameter}
+    is_own = ground.terms_where(lambda site: isinstance(site, Factor) and graph.stated_name(site) in data)
+    is_left_out = (
+        is_own & (np.diff(ground.variates.starts) == ground.variate_size) & (ground.variate_size > 0)
+    )
+    # The terms inside a user's density follow the one that stands for it.
+    is_inner = ground.terms_where(lambda site: not isinstance(site, Factor) or site.term.within)
+    outer = np.maximum.accumulate(np.where(is_inner, 0, np.arange(ground.term_count)))
+    is_mark = ground.terms_where(lambda site: site not in graph.position)
+    is_left_out = np.where(is_inner, (is_left_out & is_mark)[outer], is_left_out)
+    is_factor = ground.terms_where(lambda site: isinstance(site, Factor))
+    return ground.read_by(is_factor & ~is_left_out) | ~ground.stated_once()
 
 
 def _vectors(rows: np.ndarray, part: Part) -> np.ndarray:

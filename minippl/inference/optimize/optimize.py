@@ -17,6 +17,8 @@ from minippl.inference.optimize.lbfgs import Effort
 from minippl.inference.optimize.objective import Problem, unread_coordinates
 from minippl.inference.optimize.report import MOST_FOR_HESSIAN, TIE, Optimum, Report
 from minippl.inference.starts import find_start
+from minippl.rewrites.frame import apply
+from minippl.rewrites.prune.rewrite import drop_unused
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -28,8 +30,9 @@ _SEED = Option("seed", whole_number(0, 2**63 - 1), 0, "")
 
 
 def optimize(model: Bound, mle: bool, seed: Any, init: Any) -> Optimum:
+    model = apply(drop_unused, model)
     for part in model.unknowns:
-        if part.is_discrete and not part.is_missing and all(part.shape):
+        if part.is_discrete and part.is_parameter and all(part.shape):
             raise OptionError(
                 f"optimize cannot take the discrete parameter `{part.name}`",
                 part.leaf.declared.span,
@@ -75,7 +78,7 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
     if not problem.dim:
         raise OptionError("The model has no parameters to optimize.")
     starts, spare = _starts(problem, first.u[: problem.dim])
-    problem.require_unread_gaps(starts[:3])
+    problem.require_barren_missing(starts[:3])
     report = Report(problem, starts[0])
     if mle and (is_unread := unread_coordinates(problem, starts)).any():
         raise OptionError(

@@ -53,7 +53,10 @@ class Report:
         self._shapes = {name: each.shape[1:] for name, each in values.items()}
         self._names = np.array([each for name in values for each in element_names(record, name)])
         self._owners = np.repeat(list(values), [each.size for each in values.values()])
-        self._width = sum(map(math.prod, problem.worker.model.shapes.values()))
+        self._width = sum(map(math.prod, problem.worker.model.written.shapes.values()))
+        self._has_row = np.concatenate(
+            [~np.isin(np.arange(each.size), record.undefined.get(name, ())) for name, each in values.items()]
+        )
         self._is_parameter = np.isin(self._owners, [each.name for each in problem.parameters])
 
     def _elements(self, u: np.ndarray) -> np.ndarray:
@@ -170,12 +173,12 @@ class Report:
         self, values: np.ndarray, errors: np.ndarray, log_density: float, converged: bool,
         on_boundary: np.ndarray, is_infinite: np.ndarray, warnings: list[str],
     ) -> Optimum:  # fmt: skip
-        names = self._names.tolist()
+        names, rows = self._names[self._has_row].tolist(), self._has_row
         return Optimum(
-            dict(zip(names, (values + 0.0).tolist(), strict=True)),
+            dict(zip(names, (values[rows] + 0.0).tolist(), strict=True)),
             {
                 name: se if math.isfinite(se) else None
-                for name, se in zip(names, errors.tolist(), strict=True)
+                for name, se in zip(names, errors[rows].tolist(), strict=True)
             },
             {name: values[self._owners == name].reshape(shape)[()] for name, shape in self._shapes.items()},
             float(log_density),
