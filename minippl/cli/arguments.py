@@ -150,8 +150,10 @@ def load_posterior(arguments: argparse.Namespace) -> Posterior:
 
 def inputs_of(arguments: argparse.Namespace, model: Model) -> list[Any]:
     """The paths of the model, its includes and its data."""
+    from minippl.frontend.tree import Program
+
     program = model._program
-    if not hasattr(program, "blocks"):  # BUGS has no includes
+    if not isinstance(program, Program):  # BUGS has no includes
         return [arguments.model, *arguments.data]
     roots = [*program.functions, *(each for block in program.blocks.values() for each in block)]
     includes = {node.span.source.name for root in roots for node in root.walk()}

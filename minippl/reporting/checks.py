@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from minippl.results.names import listed
 from minippl.results.record import Datum, Record
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -132,16 +133,17 @@ def _labels(record: Record, name: str) -> list[str]:
     if not (record.labels and record.source):
         return []
     from minippl.data.variables import variables_of
-    from minippl.runtime.source import source_of
+    from minippl.runtime.source import Source, source_of
 
-    declared = variables_of(source_of(record.source, record.model_name).program.declarations("data"))
+    model = source_of(record.source, record.model_name)
+    declared = variables_of(model.program.declarations("data")) if isinstance(model, Source) else []
     size = next((each.index_size for each in declared if each.name == name), None)
     return list(record.labels.get(size or "", ()))
 
 
 def draw_checks(panels: list[Sample], is_prior: bool) -> Figure:
     figure, axes = grid(len(panels))
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axis, sample in zip(axes, panels, strict=True):
         values, is_int = sample.observed, sample.observed.dtype.kind == "i"
         is_binary = is_int and min(values.min(), sample.replicates.min()) >= 0 and _highest(sample) <= 1
@@ -157,7 +159,8 @@ def draw_checks(panels: list[Sample], is_prior: bool) -> Figure:
         axis.spines[["top", "right"]].set_visible(False)
         handles, labels = axis.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=3, frameon=False)
+    place: Any = "outside lower center"  # which Matplotlib's types lack
+    figure.legend(entries.values(), entries.keys(), loc=place, ncols=3, frameon=False)
     return figure
 
 

@@ -220,23 +220,20 @@ def _by_interest(elements: Elements, kind: str, rows: np.ndarray) -> np.ndarray:
 
 def _replicates(record: Record, kind: str) -> dict[str, np.ndarray]:
     """Simulated outcomes, fewer where the data are long."""
-    from minippl.runtime.source import source_of
     from minippl.workflow.predictive import posterior_predictive
-    from minippl.workflow.replay import dataset_of
-    from minippl.workflow.simulation import simulate
+    from minippl.workflow.simulation import prior_of
 
     size = sum(each.values.size for each in record.data.values() if each.outcome)
     count = int(np.clip(_REPLICATED_VALUES // max(size, 1), *_REPLICATES))
     if kind == "ppc":
-        return posterior_predictive(_thinned(record, count))
-    model = source_of(record.source, record.model_name)
-    prior = Result(simulate(model, dataset_of(record), count, None, record.seed, {}))
+        return posterior_predictive(Result(_thinned(record, count)))
+    prior = Result(prior_of(_thinned(record, count * record.shape[0]), True))
     return {name: prior[name] for name in prior}
 
 
-def _thinned(record: Record, count: int) -> Result:
+def _thinned(record: Record, count: int) -> Record:
     chains, length = record.shape
     picked = np.linspace(0, length - 1, min(length, -(-count // chains)), dtype=int)
     variables = {name: v._replace(draws=v.draws[:, picked]) for name, v in record.variables.items()}
     stats = {name: stat[:, picked] for name, stat in record.sample_stats.items()}
-    return Result(record._replace(variables=variables, sample_stats=stats))
+    return record._replace(variables=variables, sample_stats=stats)

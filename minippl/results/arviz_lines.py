@@ -43,10 +43,21 @@ def to_arviz(groups: Mapping[str, Group]) -> Any:
         return import_arviz().InferenceData(**datasets)
 
 
+def _loo(data: Any) -> Any:
+    """ArviZ 1 raises where a point's largest weights are all equal, as discrete unknowns make them."""
+    if not is_legacy():
+        group = data["log_likelihood"]
+        for name, scores in list(group.data_vars.items()):
+            is_tied = (scores == scores.min(("chain", "draw"))).sum(("chain", "draw")) > 1
+            noise = np.random.default_rng(0).random(scores.shape)
+            group[name] = scores + 1e-10 * (1 + abs(scores)) * noise * is_tied
+    return import_arviz().loo(data, pointwise=True)
+
+
 def loo(data: Any) -> tuple[dict[str, float], np.ndarray]:
     """The figures of one fit, and its Pareto k for each point."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        found = import_arviz().loo(data, pointwise=True)
+        found = _loo(data)
     elpd, penalty = (found.elpd_loo, found.p_loo) if is_legacy() else (found.elpd, found.p)
     return {"elpd": float(elpd), "se": float(found.se), "p_loo": float(penalty)}, np.asarray(found.pareto_k)
 
@@ -55,7 +66,7 @@ def compare(fits: Mapping[str, Any]) -> tuple[dict[str, dict[str, float]], dict[
     """The figures of ArviZ's comparison, the best fit first, and each fit's Pareto k for each point."""
     arviz = import_arviz()
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # we word our own
-        scores = {name: arviz.loo(data, pointwise=True) for name, data in fits.items()}
+        scores = {name: _loo(data) for name, data in fits.items()}
         table = arviz.compare(scores) if is_legacy() else arviz.compare(scores, round_to="none")
     table = table.rename(columns={"elpd_loo": "elpd", "p": "p_loo"})
     table["elpd_diff"] = -table["elpd_diff"].abs()  # the two lines differ in its sign

@@ -80,7 +80,7 @@ def _holder(top: Value, origin: str, wanted: Wanted) -> tuple[Value, tuple[str, 
 
     def held(value: Value) -> set[str]:
         names = [name for name, _ in value.members]
-        return set(wanted.candidates(names)) if value.is_frame else wanted.names.intersection(names)
+        return set(wanted.candidates(names) if value.is_frame else wanted.names.intersection(names))
 
     inner = {name: each for name, each in top.members if name not in wanted.names and held(each)}
     if held(top) or not inner:

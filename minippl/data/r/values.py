@@ -99,7 +99,7 @@ class Converter:
         if self._order and not value.is_stated:
             order, reason, doubt = self._order, "as asked", ""
         arrays = {"rows": flat.reshape(shape), "columns": flat.reshape(shape, order="F")}
-        if not np.array_equal(*arrays.values(), equal_nan=value.kind == "numbers"):
+        if not np.array_equal(arrays["rows"], arrays["columns"], equal_nan=value.kind == "numbers"):
             self._filled.setdefault((order, reason), []).append(given.name)
             if doubt:
                 self._doubts.setdefault((order, doubt), []).append(given.name)
