@@ -27,8 +27,6 @@ from minippl.lowering.program import Lowered
 from minippl.lowering.syntax import family
 from minippl.lowering.terms import Term
 
-FOLLOWED, GAP = 1, 2  # the bits of an element's flags
-SEVERAL = 2**40  # in place of the tag of the one followed element that a value depends on
 _READ = -(2**40)
 _SELF_CHOSEN = "whether this statement runs depends on its own variate, so it cannot make predictions"
 _UNPAIRED = "cannot tell which points this tail probability goes with"
@@ -155,7 +153,7 @@ class _Placing(_Slots):
 
 
 class _Describing(_Placing):
-    """Writes a number for each variate, and leaves a mark with each point's slot and log density."""
+    """Writes a number for each variate."""
 
     def __init__(self, scene: Scene, program: Block, room: Buffer, out: Buffer, flags: Buffer) -> None:
         super().__init__(scene, program, room, out)
@@ -168,7 +166,7 @@ class _Describing(_Placing):
             builder.cell(REAL, 0.0),
         )
         with arrays.loops(getattr(tags, "shape", ())) as indices:
-            is_gap = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0)) & GAP
+            is_gap = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0))
             element = arrays.element_of(variate, indices) * (1 + sum(indices))
             builder.store(total, 0, ops.select(is_gap, math.inf, element), adds=True)
         builder.store(
@@ -179,32 +177,6 @@ class _Describing(_Placing):
     def add(self, slot: Any, value: Any, point: Point | None) -> None:
         with builder.when((slot >= self.scene.tag_count) & (point is not None)):
             builder.store(self.out, slot, builder.load(self.latest))
-        builder.emit(Factor(point, [builder.const(slot), value], []))
-
-
-class _Following(Tracer):
-    """A value that is computed from one followed element has minus its tag; other elements leave no trace."""
-
-    def __init__(self, scene: Scene, program: Block, flags: Buffer, sources: Buffer) -> None:
-        super().__init__(program, _roots(scene))
-        self.flags, self.sources = flags, sources
-
-    def join(self, a: Any, b: Any) -> Any:
-        a, b = self._source(a), self._source(b)
-        if known(a) == 0 or known(b) == 0:
-            return b if known(a) == 0 else a
-        return ops.select(ops.eq(a, 0) | ops.eq(a, b), b, ops.select(ops.eq(b, 0), a, -SEVERAL))
-
-    def _source(self, tag: Any) -> Any:
-        if known(tag) == 0:
-            return tag
-        followed = ops.truth(builder.load(self.flags, ops.maximum(tag, 0)) & FOLLOWED)
-        return ops.select(tag > 0, ops.select(followed, -tag, 0), tag)
-
-    def factor(self, node: Factor) -> None:
-        slot = self.argument(node.arguments[0])
-        source = self.join(-builder.load(self.sources, slot), self.joined(node.arguments[1:]))
-        builder.store(self.sources, slot, -source)
 
 
 class _Replicating(_Slots):
@@ -242,34 +214,31 @@ class _Replicating(_Slots):
                 builder.store(self.out, slot, arrays.element_of(value, indices))
 
 
-def _scored(scene: Scene, roles: tuple[str, ...]) -> Block:
+def _scored(scene: Scene) -> Block:
     with builder.block(repeats=True) as program:
-        scene.run(Scoring(scene.roles, roles, scene.bounds), *DENSITY_BLOCKS)
+        scene.run(Scoring(scene.roles, scene.bounds), *DENSITY_BLOCKS)
     return program
 
 
-def scores(lowered: Lowered, roles: tuple[str, ...]) -> Function:
+def scores(lowered: Lowered) -> Function:
     """`(reals, ints, room, out)` adds to `out`, where NaN counts as 0, the log density of each point."""
     room, out = Buffer(INT, "room"), Buffer(REAL, "out")
     with builder.function_body() as body:
         scene = Scene(lowered)
-        _Placing(scene, _scored(scene, roles), room, out).run()
+        _Placing(scene, _scored(scene), room, out).run()
     return optimise(Function("scores", [*scene.buffers, room, out], body))
 
 
-def survey(lowered: Lowered, roles: tuple[str, ...]) -> Function:
-    """`(reals, ints, room, out, flags, sources)` describes each point. `flags` go by tag.
+def survey(lowered: Lowered) -> Function:
+    """`(reals, ints, room, out, flags)` gives each point a sum that stands for its variate.
 
-    `out` gets a sum that stands for the variate, or infinity if that has a missing element. `sources`,
-    which start at 0, get the tag of the followed element that the point depends on, or `SEVERAL`.
+    That is infinity if the variate has a missing element, which `flags` mark by tag.
     """
-    room, out, flags, sources = Buffer(INT, "room"), Buffer(REAL, "out"), Buffer(INT), Buffer(INT)
+    room, out, flags = Buffer(INT, "room"), Buffer(REAL, "out"), Buffer(INT)
     with builder.function_body() as body:
         scene = Scene(lowered)
-        with builder.block(repeats=True) as placed:
-            _Describing(scene, _scored(scene, roles), room, out, flags).run()
-        _Following(scene, placed, flags, sources).block(placed)
-    return optimise(Function("survey", [*scene.buffers, room, out, flags, sources], body))
+        _Describing(scene, _scored(scene), room, out, flags).run()
+    return optimise(Function("survey", [*scene.buffers, room, out, flags], body))
 
 
 def is_upper_tail(term: Term) -> bool:

@@ -22,8 +22,6 @@ from minippl.graph.variates import call_of
 from minippl.library.truncation import log_mass
 from minippl.lowering.terms import Collector, Site, Term, log_density, truncation_bounds
 
-OTHER_PRIORS = ""  # the stream of the prior terms that have no element of their own
-
 
 class Holds(NamedTuple):
     """The mark of a density, whose body puts its value in `cell`. Its arguments: the variate, as it is in
@@ -53,7 +51,7 @@ def points_of(roles: Roles) -> dict[Site, Point]:
         variates = [roles.term(each) for entry in entries for each in roles.variates(entry)]
         stream = next((variate_text(each) for each in variates if each.variable is None), None)
         if all(roles.role(each) == "prior" for each in entries):
-            stream = None if entries[0].variate and stream is None else OTHER_PRIORS
+            stream = None
         elif is_whole and stream is None:
             stream = (node.condition if isinstance(node, tree.If) else node).span.text
         return Point(node, frozenset(each.term.site for each in entries), stream, is_whole)
@@ -84,9 +82,9 @@ class Scoring(Collector):
 
     follows_densities = True
 
-    def __init__(self, roles: Roles, scored: Sequence[str], bounds: dict[str, list[Any]]) -> None:
+    def __init__(self, roles: Roles, bounds: dict[str, list[Any]]) -> None:
         super().__init__()
-        self.roles, self.scored, self.bounds, self.points = roles, scored, bounds, points_of(roles)
+        self.roles, self.bounds, self.points = roles, bounds, points_of(roles)
         self.variates = {each.site for each in roles.variate_terms}
         self.body: Buffer = self.target  # gathers the terms inside a user's density
         self.whole: tuple[Buffer, Buffer] | None = None  # the sum so far, and whether it has a term
@@ -103,7 +101,7 @@ class Scoring(Collector):
             builder.emit(Factor(self.points[site], [builder.load(total)], []))
 
     def _is_scored(self, term: Term) -> bool:
-        return term.role in self.scored or (term.variable in self.roles.integrable and not term.within)
+        return term.role == "likelihood" or (term.variable in self.roles.integrable and not term.within)
 
     def _close(self, term: Term, value: Any) -> None:
         if term.within:
@@ -160,7 +158,7 @@ class Scoring(Collector):
     def user_density(self, term: Term, arguments: Sequence[Any], lower_body: Callable[[], None]) -> None:
         if term.within:
             lower_body()
-        elif term.role in self.scored:
+        elif term.role == "likelihood":
             self.body = builder.cell(REAL, 0.0)
             lower_body()
             self._close(term, self._holding(term, arguments[0], builder.load(self.body)))

@@ -10,25 +10,19 @@ import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import INT
-from minippl.errors import MinipplError, ModelError
+from minippl.errors import ModelError
 from minippl.graph import points
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.runtime.source import source_of
 from minippl.workflow import leaks
-from minippl.workflow.groups import Groups, find_groups, survey
 from minippl.workflow.replay import Replay, State, sources_of_derived
 from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
 _SURVEYED_DRAWS = 40
-_MOST_MASS_AT_CUTS = 1e-3
 _POINTS_FOR_EACH = 10  # a discrete element that is shared by this many points is like any other parameter
-
-
-class _TooNarrow(Exception):
-    """Without its own point, an unknown has mass beyond the values that are summed over."""
 
 
 class Pointwise(NamedTuple):
@@ -61,7 +55,7 @@ def pointwise(record: Record) -> Pointwise:
     has_ints = any(
         replay.places[name].leaf.kind == INT for name in (*replay.parameters, *replay.dataset.missing)
     )
-    warnings = _sum_out(replay, record, sample, is_point, scores) if has_ints else []
+    warnings = _sum_out(replay, record, is_point, scores) if has_ints else []
     if _has_partial_points(replay, variates):
         warnings.append("Observations that are partly missing have no log likelihood, and are left out.")
     warnings += _leak_warnings(replay)
@@ -84,6 +78,16 @@ def _leak_warnings(replay: Replay) -> list[str]:
             "shapes the fit, and LOO may be too high whatever Pareto k says."
         )
     return found
+
+
+def _sum_out(replay: Replay, record: Record, is_point: np.ndarray, scores: np.ndarray) -> list[str]:
+    from minippl.workflow.latent import sum_out
+
+    names, advice = (
+        sum_out(replay, record, is_point, scores),
+        f"Sum it out in the model, or write your own `{OWN_NAME}`.",
+    )
+    return _bias_warnings(record, names, int(is_point.sum()), "which could not be summed out", advice)
 
 
 def _own(record: Record) -> Pointwise:
@@ -118,7 +122,9 @@ def _has_partial_points(replay: Replay, variates: np.ndarray) -> bool:
 
 def find_points(replay: Replay, sample: State) -> tuple[np.ndarray, np.ndarray]:
     """For each slot: a number for its variate, and whether it may hold a point that was observed."""
-    variates = np.fmax.reduce(survey(replay, sample, np.zeros(replay.tag_count, bool))[0])
+    closure, missing = replay.bound.closure(points.survey), replay.gaps.astype(np.int64)
+    variates = np.fmax.reduce(replay.by_slot(closure, sample, Workspace(), missing))
+    variates[0] = np.nan
     is_point = np.zeros(replay.slot_count, bool)
     for slots in replay.slots().values():
         is_point[slots] = True
@@ -128,7 +134,7 @@ def find_points(replay: Replay, sample: State) -> tuple[np.ndarray, np.ndarray]:
 def score(replay: Replay, state: State) -> np.ndarray:
     """The log density in each slot, or NaN. The room for streams is settled beforehand by `find_points`."""
     room = replay.room
-    scores = replay.by_slot(replay.bound.closure(points.scores, replay.scored_roles), state, Workspace())
+    scores = replay.by_slot(replay.bound.closure(points.scores), state, Workspace())
     if replay.room != room:
         raise _unsteady(replay)
     return scores
@@ -156,51 +162,3 @@ def by_name(replay: Replay, values: np.ndarray, is_point: np.ndarray) -> dict[st
                 columns = columns.reshape(len(values), *shape[:rank])
         found[name] = columns
     return found
-
-
-def _sum_out(
-    replay: Replay, record: Record, sample: State, is_point: np.ndarray, scores: np.ndarray
-) -> list[str]:
-    """Replace the scores of points in small groups by their density given the rest of the group."""
-    for reach in (1, 4, 0):  # a range of values may be too narrow, or take an index out of range
-        groups, conditioned = find_groups(replay, record, sample, is_point, reach)
-        try:
-            summed = (
-                [
-                    _summed(replay, groups, replay.fitted(record, rows))
-                    for rows in batches(len(scores), replay.slot_count)
-                ]
-                if groups.points.size
-                else []
-            )
-        except (MinipplError, _TooNarrow):
-            conditioned = {*conditioned, *groups.names}
-            continue
-        if summed:
-            scores[:, groups.slots[groups.points]] = np.concatenate(summed)
-        break
-    names = [name for name in replay.places if name in conditioned]
-    advice = f"Sum it out in the model, or write your own `{OWN_NAME}`."
-    return _bias_warnings(record, names, int(is_point.sum()), "which could not be summed out", advice)
-
-
-@np.errstate(invalid="ignore")
-def _summed(replay: Replay, groups: Groups, state: State) -> np.ndarray:
-    own = groups.of_slot[groups.points]
-    whole = rest = at_cuts = np.full((len(state.reals), own.size), -np.inf)
-    for setting in range(groups.settings.max()):
-        state.ints[:, groups.columns] = groups.values(setting)
-        terms = np.nan_to_num(score(replay, state)[:, groups.slots], posinf=np.inf, neginf=-np.inf)
-        zeros = terms == -np.inf
-        terms[zeros] = 0.0
-        total, count = (
-            np.add.reduceat(each, groups.starts, axis=1)[:, own] for each in (terms, zeros.astype(int))
-        )
-        total[:, groups.settings[own] <= setting] = -np.inf
-        whole = np.logaddexp(whole, np.where(count == 0, total, -np.inf))
-        others = np.where(count == zeros[:, groups.points], total - terms[:, groups.points], -np.inf)
-        rest = np.logaddexp(rest, others)
-        at_cuts = np.where(groups.are_at_a_cut(setting)[own], np.logaddexp(at_cuts, others), at_cuts)
-    if (np.exp(at_cuts - rest).mean(axis=0) > _MOST_MASS_AT_CUTS).any():
-        raise _TooNarrow
-    return whole - rest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from minippl.errors import OptionError
 from minippl.graph import outcomes, points
 from minippl.graph.outline import derived_sources
 from minippl.graph.roles import Roles
-from minippl.graph.scoring import OTHER_PRIORS
 from minippl.graph.sources import Sources
 from minippl.lowering.declarations import Leaf
 from minippl.results.names import listed, unknown_variable
@@ -118,8 +117,6 @@ class Replay:
             self._template.of(self.places[name])[:] = value.ravel()
             self.gaps[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
         self.streams, self.room = points.stream_names(self.roles), 0
-        # Summing discrete parameters out takes the terms of the prior too.
-        self.scored_roles = ("likelihood", "prior") if bound.discrete_dim else ("likelihood",)
 
     @classmethod
     def of_fit(cls, record: Record, purpose: str) -> Replay:
@@ -157,13 +154,11 @@ class Replay:
             columns[:] = record.whole(name, record.variables[name].draws[picked]).reshape(columns.shape)
         return state
 
-    def by_slot(
-        self, closure: Closure, state: State, workspace: Workspace, more: Callable[[], Iterable[Any]] = tuple
-    ) -> np.ndarray:
+    def by_slot(self, closure: Closure, state: State, workspace: Workspace, *more: np.ndarray) -> np.ndarray:
         """What a function of `graph/points.py` writes, with NaN in the slots that it does not reach."""
         while True:
             out = np.full((len(state.reals), self.slot_count), np.nan)
-            call_every_row(self.bound, closure, workspace, *state, np.array([self.room]), out, *more())
+            call_every_row(self.bound, closure, workspace, *state, np.array([self.room]), out, *more)
             needed = int(np.nan_to_num(out[:, 0]).max(initial=0))
             if needed <= self.room:
                 return out
@@ -180,7 +175,6 @@ class Replay:
         """Of each outcome, of each censored parameter, and of each variate that is an expression."""
         starts = {name: self.tag_count + i * self.room for i, name in enumerate(self.streams)}
         streams = {name: slice(start, start + self.room) for name, start in starts.items()}
-        streams.pop(OTHER_PRIORS, None)
         return streams | {name: self.places[name].tags for name in (*self.outcomes, *self.roles.censored)}
 
     def variables(self, state: State, names: Iterable[str], shape: tuple[int, int]) -> dict[str, Variable]:

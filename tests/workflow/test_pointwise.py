@@ -167,12 +167,24 @@ def test_labels_branches_and_unbounded_counts_are_summed_out():
     assert not found.warnings
 
 
-def test_a_chain_of_states_gets_a_warning():
+def test_a_chain_of_states_is_summed_out():
     source = """
         data { vector[4] y; } parameters { array[4] int<lower=0, upper=1> z; }
         model { for (t in 2:4) z[t] ~ bernoulli(0.2 + 0.6 * z[t - 1]); y ~ normal(to_vector(z), 1); }"""
-    found = pointwise(fit_from(source, {"y": np.zeros(4)}, z=[[0, 0, 1, 1]] * 2)._record)
-    assert found.arrays["y"][0, 0] == pytest.approx(stats.norm.logpdf([0, 0, 1, 1]))
+    y, paths = np.array([0.2, -1, 2, 0.5]), np.indices([2] * 4).reshape(4, -1).T
+    found = pointwise(fit_from(source, {"y": y}, z=[[0, 0, 1, 1]] * 2)._record)
+    densities = stats.norm.pdf(y, paths)
+    joint = np.where(np.diff(paths), 0.2, 0.8).prod(axis=1) * densities.prod(axis=1)
+    assert found.arrays["y"][0, 0] == pytest.approx(np.log(joint.sum() / (joint @ (1 / densities))))
+    assert not found.warnings
+
+
+def test_states_that_cannot_be_summed_out_get_a_warning():
+    source = """
+        data { vector[12] y; } parameters { real m; array[12] int<lower=0, upper=1> z; }
+        model { y ~ normal(m * dot_product(to_vector(z), sqrt(linspaced_vector(12, 1, 2))), 1); }"""
+    found = pointwise(fit_from(source, {"y": np.zeros(12)}, m=[0.0, 0], z=np.ones((2, 12), int))._record)
+    assert found.arrays["y"][0, 0] == pytest.approx(stats.norm.logpdf(np.zeros(12)))
     assert "conditional on z" in found.warnings[0]
     assert "whatever Pareto k says" in found.warnings[0]
 
@@ -254,11 +266,11 @@ def test_a_missing_discrete_predictor_is_summed_out():
     np.testing.assert_allclose(log_likelihood(fit)["y"][..., 2], wanted)
 
 
-@pytest.mark.parametrize(("rate", "is_summed"), [(60, True), (2000, False)])
-def test_a_total_is_summed_over_the_range_of_its_prior_or_else_gets_a_warning(rate, is_summed):
+@pytest.mark.parametrize("rate", [60, 2000])
+def test_a_total_is_summed_over_the_range_of_its_prior(rate):
     source = f"""data {{ array[3] int y; }} parameters {{ array[3] int<lower=0> total; }}
     model {{ total ~ poisson({rate}); y ~ binomial(total, 0.99); }}"""
     y = rate + np.array([-2, 0, 3])
     found = pointwise(minippl.Model(source).condition(y=y).sample(seed=1, draws=200, progress=False)._record)
-    assert bool(found.warnings) != is_summed
-    assert not is_summed or np.allclose(found.arrays["y"], stats.poisson.logpmf(y, 0.99 * rate), atol=0.01)
+    assert not found.warnings
+    assert np.allclose(found.arrays["y"], stats.poisson.logpmf(y, 0.99 * rate), atol=0.01)

@@ -138,7 +138,11 @@ class _WindowedChain(Chain):
     def _widen(self) -> None:
         while len(self._models) <= self._widenings[0]:
             last = self._models[-1]
-            wider = eliminate(last.original, frozenset(last.kept), last.windows.widened(_WIDENING)).model
+            wider = eliminate(
+                last.original,
+                frozenset(each.name for each in last.unknowns).difference(last.names),
+                last.windows.widened(_WIDENING),
+            ).model
             if wider is None or not np.array_equal(wider.is_eliminated, last.is_eliminated):
                 raise InferenceError(
                     f"The values of {listed(last.names)} have too long a tail to be summed over.",

@@ -7,9 +7,10 @@ their values when data are bound. Whatever else they reach is *deferred* until t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.nodes import (
     CONTEXT,
     OUTPUT,
@@ -60,6 +61,7 @@ class Fragment:
     statements: set[Statement] = field(default_factory=set)
     outer: set[Node] = field(default_factory=set)  # what it shares with the rest of the density
     block: Block = field(default_factory=list)  # the outermost of its statements, in order
+    variate: Value | None = None  # of a likelihood term: the load of its outcome, if data say which
 
     @property
     def accumulates(self) -> bool:
@@ -77,7 +79,7 @@ def _needs(node: Statement) -> Sequence[Node]:
 class Fragments:
     """The named unknowns change the density by `terms` and `constraints`. `others` are the rest of it."""
 
-    def __init__(self, graph: FactorGraph, names: Collection[str], has_while: bool) -> None:
+    def __init__(self, graph: FactorGraph, names: Sequence[str], has_while: bool) -> None:
         """The library's loops end even after a failed check. A user's `while` may not."""
         self.graph, self.names, self._has_while = graph, names, has_while
         self._statements = [each for each in walk(graph.body) if not isinstance(each, Factor)]
@@ -90,6 +92,14 @@ class Fragments:
         unknowns = [each.buffer for name, each in graph.variables.items() if name not in names]
         hard = [each for each in self._statements if each in self.discrete and not self._can_table(each)]
         self.deferred = self._dependents([*unknowns, *hard])
+        data = ((getattr(value, "buffer", None), name) for name, value in graph.frame.variables.items())
+        stated = {each.term.variable for each in walk(graph.body) if isinstance(each, Factor)}
+        stated |= {
+            each.term.within.variable
+            for each in walk(graph.body)
+            if isinstance(each, Factor) and each.term.within
+        }
+        self.outcomes = {buffer: name for buffer, name in data if buffer and name in stated} | graph.completed
         self.terms: list[Fragment] = []
         self.constraints: list[Check] = []
         self.stores: dict[Statement, Fragment] = {}
@@ -169,10 +179,34 @@ class Fragments:
         sinks = [each for each in sinks if self._is_touched(each) or not getattr(each, "fatal", False)]
         try:
             self.terms.append(self._fragment(node, sinks, sinks))
+            self.terms[-1].variate = self._variate_of(node)
         except _Hidden:
             if not isinstance(node, Factor):
                 raise self._obstacle(node, "it is read where a continuous unknown decides") from None
             self._find_terms(node.body)
+
+    def _variate_of(self, node: Statement) -> Value | None:
+        if not isinstance(node, Factor) or node.term.role != "likelihood":
+            return None
+        first = node.arguments[0]
+        if isinstance(first, Stored):
+            found = {Value("load", first.type, (first.offset,), first.buffer)}
+        else:  # in a user's density or a mixture, it is the one outcome that the term is made of
+            found, pending, seen = set(), [first], set[Value]()
+            while pending:
+                if (value := pending.pop()) not in seen:
+                    seen.add(value)
+                    if value.op == "load" and value.data in self.outcomes:
+                        found.add(value)
+                    elif value.op != "load":
+                        pending += value.args
+        found = {
+            each for each in found if each.data in self.outcomes and self.graph.spans_over(each.args[0], node)
+        }
+        is_plain = len(found) == 1 and not any(
+            each.args[0] in self.discrete | self.deferred for each in found
+        )
+        return found.pop() if is_plain else None
 
     def _find_stores(self) -> None:
         pending = list(self.terms)

@@ -44,7 +44,7 @@ class Inputs:
 
     def __init__(self, fragments: Fragments) -> None:
         self.fragments = fragments
-        self.contract, self.draw, self.row_count, self.value_count = (Value("param", INT) for _ in range(4))
+        self.kernel, self.row_count, self.value_count = (Value("param", INT) for _ in range(3))
         self.words = [Stored(Buffer(INT, "words"), [0, Value("param", INT)]) for _ in fragments.all]
         self.runs = [Stored(Buffer(INT, "runs"), [Value("param", INT)]) for _ in fragments.all]
 
@@ -230,7 +230,7 @@ def gradient(lowered: Lowered, inputs: Inputs, shapes: Shapes) -> Stages:
         Stored(result, [lowered.dim])[:] = 0.0
         x, target = _constrained(lowered, u, z)
         rows, counts = _Rows(inputs, shapes, x, z, target), arrays.empty(inputs.row_count)
-        builder.store(target, 0, call_closure(inputs.contract, rows.logs, counts, Stored(z, [0])), adds=True)
+        builder.store(target, 0, call_closure(inputs.kernel, rows.logs, counts, Stored(z, [0])), adds=True)
         rows.add_derivatives(counts, target)
         total = builder.load(target)
         total = ops.select(ops.is_nan(total), -math.inf, total)
@@ -242,5 +242,13 @@ def redraw(lowered: Lowered, inputs: Inputs, shapes: Shapes, is_constrained: boo
     reals, z = Buffer(REAL, "reals"), Buffer(INT, "z")
     with builder.function_body() as body:
         x = reals if is_constrained else _constrained(lowered, reals, z)[0]
-        call_closure(inputs.draw, _Rows(inputs, shapes, x, z, None).logs, Stored(z, [0]))
+        call_closure(inputs.kernel, _Rows(inputs, shapes, x, z, None).logs, Stored(z, [0]))
     return staged(Function("redraw", [reals, z], body))
+
+
+def cavities(lowered: Lowered, inputs: Inputs, shapes: Shapes) -> Stages:
+    """`(x, z, out)` hands the rows to a kernel that fills `out`."""
+    x, z, out = Buffer(REAL, "x"), Buffer(INT, "z"), Buffer(REAL, "out")
+    with builder.function_body() as body:
+        call_closure(inputs.kernel, _Rows(inputs, shapes, x, z, None).logs, Stored(z, [0]), Stored(out, [0]))
+    return staged(Function("cavities", [x, z, out], body))

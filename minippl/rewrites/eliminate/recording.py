@@ -38,7 +38,10 @@ _SELECT, _WORD = "select", "convert"
 
 
 class Kind(NamedTuple):
-    """What the nodes of one statement do. A fragment's operands are its guard, keys and references."""
+    """What the nodes of one statement do. A fragment's operands are its guard, keys and references.
+
+    A term has one more: the position of its variate.
+    """
 
     action: str | Fragment | Check  # an operation's name, or else a fragment or a constraint
     type: str
@@ -93,7 +96,8 @@ class _Recording(Rewriter):
         wanted: list[object] = [*fragments.constraints]
         wanted += [each for each in checks if fragments.deferred.isdisjoint((each, *graph.around[each]))]
         wanted += [key for each in fragments.all for key in each.keys]
-        wanted += [each.args[0] for each in self.references]
+        loads = [*self.references, *(each.variate for each in fragments.terms if each.variate is not None)]
+        wanted += [each.args[0] for each in loads]
         wanted += [each.index for each in fragments.stores if isinstance(each, Store)]
         wanted += [each for node in (*self.roots, *self.references) for each in graph.around[node]]
         wanted += [each for name in fragments.names for each in graph.variables[name].view.shape]
@@ -160,7 +164,8 @@ class _Recording(Rewriter):
         operands = [self.guard, *map(self.operand, (*fragment.keys, *fragment.references))]
         root = fragment.root
         if fragment.sinks:
-            self.record(fragment, INT, operands)
+            position = const(0) if fragment.variate is None else fragment.variate.args[0]
+            self.record(fragment, INT, [*operands, self.operand(position)])
         elif isinstance(root, Store):
             index = self.operand(root.index)
             operands += [self._load(root.buffer, index)] if root.adds else []

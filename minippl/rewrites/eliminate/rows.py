@@ -43,9 +43,11 @@ def _indexing_keys(fragment: Fragment) -> list[int]:
     return [i for i in range(count) if i >= len(fragment.keys) or fragment.keys[i] in indices]
 
 
-def lay_out(fragments: Fragments, tables: Tabulation, schedule: Schedule) -> tuple[Layout, Schedule]:
-    """Terms are numbered in one sequence, and intermediate values in another. It changes the schedule."""
-    used = np.concatenate(schedule.rows_in_use())
+def lay_out(
+    fragments: Fragments, tables: Tabulation, schedule: Schedule, *more: np.ndarray
+) -> tuple[Layout, Schedule]:
+    """Terms get one sequence of numbers, and intermediate values another. It renumbers its last arguments."""
+    used = np.concatenate([*schedule.rows_in_use(), *more])
     turns = np.full(schedule.row_count, -1)  # when each is first used, so that lanes read rows in order
     turns[used[::-1]] = np.arange(len(used))[::-1]
     for each in reversed(tables.rows):
@@ -68,9 +70,9 @@ def lay_out(fragments: Fragments, tables: Tabulation, schedule: Schedule) -> tup
         shapes.append(Shape(shared, is_recurrent) if len(old) else None)
         every_words.append(np.ascontiguousarray(words))
         every_runs.append(runs)
-    sums = schedule.sums.shape[1]
+    sums = schedule.row_count - FIRST_ROW - sum(len(each.numbers) for each in tables.rows)
     numbers[len(numbers) - sums :] = ends[True] + np.arange(sums)
-    for rows in schedule.rows_in_use():
+    for rows in (*schedule.rows_in_use(), *more):
         rows[:] = numbers[rows]
     find_strides(schedule.lanes)
     layout = Layout(tuple(shapes), every_words, every_runs, ends[False])

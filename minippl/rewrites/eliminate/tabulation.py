@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,15 @@ class Rows:
     words: np.ndarray  # [operand, row]: the keys, and then the rows that it refers to
 
 
+class Terms(NamedTuple):
+    """Instances of one fragment, with every entry of their tables."""
+
+    fragment: Fragment
+    nodes: np.ndarray  # which rise in the order that the model runs
+    positions: np.ndarray  # of their variates
+    tables: Relation
+
+
 class _Growing:
     def __init__(self, first: np.ndarray) -> None:
         self._room, self.size = first, len(first)
@@ -66,6 +76,7 @@ class Tabulation:
         origins: np.ndarray,
         is_count: np.ndarray,
         has_thresholds: bool,
+        keeps_terms: bool,
     ) -> None:
         variable, digit = expand(sizes)
         self._pool = _Growing(np.concatenate([[0], lower[variable] + digit]))
@@ -76,7 +87,8 @@ class Tabulation:
         self.rows: list[Rows] = []
         # A variable of 0 or 1, another, and the digit of that one from which the first is 1.
         self.thresholds: list[np.ndarray] = []
-        self._entries, self._has_thresholds = 0, has_thresholds
+        self.terms: list[Terms] = []  # in place of their relations, if `keeps_terms`
+        self._entries, self._has_thresholds, self._keeps_terms = 0, has_thresholds, keeps_terms
 
     row_count = property(lambda self: self._known.size)
 
@@ -160,14 +172,27 @@ class Tabulation:
             arguments = list(map(operations.numbers, columns, kind.operand_types))
             found = operations.evaluate(kind.action, kind.type, arguments)
         else:
-            found = self._rows_at(kind.action, columns)
+            found = self._rows_at(kind.action, columns[: len(columns) - bool(kind.action.sinks)])
             if kind.action.sinks:
-                self.relations.append(relation._replace(rows=found).where(self._known.all[found] != -np.inf))
+                self._take_terms(Terms(kind.action, group, operands[-1], relation._replace(rows=found)))
                 return
         self._scopes[group, : scopes.shape[1]] = scopes
         self._offsets[group] = self._pool.extend(found) + (starts := entry_starts(relation))[:-1]
         if scopes.shape[1] > 1:
             self._cut(group[(scopes[:, 1] != NONE) & (np.diff(starts) > _SMALL_TABLE)])
+
+    def _take_terms(self, terms: Terms) -> None:
+        if self._keeps_terms:
+            self.terms.append(terms)
+        else:
+            self.relations.append(self.possible(terms.tables))
+
+    def possible(self, relation: Relation) -> Relation:
+        return relation.where(self._known.all[relation.rows] != -np.inf)
+
+    def add_rows(self, count: int) -> np.ndarray:
+        """Rows that no fragment gives."""
+        return self._known.extend(np.zeros(count)) + np.arange(count)
 
     def _look_up(
         self, nodes: np.ndarray, scopes: np.ndarray, tables: np.ndarray, digits: np.ndarray

@@ -36,6 +36,13 @@ class Windows:
         lower, upper = np.where(self.is_open, lower, self.lower), np.where(self.is_open, upper, self.upper)
         return Windows(self.least, self.most, np.maximum(lower, self.least), np.minimum(upper, self.most))
 
+    def only(self, wanted: np.ndarray) -> Windows:
+        """The other elements get one value."""
+        return Windows(*(each * wanted for each in (self.least, self.most, self.lower, self.upper)))
+
+    def at(self, elements: np.ndarray) -> Windows:
+        return Windows(*(each[elements] for each in (self.least, self.most, self.lower, self.upper)))
+
     def widened(self, factor: float) -> Windows:
         more = np.ceil((factor - 1) * (self.upper - self.lower) * self.is_open).astype(np.int64)
         return self._reaching(self.lower - more, self.upper + more)
