@@ -13,8 +13,7 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.conditionals import statistics
-from minippl.conditionals.plan import Update, dependence_for, graph_for, has_one_range
-from minippl.conditionals.regeneration import Family, regeneration
+from minippl.conditionals.plan import Update, dependence_for, graph_for, has_one_range, statements_of
 from minippl.conditionals.scores import scores
 from minippl.conditionals.updates.steps import Site, Step
 from minippl.errors import InferenceError
@@ -27,6 +26,7 @@ SCANS = ("fixed", "random")
 _DONE, _WARMUP, _FAULT = range(3)
 _FIRST_WIDTH, _LEAST_GAIN = 2.0, 0.02
 _FEWEST_UNIFORM = 32  # units, for a score function of their own to be worth compiling
+_WIDE_RANGE, _MANY_COUNTS = 48, 4
 _GAIN = (0.0,)  # what every step is passed
 
 
@@ -66,6 +66,18 @@ def _draw_block(_: float, address: int, x: Stored, z: Stored) -> None:
     call_closure(address, x, z)
 
 
+def as_swept(bound: Bound, update: Update) -> Update:
+    """A slice of many wide counts takes a few passes, where enumeration would take one for each value."""
+    most = (update.upper - update.lower).max(initial=0) + 1 if update.kind == "enumeration" else 0
+    if most < _WIDE_RANGE or update.shape[0] < _MANY_COUNTS:
+        return update
+    priors = [each.term.distribution for each in statements_of(bound, update.part.name)]
+    arguments = [[each.signature for each in prior.domains.values()] if prior else [] for prior in priors]
+    if not arguments or not all("reals" in each for each in arguments):  # labels have no order
+        return update
+    return update._replace(kind="slice", reason=f"{update.part.name} has {most:,} possible values")
+
+
 class Sweep:
     """It changes `x` and `z` in place, and they must have a positive density.
 
@@ -81,7 +93,6 @@ class Sweep:
         warmup: int,
         scan: str = "fixed",
         spare: int = 0,
-        families: Iterable[Family] = (),
         block: Block | None = None,
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
@@ -90,10 +101,11 @@ class Sweep:
         self._updates = [
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
         ]
-        self._updates = [each for each in self._updates if not (block and each.part.name in block.names)]
+        self._updates = [
+            as_swept(bound, each) for each in self._updates if not (block and each.part.name in block.names)
+        ]
         self._steps = [self.step(each) for each in self._updates]
         self._steps += [Step(_draw_block, _GAIN, block.address, x, z)] if block else []
-        self._steps += [regeneration(bound, each, x, z) for each in families]
         addresses = np.array([each.address for each in self._steps] + [0] * spare, np.int64)
         counts = np.array([0, warmup, 0], np.int64)
         self.steps = Steps(addresses, np.arange(len(addresses)), int(scan == "random"), counts)

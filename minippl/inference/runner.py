@@ -51,8 +51,10 @@ def run_chains(backend: ChainBackend, model: Bound, run: Run, extras: Extras) ->
             warnings += runner.trials.unvisited(record)
             warnings += backend.doubts(model, run, record)
             if model.discrete_dim:
-                from minippl.inference.gibbs.barriers import unreached
+                from minippl.inference.gibbs.piles import piles
+                from minippl.inference.gibbs.stuck import unreached
 
+                warnings += piles(model, record)
                 warnings += unreached(model, run, record, partial(_short_run, job))
         except KeyboardInterrupt:
             if runner.position.length == runner.earlier:

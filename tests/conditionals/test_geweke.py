@@ -15,7 +15,7 @@ from support.moments import SIGMAS
 import minippl
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.collapsed import CollapsedSweep
 from minippl.conditionals.moves.switches import find_switches
 from minippl.conditionals.plan import discrete_updates, plan_for
 from minippl.conditionals.sweep import sweep_once
@@ -218,7 +218,7 @@ def sweeps(case, model, values, rng, scan="fixed"):
         y = case.outcome(rng, **values)
         bound = model.condition({"y": y}).native
         x, z = points.flatten(bound, values)
-        sweep = CollapsingSweep(bound, x, z, 0, scan, block_among(bound, discrete_updates(bound)))
+        sweep = CollapsedSweep(bound, x, z, 0, scan, block_among(bound, discrete_updates(bound)))
         sweep.is_slow[:] = case.collapses
         sweep.add_steps()
         native(sweep_once)(workspace, sweep.steps)

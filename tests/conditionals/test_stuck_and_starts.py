@@ -129,3 +129,31 @@ def test_starting_values_may_have_holes_which_alone_are_repaired():
     u, z = find_start(model, Workspace(1), {"n": [40, None, None], "a": 50, "b": [None, 60]})
     x = constrain(model, u, z)
     assert (z[0], z.sum()) == (40, 5000) and x[[0, 2]] == pytest.approx([50, 60]) and 50 < x[1] < 58
+
+
+@pytest.mark.parametrize(
+    ("declared", "rate", "warns"),
+    [
+        ("lower=0, upper=30", 60, "upper"),
+        ("lower=70", 60, "lower"),
+        ("lower=0, upper=300", 60, None),
+        ("lower=20", 1, None),  # the data rule out what that bound does
+    ],
+)
+def test_an_int_piled_against_a_bound_that_cuts_its_prior(declared, rate, warns):
+    source = f"parameters {{ int<{declared}> n; }} model {{ n ~ poisson({rate}); 20 ~ binomial(n, 0.3); }}"
+    found = [each for each in fit(source).warnings if "bound" in each]
+    assert [f"{warns} bound" in each for each in found] == [True] * bool(warns)
+
+
+def test_an_int_piled_at_the_end_of_its_own_distribution_or_of_an_array_is_not_cut():
+    source = """parameters { int<lower=1, upper=9> k, j; }
+    model { k ~ discrete_range(1, 9); 12 ~ normal(k, 1); j ~ poisson(20);
+            9 ~ normal(linspaced_vector(9, 1, 9)[j], 5); }"""
+    assert fit(source).warnings == []
+
+
+def test_a_total_with_weights_is_beyond_the_moves_and_is_reported():
+    source = """parameters { int<lower=0> a, b; } model { a ~ poisson(5); b ~ poisson(5);
+                1 ~ bernoulli(2 * a + 3 * b == 25); }"""
+    assert is_stuck(fit(source, init={"a": 2, "b": 7}))

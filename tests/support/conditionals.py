@@ -7,7 +7,7 @@ from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.calls import call_closure
 from minippl.conditionals import statistics
-from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.collapsed import CollapsedSweep
 from minippl.conditionals.groups import groups_for
 from minippl.conditionals.plan import graph_for, has_one_range, plan_for
 from minippl.conditionals.scores import MANY_CHANGED, ONE_CHANGED, scores
@@ -168,7 +168,7 @@ class Comparison:
         return here + pull @ np.linalg.solve(precision, pull) / 2 - np.linalg.slogdet(precision)[1] / 2
 
     def check_collapsed(self, group, update, point):
-        sweep = CollapsingSweep(self.model, *point, 0)
+        sweep = CollapsedSweep(self.model, *point, 0)
         system, unit = sweep.system(group), int(self.rng.integers(update.shape[0]))
         score, found = sweep.collapsed_score(system, update.part.name), []
         both = self.changed(update, point, unit, self.values(update, self.random_point())), point
@@ -180,7 +180,7 @@ class Comparison:
 
     def check_sweeps(self, point, count=20):
         """They keep to the support."""
-        sweep = CollapsingSweep(self.model, *point, count // 2)
+        sweep = CollapsedSweep(self.model, *point, count // 2)
         sweep.is_slow[:] = 1
         sweep.add_steps()
         for _ in range(count):

@@ -12,7 +12,7 @@ from typing import Any
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Array, Stored
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function, Value
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function
 from minippl.compiler.passes.optimise import optimise
 from minippl.graph.ancestral.sampler import DRAWN, FREE, Ancestor, Target
 from minippl.graph.parts import Splitting
@@ -201,23 +201,3 @@ def partly_wanted(lowered: Lowered) -> tuple[Stored, Stored, Stored, list[Any]]:
     states = arrays.full(DRAWN, 1 + x.size + z.size)
     states[1:] = Stored(wanted, [x.size + z.size])
     return x, z, states, [x.buffer, z.buffer, wanted]
-
-
-def regeneration(lowered: Lowered, names: frozenset[str]) -> Function:
-    """`(x, z, wanted, keeps)` draws elements of these unknowns, like `completion`, and gives their density.
-
-    If `keeps`, each draw is the value that is there already.
-    """
-    keeps = Value("param", INT)
-
-    class Retracing(Ancestor):
-        insists = False
-
-        def chosen(self, tag: Any, kind: str, drawn: Any) -> Any:
-            return ops.select(ops.truth(keeps), present[kind][tag - self.firsts[kind]], drawn)
-
-    with builder.function_body() as body:
-        x, z, states, parameters = partly_wanted(lowered)
-        present = {REAL: arrays.copy(x), INT: arrays.copy(z)}
-        log_density = draw(lowered, x, z, states, lowered.unknowns.keys() - names, Retracing)
-    return optimise(Function("regeneration", [*parameters, keeps], body, log_density))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minippl.compiler.ir import arrays, builder, ops
@@ -47,14 +47,10 @@ def from_statement(
     arguments: Sequence[Any],
     lower: Any = None,
     upper: Any = None,
-    instead: Callable[[Any], Any] = lambda drawn: drawn,
 ) -> Draw:
-    """A draw of one instance of a term, within its own truncation and, if it has tails, these bounds.
-
-    `instead` may put another value in the place of the draw, to have its density.
-    """
+    """A draw of one instance of a term, within its own truncation and, if it has tails, these bounds."""
     if term.generator:
-        return _from_user(term.generator, arguments, instead)
+        return _from_user(term.generator, arguments)
     distribution = term.distribution
     (variate, *rest), cut_lower, cut_upper = truncation_bounds(term, arguments)
     with distribution.instances(rest, list(distribution.domains.values())[1:]) as instance:
@@ -66,7 +62,7 @@ def from_statement(
             builder.require(ops.eq(drawn, wanted), message, wanted, drawn, fatal=True)
         if distribution.variate.lower == 0 and not distribution.is_discrete:
             value = arrays.elementwise(ops.maximum, value, _TINY)
-        value = arrays.stored(instead(value))
+        value = arrays.stored(value)
         return value, distribution.log_density(value, *rest)
     least, greatest = distribution.limits(*rest)
     if distribution.log_cdf is None:
@@ -77,17 +73,15 @@ def from_statement(
     value = distribution.draw(*rest) if is_whole else truncated_draw(distribution, rest, lower, upper)
     if not distribution.is_discrete:
         value = _inside(value, _tighter(ops.maximum, lower, least), _tighter(ops.minimum, upper, greatest))
-    value = instead(value)
     return value, distribution.log_density(value, *rest) - log_mass_of(distribution, rest, lower, upper)
 
 
-def _from_user(generator: Generator, arguments: Sequence[Any], instead: Callable[[Any], Any]) -> Draw:
+def _from_user(generator: Generator, arguments: Sequence[Any]) -> Draw:
     variate, *rest = arguments
     value = arrays.stored(generator.draw(*rest))
     for drawn, wanted in zip(getattr(value, "shape", ()), getattr(variate, "shape", ()), strict=True):
         message = "the variate has size {}, but its generator gives size {}"
         builder.require(ops.eq(drawn, wanted), message, wanted, drawn, fatal=True)
-    value = arrays.stored(instead(value))
     return value, generator.log_density(value, *rest)
 
 

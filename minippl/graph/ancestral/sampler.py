@@ -146,10 +146,6 @@ class Ancestor(Tracer):
         self.states[tag] = state
         builder.store(self.progress, 0, 1)
 
-    def chosen(self, tag: Any, kind: str, drawn: Any) -> Any:
-        """The value that a scalar gets."""
-        return drawn
-
     def _count(self, log_density: Any) -> None:
         builder.store(self.log_density, 0, log_density, adds=True)
 
@@ -238,7 +234,6 @@ class Ancestor(Tracer):
                     arguments,
                     lower,
                     upper,
-                    lambda drawn: self.chosen(tag, target.view.type, drawn),
                 )
                 self._count(log_density)
                 if target.view.type == INT:  # with no cdf it may lie outside, and it may be an index
@@ -257,12 +252,9 @@ class Ancestor(Tracer):
         self._claim(tags, ops.select(is_whole, WAITING, VAGUE))
         kind = target.view.type
 
-        def chosen(drawn: Array) -> Array:
-            return Array(drawn.shape, lambda *i: self.chosen(tags.at(*i), kind, drawn.at(*i)), kind)
-
         with builder.when(is_whole & (tags.size > 0) & ops.eq(self.joined(node.arguments[1:]), 0)):
             arguments = [self.argument(each) for each in node.arguments]
-            value, log_density = proposals.from_statement(node.term, arguments, instead=chosen)
+            value, log_density = proposals.from_statement(node.term, arguments)
             self._count(log_density)
             with arrays.loops(tags.shape) as indices:
                 self._set(tags.at(*indices), kind, value.at(*indices))
@@ -314,7 +306,7 @@ class Ancestor(Tracer):
             with builder.when(condition):
                 value, log_density = draw()
                 self._count(log_density)
-                self._set(tag, kind, self.chosen(tag, kind, value))
+                self._set(tag, kind, value)
 
     def _release(self, states: Stored) -> None:
         states[:] = DRAWN

@@ -14,7 +14,6 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.plan import Update, discrete_updates, plan_for
-from minippl.conditionals.regeneration import families
 from minippl.conditionals.sweep import Steps, Sweep, sweep_once
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import OptionError
@@ -151,10 +150,7 @@ class _SweepOfU:
 
     def __init__(self, model: Bound, updates: list[Update], z: np.ndarray, warmup: int, scan: str) -> None:
         x, names = np.zeros(model.constrained_dim), {each.part.name for each in updates}
-        own = [each for each in families(model) if each.parent.part.name in names]
-        self._sweep = Sweep(
-            model, updates, x, z, warmup, scan, families=own, block=block_among(model, updates)
-        )
+        self._sweep = Sweep(model, updates, x, z, warmup, scan, block=block_among(model, updates))
         moving = np.array([_is_moving(model, each, names) for each in model.unknowns], np.int64)
         overlay = model.closure(entries.overlay).address if moving.any() else 0
         constrain = model.closure(entries.constrain).address

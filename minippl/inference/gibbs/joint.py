@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -17,14 +17,15 @@ from minippl.compiler.ir.ops import select
 from minippl.conditionals.moves.jumps import Jumps, few_ints
 from minippl.conditionals.moves.quantiles import Quantiles, accumulating
 from minippl.conditionals.moves.shifts import Shifts, counts_among
-from minippl.conditionals.moves.switches import Switches, candidates, find_switches, no_switches
+from minippl.conditionals.moves.switches import Switch, Switches, candidates, find_switches, no_switches
 from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals
 from minippl.conditionals.plan import Update
 from minippl.conditionals.updates.steps import Step
 from minippl.inference.starts import any_point
+from minippl.results.names import listed
 
 if TYPE_CHECKING:
-    from minippl.runtime.bound import Bound
+    from minippl.runtime.bound import Bound, Part
 
 Found = TypeVar("Found")
 
@@ -63,6 +64,33 @@ def switches_of(model: Bound) -> Switches:
 
 def totals_of(model: Bound, swept: list[Update]) -> Totals | None:
     return _probed(model, find_totals) if may_have_totals(model, swept) else None
+
+
+def moves_of(model: Bound, swept: list[Update], part: Part) -> Iterator[str]:
+    """In words, the joint moves that an unknown leads."""
+    if not part.is_discrete:
+        return
+    switches, own = switches_of(model), range(part.values.start, part.values.stop)
+
+    def governed(leads: list[Switch]) -> str:
+        places = np.zeros(model.dim, bool)
+        for each in leads:
+            places[each.governed] |= each.place in own
+        return listed(
+            [each.name for each in model.unknowns if not each.is_discrete and places[each.free].any()]
+        )
+
+    if any(each.place in own and each.governed.size for each in switches.each):
+        yield f"a jump that takes {governed(switches.each)} along, by Laplace's approximation"
+    if any(each.place in own for each in few_ints(model, switches)):
+        yield f"a jump with {governed(few_ints(model, switches))}, if warm-up finds other modes"
+    if (totals := totals_of(model, swept)) and np.diff(totals.column_starts)[part.values].any():
+        yield "changes of several ints that keep their totals"
+    counts = counts_among(model, swept)
+    if any(each.part.name == part.name for each in counts):
+        yield "shifts of many counts with the reals, where warm-up finds single changes slow"
+    if any(each.part.name == part.name for each in accumulating(model, counts)):
+        yield "non-centred moves, in which each count keeps its quantile"
 
 
 class _Round(NamedTuple):

@@ -13,7 +13,7 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.conditionals.collapsing import CollapsingSweep
+from minippl.conditionals.collapsed import CollapsedSweep
 from minippl.conditionals.plan import discrete_updates
 from minippl.conditionals.sweep import SCANS, Steps, sweep_once
 from minippl.errors import InferenceError
@@ -73,7 +73,7 @@ class GibbsChain(Chain):
     ) -> None:
         x = np.zeros(model.constrained_dim)
         model.closure(entries.constrain)(Workspace(), u, z, x)
-        self._sweep = CollapsingSweep(model, x, z, warmup, scan, block_among(model, discrete_updates(model)))
+        self._sweep = CollapsedSweep(model, x, z, warmup, scan, block_among(model, discrete_updates(model)))
         self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
         self._moves = JointMoves(model, discrete_updates(model), warmup)
         maps = model.closure(entries.constrain).address, self._unconstrain.address

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from minippl.conditionals.conjugacy import Proof
 from minippl.conditionals.groups import groups_for
 from minippl.conditionals.plan import Update, discrete_updates, graph_for, plan_for, proof_for
-from minippl.conditionals.regeneration import families
+from minippl.conditionals.sweep import as_swept
 from minippl.errors import OptionError
 from minippl.frontend.limits import deep_recursion
 from minippl.inference.auto import choice_for
+from minippl.inference.gibbs.discontinuities import jumping
+from minippl.inference.gibbs.joint import moves_of
 from minippl.inference.gibbs.marginal import block_among
 from minippl.reporting.explain.laws import Law, laws
 from minippl.reporting.explain.names import Names
@@ -76,18 +78,16 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
     """The update that an unknown gets, and whether it is part of a sweep."""
     if removed := order.updates(sampled).get(name):
         return removed, False
-    if name in summed:
-        return f"summed out {summed[name]}, then drawn back exactly", False
     update = plan_for(sampled)[name]
-    if method != "gibbs" and not update.part.is_discrete:
+    is_held = method == "composite" and name in jumping(sampled)
+    if method != "gibbs" and not (update.part.is_discrete or is_held):
         return "NUTS", False
-    own = (each for each in families(sampled) if each.parent is update)
-    children = dict.fromkeys(child.name for each in own for child in each.children)
     swept = [each for each in discrete_updates(sampled) if each.part.name not in summed]
+    moves = "".join(f"; also {each}" for each in moves_of(sampled, swept, update.part))
+    if name in summed:
+        return f"summed out {summed[name]}, then drawn back exactly{moves}", False
     block = block_among(sampled, swept)
-    how = (_IN_BLOCK if block and name in block.names else _swept(update)) + (
-        f"; also a Metropolis move that redraws {', '.join(children)}" if children else ""
-    )
+    how = (_IN_BLOCK if block and name in block.names else _swept(as_swept(sampled, update))) + moves
     return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True
 
 

@@ -12,7 +12,6 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals import statistics
 from minippl.conditionals.groups import Group, funnel_scales, groups_for
 from minippl.conditionals.plan import plan_for
-from minippl.conditionals.regeneration import families
 from minippl.conditionals.scores import scores
 from minippl.conditionals.sweep import Block, Sweep
 from minippl.conditionals.updates.steps import Step
@@ -26,7 +25,7 @@ _SLOW_CORRELATION = 0.8  # between one sweep and the next
 _SLOW_CHANGES = 0.01  # of an int, in a sweep
 
 
-class CollapsingSweep(Sweep):
+class CollapsedSweep(Sweep):
     """Call `judge` after `until_judged` sweeps, or `add_steps` once `is_slow` has been restored."""
 
     def __init__(
@@ -39,9 +38,7 @@ class CollapsingSweep(Sweep):
         block: Block | None = None,
     ) -> None:
         self._plan, self._groups = plan_for(bound), groups_for(bound)
-        super().__init__(
-            bound, self._plan.values(), x, z, warmup, scan, len(self._groups), families(bound), block
-        )
+        super().__init__(bound, self._plan.values(), x, z, warmup, scan, len(self._groups), block)
         self._slots = self.steps.addresses[len(self.steps.addresses) - len(self._groups) :]
         self._governors = [
             {name: self.new_widths(self._plan[name]) for name in group.governors} for group in self._groups

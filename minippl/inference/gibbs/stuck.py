@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minippl.compiler.codegen.native import native
-from minippl.compiler.ir.calls import call_closure
-from minippl.compiler.ir.kernel import kernel
-from minippl.conditionals.plan import dependence_for
-from minippl.conditionals.regeneration import families, governs, regeneration
-from minippl.errors import DataError
+from minippl.conditionals.plan import dependence_for, discrete_updates, governs
+from minippl.errors import DataError, InferenceError
 from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
+from minippl.inference.chain import Batch
+from minippl.inference.gibbs.joint import switches_of
+from minippl.inference.gibbs.marginal import block_among, summed_out
+from minippl.inference.gibbs.piles import recorded
+from minippl.inference.gibbs.sampler import GibbsChain
 from minippl.inference.hmc.nuts import Nuts, NutsChain
 from minippl.inference.hmc.warmup import SHORTEST
 from minippl.results.names import element_names, listed
@@ -30,14 +31,18 @@ _PROBED_DRAWS, _SEARCHED_DRAWS, _TESTED_MOVES = 24, 2, 8
 _MOST_MOVES, _MOST_NUMBERS = 4000, 10**6
 _PARTNERS = (1, 1, 1, 2, 2, 3, 5)
 _LEAST_ACCEPTANCE = 0.1
-_WEIGHED_MOVES, _MOST_WEIGHED_REALS, _LEAST_LOG_ODDS = 8, 2000, -4.5
+_WEIGHED_MOVES, _MOST_WEIGHED_REALS = 8, 2000
+_LEAST_LOG_ODDS, _LEAST_DESPITE_JUMPS = -4.5, -1.0
+_GIBBS_SWEEPS = 60  # of warm-up, and as many again
 
 
 def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Record]) -> list[str]:
     """A warning if changing several unknowns at once leads to likely values that no chain ever took."""
-    total = record.shape[0] * record.shape[1]
-    switches = _switches(model)
-    if total < _FEWEST_DRAWS or not (switches.any() or _are_linked(model)):
+    if record.shape[0] * record.shape[1] < _FEWEST_DRAWS or _are_summed(model, record.method):
+        return []
+    is_swept, switches = record.method in ("gibbs", "composite"), _switches(model)
+    are_linked = _are_linked(model) and not (is_swept and _are_one_block(model))
+    if not (switches.any() or are_linked):
         return []
     if not all(each.name in record.variables for each in model.unknowns):
         record = rerun(_FEWEST_DRAWS)
@@ -50,10 +55,14 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
     if not leads.size:
         return []
-    quiet = run._replace(progress=False, jobs=1)
-    moved = work_on(model, quiet, lambda worker: _Probe(worker, record, least, most).search(leads))[0]
-    if not moved.size and (still := leads[(switches & (least == most))[leads]]).size:
-        moved = work_on(model, quiet, lambda worker: _Probe(worker, record, least, most).weigh(still))[0]
+
+    def probe(worker: Worker) -> np.ndarray:
+        own, still = _Probe(worker, record, least, most), leads[(switches & (least == most))[leads]]
+        moved = own.search(leads) if are_linked else leads[:0]
+        moved = moved if moved.size or is_swept else own.by_gibbs(leads)
+        return moved if moved.size or not still.size else own.weigh(still)
+
+    moved = work_on(model, run._replace(progress=False, jobs=1), probe)[0]
     if not moved.size:
         return []
     names = [each for name, at in ints.items() for each in np.array(element_names(record, name, True))[at]]
@@ -65,6 +74,16 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     ]
 
 
+def _are_summed(model: Bound, method: str) -> bool:
+    found = summed_out(model).model if method == "composite" else None
+    return bool(found and found.is_eliminated.all())
+
+
+def _are_one_block(model: Bound) -> bool:
+    block = block_among(model, updates := discrete_updates(model))
+    return bool(block and len(block.names) == len(updates))
+
+
 def _switches(model: Bound) -> np.ndarray:
     """Which ints stand alone or govern a real, so that the reals may have to move far with them."""
     found = np.zeros(model.discrete_dim, bool)
@@ -72,15 +91,15 @@ def _switches(model: Bound) -> np.ndarray:
         return found
     reals = [each for each in model.unknowns if not each.is_discrete]
     for part in (each for each in model.unknowns if each.is_discrete):
-        found[part.values] = not part.shape or any(governs(model, part, each) for each in reals)
+        is_switch = not part.shape or part.name in switches_of(model).names
+        found[part.values] = is_switch or any(governs(model, part, each) for each in reals)
     return found
 
 
 def _are_linked(model: Bound) -> bool:
     ints = [each for each in model.unknowns if each.is_discrete]
     owned = dependence_for(model, ints[0].name)
-    is_coupled = model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
-    return is_coupled or bool(families(model))
+    return model.discrete_dim > 1 and (len(ints) > 1 or owned.is_by_rows or not owned.is_independent)
 
 
 class _Probe:
@@ -94,10 +113,7 @@ class _Probe:
     def _some_draws(self, record: Record) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         model = self.model
         for at in zip(*(self.rng.integers(size, size=_PROBED_DRAWS) for size in record.shape), strict=True):
-            x, z = np.zeros(model.constrained_dim), np.zeros(model.discrete_dim, np.int64)
-            for part in model.unknowns:
-                drawn = record.variables[part.name].draws[at].ravel()
-                (z if part.is_discrete else x)[part.values] = drawn[model.recorded_at(part)]
+            x, z = recorded(model, record, *at)
             try:
                 yield points.unconstrain(model, x, z), z
             except DataError:  # it has rounded to the edge of its support
@@ -120,7 +136,7 @@ class _Probe:
                 )
                 if np.exp(np.minimum(again, 0)).mean() > _LEAST_ACCEPTANCE and (again > -np.inf).sum() > 2:
                     return np.flatnonzero(changes[move])
-        return self._regenerated(leads)
+        return leads[:0]
 
     def weigh(self, leads: np.ndarray) -> np.ndarray:
         """The first int, if any, that has about as much mass at a neighbouring value."""
@@ -131,9 +147,11 @@ class _Probe:
             for i, step in moves
             if model.discrete_lower[i] <= z[i] + step <= model.discrete_upper[i]
         ]
-        least = present + _LEAST_LOG_ODDS - 0.25 * model.dim**0.5  # the error grows with the dimensions
+        jumping = {each.place for each in switches_of(model).each}
         for lead, step in self.rng.permutation(moves)[:_WEIGHED_MOVES] if present > -np.inf else ():
-            if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > least:
+            # The error grows with the dimensions. Where a jump has been tried, only much mass is believed.
+            least = _LEAST_DESPITE_JUMPS if lead in jumping else _LEAST_LOG_ODDS - 0.25 * model.dim**0.5
+            if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > present + least:
                 return np.array([lead])
         return leads[:0]
 
@@ -146,19 +164,20 @@ class _Probe:
         failure = workspace.take_failure()
         return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
 
-    def _regenerated(self, leads: np.ndarray) -> np.ndarray:
-        """The ints that often take a new value when their children are redrawn with them."""
-        model, (least, most) = self.model, self.seen
-        x, z, counts = np.zeros(model.constrained_dim), np.zeros_like(least), np.zeros_like(least)
-        steps = [regeneration(model, each, x, z, _MOST_NUMBERS) for each in families(model)]
-        for u, present in zip(*self.draws, strict=True) if steps else ():
-            if np.isfinite(u).all():
-                x[:], z[:] = points.constrain(model, u, present), present
-                for step in steps:
-                    native(_take)(self.worker.workspace, step.address)
-                counts += (z < least) | (z > most)
+    def by_gibbs(self, leads: np.ndarray) -> np.ndarray:
+        """The ints that often take a new value in a short run of Gibbs, with all its joint moves."""
+        (u, z), (least, most) = self.draws.take(np.argmax(self.densities)), self.seen
+        if not self.densities.max() > -np.inf:
+            return leads[:0]
+        batch = Batch(*(np.tile(each, (_GIBBS_SWEEPS, 1)) for each in (u, z, u[:0])), 1)
+        try:
+            chain = GibbsChain(self.model, self.worker.workspace, u.copy(), z.copy(), _GIBBS_SWEEPS)
+            chain.warm_up(_GIBBS_SWEEPS)
+            chain.draw(batch)
+        except InferenceError:  # that is for a fit by Gibbs to report
+            return leads[:0]
         self.worker.workspace.take_failure()
-        return leads[counts[leads] > _LEAST_ACCEPTANCE * _PROBED_DRAWS]
+        return leads[((batch.z < least) | (batch.z > most))[:, leads].mean(axis=0) > 1.5 * _LEAST_ACCEPTANCE]
 
     def _gains(self, draws: np.ndarray, z: np.ndarray) -> np.ndarray:
         """In log density, over those draws. Minus infinity where no int takes a value that is new."""
@@ -188,8 +207,3 @@ class _Probe:
         moves[0, leads] = outside(leads)  # for ints that are all copies of one
         moves[rows, lead] = outside(lead)
         return moves
-
-
-@kernel
-def _take(step: int) -> None:
-    call_closure(step, 0.0)
