@@ -36,9 +36,9 @@ class _Obstacle(NamedTuple):
     reason: str
 
 
-def factors_of(owned: Dependence) -> list[Any]:
+def factors_of(scopes: Dependence) -> list[Any]:
     """The factors that depend on the unknown, and the checks outside any factor that do."""
-    return list(dict.fromkeys(owned.graph.factor_of(each) or each for each in owned.sinks))
+    return list(dict.fromkeys(scopes.graph.factor_of(each) or each for each in scopes.sinks))
 
 
 def prove(graph: FactorGraph, name: str) -> Proof | str:
@@ -63,12 +63,12 @@ def are_jointly_normal(graph: FactorGraph, names: Sequence[str], factors: Sequen
     return all(fits(forms.of(argument), [AFFINE]) for each in factors for argument in each.arguments)
 
 
-def _prove(owned: Dependence) -> Proof | str:
-    variable, obstacles = owned.variable, []
+def _prove(scopes: Dependence) -> Proof | str:
+    variable, obstacles = scopes.variable, []
     if variable.is_whole and variable.kind not in WHOLE_FAMILIES:
         return f"a {variable.kind} has no conjugate family"
     for family in WHOLE_FAMILIES.get(variable.kind, SCALAR_FAMILIES):
-        outcome = _Attempt(owned, family).run()
+        outcome = _Attempt(scopes, family).run()
         if isinstance(outcome, Proof):
             return outcome
         obstacles.append(outcome)
@@ -83,19 +83,19 @@ def line_of(graph: FactorGraph, node: Statement) -> int | None:
 
 
 class _Attempt:
-    def __init__(self, owned: Dependence, family: Family) -> None:
-        self.owned, self.family, self.variable = owned, family, owned.variable
+    def __init__(self, scopes: Dependence, family: Family) -> None:
+        self.scopes, self.family, self.variable = scopes, family, scopes.variable
         self.is_linear = family.is_normal
 
     @property
     def forms(self) -> Analysis:
-        return analysis(self.owned.graph, [self.variable.name], self.is_linear)
+        return analysis(self.scopes.graph, [self.variable.name], self.is_linear)
 
     def run(self) -> Proof | _Obstacle:
         proof, reasons, name = Proof(self.family, {}, []), [], self.variable.name
         # A term makes a clearer reason than a check of its arguments does.
-        for node in sorted(factors_of(self.owned), key=lambda each: not isinstance(each, Factor)):
-            line = line_of(self.owned.graph, node)
+        for node in sorted(factors_of(self.scopes), key=lambda each: not isinstance(each, Factor)):
+            line = line_of(self.scopes.graph, node)
             found = self._match(node) if isinstance(node, Factor) else self._bound(node)
             if isinstance(found, str):
                 reasons.append(found + (f" (line {line})" if line else ""))
@@ -120,11 +120,11 @@ class _Attempt:
 
     def _match(self, factor: Factor) -> Pair | str:
         name, term = self.variable.name, factor.term
-        if factor in self.owned.controlled:
+        if factor in self.scopes.controlled:
             return f"{name} decides whether a term is there at all"
         if term.distribution is None:
             return f"{name} is in a term that is not a built-in distribution"
-        moving = [at for at, each in enumerate(factor.arguments) if self.owned.of(each)]
+        moving = [at for at, each in enumerate(factor.arguments) if self.scopes.of(each)]
         is_truncated = term.has_lower or term.has_upper
         if is_truncated and (moving != [0] or not self._has_form(factor.arguments[0], [IDENTITY])):
             return f"{name} changes the mass that the truncation of {term.distribution.name} cuts off"
@@ -141,16 +141,16 @@ class _Attempt:
 
     def _has_form(self, argument: Any, allowed: Sequence[Any]) -> bool:
         if self.variable.is_whole:
-            return self.variable.is_unit(argument) and not self.owned.of(argument.offset)
-        owners = self.owned.of(argument)
-        if not self.is_linear and (len(owners) > 1 or owners == EVERY):
+            return self.variable.is_unit(argument) and not self.scopes.of(argument.offset)
+        scope = self.scopes.of(argument)
+        if not self.is_linear and (len(scope) > 1 or scope == EVERY):
             return False
         return fits(self.forms.of(argument), allowed)
 
     def _bound(self, node: Statement) -> bool | str:
         """True for a check that bounds the unknown, False for one that always holds, or else a reason."""
         reason = f"{self.variable.name} is restricted by a condition"
-        if not isinstance(node, Check) or node.fatal or node in self.owned.controlled:
+        if not isinstance(node, Check) or node.fatal or node in self.scopes.controlled:
             return reason
         if node.condition.op not in ("le", "lt") or self.variable.is_whole:
             return reason
@@ -180,7 +180,7 @@ class _Attempt:
             )
             return lower >= 0 and upper <= most and self._has_form(arguments[0], [IDENTITY])
 
-        own = [each for each in proof.pairs if self.owned.of(each.arguments[0])]
+        own = [each for each in proof.pairs if self.scopes.of(each.arguments[0])]
         if self.variable.kind == "missing":  # each missing element is the variate of some statement
             return bool(own) and all(map(confines, own))
         lower, upper = literal_bounds(self.variable.leaf)
@@ -188,7 +188,7 @@ class _Attempt:
 
     def _covers(self, factor: Factor) -> bool:
         """Whether a statement is always reached, and has the whole unknown as its variate."""
-        variate, around = factor.term.node.arguments[0], self.owned.graph.around[factor]
+        variate, around = factor.term.node.arguments[0], self.scopes.graph.around[factor]
         if not isinstance(variate, tree.Name) or factor.term.within:
             return False
         loaded: Any = factor.arguments[0]

@@ -105,29 +105,34 @@ def _around(bound: Bound, name: str, normal: list[str]) -> Group | None:
     return group
 
 
-def _owners(bound: Bound, *names: str) -> list[Any]:
+def _scopes_of_factors(bound: Bound, *names: str) -> list[Any]:
     """Of each factor that these unknowns are in."""
     factors = (each for each in terms_of(bound, *names) if isinstance(each, Factor))
     return [union(*(scope_of(dependence_for(bound, name), each) for name in names)) for each in factors]
 
 
 def _as_band(bound: Bound, name: str) -> list[Group]:
-    part, owned = plan_for(bound)[name].part, dependence_for(bound, name)
-    if owned.is_entangled or EVERY in _owners(bound, name) or (owned.is_by_rows and part.is_missing):
+    part, scopes = plan_for(bound)[name].part, dependence_for(bound, name)
+    if (
+        scopes.is_entangled
+        or EVERY in _scopes_of_factors(bound, name)
+        or (scopes.is_by_rows and part.is_missing)
+    ):
         return []
     if (pairs := links_of(bound, part)) is None:
         return []
-    stride = math.prod(part.shape[1:]) if owned.is_by_rows else 1
+    stride = math.prod(part.shape[1:]) if scopes.is_by_rows else 1
     return [Group((name,), (int(np.abs(np.diff(pairs)).max(initial=0)) + 1) * stride, stride, ())]
 
 
 def _is_in_step(bound: Bound, group: Group, name: str) -> bool:
     """Whether each term reads the same element of all, as of each subject's level and slope."""
     plan, names = plan_for(bound), (*group.banded, name)
-    owned = [dependence_for(bound, each) for each in names]
-    if not group.banded or any(each.is_by_rows or each.is_entangled for each in owned):
+    scopes = [dependence_for(bound, each) for each in names]
+    if not group.banded or any(each.is_by_rows or each.is_entangled for each in scopes):
         return False
     is_plain = all(
-        len(each) == 1 and each != EVERY and each[0].slot == UNIT for each in _owners(bound, *names)
+        len(each) == 1 and each != EVERY and each[0].slot == UNIT
+        for each in _scopes_of_factors(bound, *names)
     )
     return is_plain and plan[name].shape == plan[names[0]].shape

@@ -97,10 +97,10 @@ def dependence_for(bound: Bound, name: str) -> Dependence:
 
 def links_of(bound: Bound, part: Part) -> np.ndarray | None:
     """The pairs of units, or else of rows, that share a term. None if any two may."""
-    owned = dependence_for(bound, part.name)
-    if owned.is_independent or math.prod(part.shape) < 2:
+    scopes = dependence_for(bound, part.name)
+    if scopes.is_independent or math.prod(part.shape) < 2:
         return np.empty((0, 2), np.int64)
-    return None if owned.is_entangled else linked_pairs(bound, part.name)
+    return None if scopes.is_entangled else linked_pairs(bound, part.name)
 
 
 def _colours(bound: Bound, part: Part, pairs: np.ndarray | None, count: int) -> np.ndarray:
@@ -144,10 +144,10 @@ def _real_update(bound: Bound, part: Part, ends: tuple[np.ndarray, ...]) -> Upda
     axes, proof = graph.variables[part.name].unit_axes, proof_for(bound, part.name)
     shape = (math.prod(part.shape[:axes]), *part.shape[axes:])
     lower, upper = bound.gaps[part.name][1:] if part.is_missing else (each[part.values] for each in ends)
-    pairs, owned = links_of(bound, part), dependence_for(bound, part.name)
+    pairs, scopes = links_of(bound, part), dependence_for(bound, part.name)
     if isinstance(proof, str):
         return Update(part, "slice", None, proof, shape, lower, upper, _colours(bound, part, pairs, shape[0]))
-    if len(shape) == 1 and any(scope_of(owned, each) == EVERY for each in proof.pairs):
+    if len(shape) == 1 and any(scope_of(scopes, each) == EVERY for each in proof.pairs):
         pairs = None
     return Update(
         part, "exact", proof.family, "", shape, lower, upper, _colours(bound, part, pairs, shape[0])

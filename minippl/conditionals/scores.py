@@ -36,22 +36,22 @@ def scores(lowered: Lowered, name: str, is_uniform: bool = False) -> Stages:
 
 
 class _Scores(ScopedReplay):
-    def __init__(self, owned: Dependence, is_uniform: bool) -> None:
-        super().__init__(owned, owned.sinks)
+    def __init__(self, scopes: Dependence, is_uniform: bool) -> None:
+        super().__init__(scopes, scopes.sinks)
         self.out, self.mode, self.candidate = Buffer(REAL, "out"), Value("param", INT), Value("param", INT)
-        self.is_uniform, self.is_lockstep = is_uniform, not owned.is_entangled
+        self.is_uniform, self.is_lockstep = is_uniform, not scopes.is_entangled
         self.shared: Buffer
         self.passed: Any = TRUE  # whether the present factor's checks have held so far
         # A loop may rely on an earlier `reject` to end.
         self.has_loops = any(
-            isinstance(each, Loop) and each.again in owned.buffers and not self.graph.factor_of(each)
+            isinstance(each, Loop) and each.again in scopes.buffers and not self.graph.factor_of(each)
             for each in self.needed
         )
 
     def operation(self, node: Value, args: list[Value]) -> Any:
         if node.op == "load" and self.is_uniform and node.data is self.variable.buffer:
             return self.candidate
-        if node.op == "load" and node.data.kind == "array" and self.owned.of(node.args[0]):
+        if node.op == "load" and node.data.kind == "array" and self.scopes.of(node.args[0]):
             args = [ops.select(self.passed, args[0], 0)]
         return super().operation(node, args)
 
@@ -71,20 +71,22 @@ class _Scores(ScopedReplay):
             elif self.passed is not TRUE and node in self.needed and _may_harm(node):
                 passed, self.passed = self.passed, TRUE
                 with builder.when(ops.not_(passed)):
-                    self._add(node, -math.inf, self._owners_of_checks(body[:position]))
+                    self._add(node, -math.inf, self._scope_of_checks(body[:position]))
                 with builder.when(passed):
                     self._guarded(body[position:], term)
                 return
             elif node is term and node not in self.wanted and self.passed is not TRUE:
-                self._add(node, ops.select(self.passed, 0.0, -math.inf), self._owners_of_checks(body))
+                self._add(node, ops.select(self.passed, 0.0, -math.inf), self._scope_of_checks(body))
             elif node is term and node in self.wanted:
-                self._take_term(node, self._owners_of_checks(body))
+                self._take_term(node, self._scope_of_checks(body))
             else:
                 self.statement(node)
 
-    def _owners_of_checks(self, body: list[Any]) -> Any:
+    def _scope_of_checks(self, body: list[Any]) -> Any:
         checks = (each for each in body if isinstance(each, Check))
-        return tuple(dict.fromkeys(owner for each in checks for owner in self.owned.sinks.get(each, ())))
+        return tuple(
+            dict.fromkeys(reference for each in checks for reference in self.scopes.sinks.get(each, ()))
+        )
 
     def _soften(self, node: Check) -> None:
         self.require(node, self.value(node.condition) | ops.ne(self.mode, ONE_CHANGED), fatal=False)
@@ -102,26 +104,26 @@ class _Scores(ScopedReplay):
         else:
             self._soften(node)
             with builder.when(ops.not_(self.value(node.condition))):
-                self._add(node, -math.inf, self.owned.sinks[node])
+                self._add(node, -math.inf, self.scopes.sinks[node])
 
     def _take_term(self, node: Store, checked: Any) -> None:
         if self.graph.target in self.needed:  # `target()` reads it
             self.copy(node)
-        owners = self.owned.sinks[node]
-        if self.passed is not TRUE and not set(checked) <= set(owners):
+        scope = self.scopes.sinks[node]
+        if self.passed is not TRUE and not set(checked) <= set(scope):
             self._add(node, ops.select(self.passed, 0.0, -math.inf), checked)
         changing = [
             (sign, self.value(each))
             for sign, each in terms(node.value)
-            if node in self.owned.controlled or self.owned.of(each)
+            if node in self.scopes.controlled or self.scopes.of(each)
         ]
-        self._add(node, ops.select(self.passed, sum_of(changing), -math.inf), owners)
+        self._add(node, ops.select(self.passed, sum_of(changing), -math.inf), scope)
 
-    def _add(self, node: Any, value: Any, owners: Any) -> None:
-        if owners == EVERY or self.variable.is_single:
+    def _add(self, node: Any, value: Any, scope: Any) -> None:
+        if scope == EVERY or self.variable.is_single:
             builder.store(self.shared, 0, value, adds=True)
             return
-        units = self.units(node, owners)
+        units = self.units(node, scope)
         for unit, counts in units:
             self.moving_in(unit, counts, lambda at: builder.store(self.out, at, value, adds=True))
 

@@ -28,11 +28,11 @@ def proof_of(graph: FactorGraph, name: str) -> Proof:
     return proof
 
 
-def scope_of(owned: Dependence, node: Any) -> Scope:
+def scope_of(scopes: Dependence, node: Any) -> Scope:
     """Of a factor's arguments, or of a check."""
     if isinstance(node, Check):
-        return owned.sinks[node]
-    return owned.seen_from(node, union(*map(owned.of, node.arguments)))
+        return scopes.sinks[node]
+    return scopes.seen_from(node, union(*map(scopes.of, node.arguments)))
 
 
 def element_statistics(lowered: Lowered, name: str) -> Stages:
@@ -59,12 +59,14 @@ def _whitened(replay: Replay, slopes: Coefficients, factor: Factor, pair: Pair) 
 
 
 class _Elements(ScopedReplay):
-    def __init__(self, owned: Dependence, proof: Proof) -> None:
-        super().__init__(owned, [*proof.pairs, *proof.bounds])
+    def __init__(self, scopes: Dependence, proof: Proof) -> None:
+        super().__init__(scopes, [*proof.pairs, *proof.bounds])
         self.proof, self.out, self.lone = proof, Buffer(REAL, "statistics"), Value("param", INT)
         forms = analysis(self.graph, [self.variable.name], proof.family.is_normal)
-        moves_all = owned.is_independent and all(scope_of(owned, each) != EVERY for each in proof.pairs)
-        self.slopes = Coefficients(self, forms, Buffer(REAL, "direction"), moves_all and not owned.is_by_rows)
+        moves_all = scopes.is_independent and all(scope_of(scopes, each) != EVERY for each in proof.pairs)
+        self.slopes = Coefficients(
+            self, forms, Buffer(REAL, "direction"), moves_all and not scopes.is_by_rows
+        )
         self.elements = self.graph.variables[self.variable.name].view
 
     def _place(self, row: int, unit: Any) -> Any:
@@ -128,11 +130,11 @@ class _Elements(ScopedReplay):
                 self._scatter(node, narrow)
 
     def _scatter(self, node: Any, emit: Any) -> None:
-        owners = scope_of(self.owned, node)
-        if owners == EVERY:
+        scope = scope_of(self.scopes, node)
+        if scope == EVERY:
             emit(self.lone)
         else:
-            for unit, counts in self.units(node, owners):
+            for unit, counts in self.units(node, scope):
                 self.moving_in(unit, counts, emit)
 
 

@@ -26,18 +26,18 @@ class Coefficients:
 
     def __init__(self, replay: Replay, forms: Analysis, direction: Buffer, moves_all: bool) -> None:
         self.replay, self.forms, self.direction, self.moves_all = replay, forms, direction, moves_all
-        self.moving = {each.variable.buffer: each.variable for each in forms.owned}
+        self.moving = {each.variable.buffer: each.variable for each in forms.scopes}
         self.buffers = {
-            buffer: Buffer(REAL, "slopes", buffer.kind)
+            buffer: Buffer(REAL, "coefficients", buffer.kind)
             for buffer in forms.buffers
             if buffer not in self.moving and buffer.type == REAL
         }
-        self._slopes: dict[Value, Value] = {}
+        self._coefficients: dict[Value, Value] = {}
 
     def of(self, node: Argument) -> Any:
         """Of a value or an array of the joint."""
         if isinstance(node, Value):
-            return self._slopes.get(node, const(0.0))
+            return self._coefficients.get(node, const(0.0))
         view = self.replay.argument(node)
         buffer = self.direction if node.buffer in self.moving else self.buffers.get(node.buffer)
         if buffer is None:
@@ -53,10 +53,10 @@ class Coefficients:
         value = self.replay.value
         if isinstance(node, Value):
             if node.type == REAL and self.forms.depends(node):
-                self._slopes[node] = self._derivative(node)
+                self._coefficients[node] = self._derivative(node)
         elif isinstance(node, Alloc) and node.buffer in self.buffers:
-            slopes = self.buffers[node.buffer]
-            builder.emit(Alloc(slopes, value(node.size), node.again, node.place))
+            coefficients = self.buffers[node.buffer]
+            builder.emit(Alloc(coefficients, value(node.size), node.again, node.place))
         elif isinstance(node, Store) and node.buffer in self.buffers:
             builder.store(self.buffers[node.buffer], value(node.index), self.of(node.value), node.adds)
         elif isinstance(node, Call) and not self.buffers.keys().isdisjoint(node.writes):
@@ -102,5 +102,5 @@ class Coefficients:
         return first
 
 
-def _times(slope: Value, factor: Value) -> Value:
-    return const(0.0) if known(slope) == 0 else slope * factor
+def _times(coefficient: Value, factor: Value) -> Value:
+    return const(0.0) if known(coefficient) == 0 else coefficient * factor

@@ -1,7 +1,7 @@
-"""Which units of one unknown each statement of the joint depends on: its *owners*.
+"""Which units of one unknown each statement of the joint depends on: its *scope*.
 
-An owner is a value of the IR, such as the index with which the unknown was loaded, so one analysis serves
-every instance of a statement. Whatever is unclear has the owner `EVERY`.
+A scope refers to values of the IR, such as the index with which the unknown was loaded, so one analysis
+serves every instance of a statement. Whatever is unclear has the scope `EVERY`.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ from minippl.compiler.ir.nodes import (
 from minippl.graph.plated import FactorGraph, Rows, Variable
 
 UNIT, POSITION = -1, -2
-_MOST_OWNERS = 8
+_MOST_REFERENCES = 8
 _MOST_ROUNDS = 30
 
 
 class Reference(NamedTuple):
-    """`value` is the unit, or a position in it, or else a load whose owner is in this slot of a shadow."""
+    """`value` is the unit, or a position in it, or else a load whose scope has it in this slot."""
 
     value: Any
     slot: int = UNIT
@@ -46,34 +46,34 @@ EVERY: Scope = (Reference(None),)
 
 def union(*groups: Iterable[Reference]) -> Scope:
     found = tuple(dict.fromkeys(each for group in groups for each in group))
-    return EVERY if len(found) > _MOST_OWNERS or EVERY[0] in found else found
+    return EVERY if len(found) > _MOST_REFERENCES or EVERY[0] in found else found
 
 
 class Shared(NamedTuple):
-    """All elements of the buffer have these owners, which stay the same while it lives."""
+    """All elements of the buffer have this scope, which stays the same while it lives."""
 
-    owners: Scope
+    scope: Scope
 
 
 ALIGNED: Final = "aligned"  # each element of the buffer depends on the unit of the same number alone
 
 
-class Shadowed(NamedTuple):
-    """The owners of each element are kept beside it as the program runs.
+class PerElement(NamedTuple):
+    """The scope of each element is kept beside it as the program runs.
 
-    `writes` gives, for each store, the first slot that it fills and the owners that go there.
+    `writes` gives, for each store, the first slot that it fills and the references that go there.
     """
 
     width: int
     writes: dict[Statement, tuple[int, Scope]]
 
 
-Summary = Shared | Shadowed | Literal["aligned"]
+Summary = Shared | PerElement | Literal["aligned"]
 
 
 class _Write(NamedTuple):
     node: Statement
-    owners: Scope
+    scope: Scope
     is_plain: bool  # a store whose place and occurrence do not depend on the unknown
 
 
@@ -84,7 +84,7 @@ class Dependence:
         self.graph, self.variable = graph, variable
         self.buffers: dict[Buffer, Summary] = {}
         for round in range(_MOST_ROUNDS + len(graph.position)):
-            self._owners: dict[Statement, Scope] = {}
+            self._scopes: dict[Statement, Scope] = {}
             self.sinks: dict[Statement, Scope] = {}
             self.controlled: set[Statement] = set()  # whether these run depends on the unknown
             self.loads: list[tuple[Value, Reference]] = []  # of the unknown itself
@@ -101,7 +101,7 @@ class Dependence:
     def of(self, node: Argument) -> Scope:
         """Of a value, or of all the elements of an array."""
         if isinstance(node, Value):
-            return self._owners.get(node, ())
+            return self._scopes.get(node, ())
         layout = (self.of(each) for each in (node.offset, *node.shape, *node.strides))
         if node.buffer is not self.variable.buffer:
             return union(self._whole(node.buffer), *layout)
@@ -123,39 +123,39 @@ class Dependence:
         return isinstance(self.variable, Rows)
 
     def decides(self, node: Statement, buffer: Buffer) -> Scope:
-        """The owners of the branches and loops that lie between a buffer's declaration and a statement."""
-        return union(*(self._owners.get(each, ()) for each in self.graph.between(buffer, node)))
+        """The scope of the branches and loops that lie between a buffer's declaration and a statement."""
+        return union(*(self._scopes.get(each, ()) for each in self.graph.between(buffer, node)))
 
-    def _narrowed(self, owners: Scope) -> Scope:
-        return (Reference(ZERO),) if owners and self.variable.is_single else owners
+    def _narrowed(self, scope: Scope) -> Scope:
+        return (Reference(ZERO),) if scope and self.variable.is_single else scope
 
     def _whole(self, buffer: Buffer) -> Scope:
         summary = self.buffers.get(buffer)
-        return () if summary is None else summary.owners if isinstance(summary, Shared) else EVERY
+        return () if summary is None else summary.scope if isinstance(summary, Shared) else EVERY
 
     def _visit(self, block: Block, control: Scope) -> None:
         for node in block:
             if control:
                 self.controlled.add(node)
             if isinstance(node, Value):
-                if owners := self._value(node):
-                    self._owners[node] = self._narrowed(owners)
+                if scope := self._value(node):
+                    self._scopes[node] = self._narrowed(scope)
             elif isinstance(node, Factor):
                 self._visit(node.body, control)
             elif node.blocks:
                 deciding = [self._whole(node.again)] if isinstance(node, Loop) else []
-                owners = self.seen_from(node, union(*deciding, *map(self.of, node.operands)))
-                self._owners[node] = owners
+                scope = self.seen_from(node, union(*deciding, *map(self.of, node.operands)))
+                self._scopes[node] = scope
                 if isinstance(node, For):
-                    self._owners[node.index] = owners
+                    self._scopes[node.index] = scope
                 for inner in node.blocks:
-                    self._visit(inner, union(control, owners))
+                    self._visit(inner, union(control, scope))
             else:
                 self._effect(node, control)
 
-    def seen_from(self, node: Statement, owners: Scope) -> Scope:
+    def seen_from(self, node: Statement, scope: Scope) -> Scope:
         """Without those that are computed later, and so cannot have reached this statement."""
-        return tuple(each for each in owners if self.graph.is_before(each.value, node))
+        return tuple(each for each in scope if self.graph.is_before(each.value, node))
 
     def _value(self, node: Value) -> Scope:
         own = union(*map(self.of, node.args[:1] if node.op == "partials" else node.args))
@@ -163,13 +163,13 @@ class Dependence:
             return own
         summary, variable = self.buffers.get(node.data), self.variable
         if isinstance(summary, Shared):
-            return union(own, self.seen_from(node, summary.owners))
+            return union(own, self.seen_from(node, summary.scope))
         if summary is None and node.data is not variable.buffer:
             return own
         if own or node.op == "address":
             return EVERY
         index = node.args[0]
-        if isinstance(summary, Shadowed):
+        if isinstance(summary, PerElement):
             return tuple(Reference(node, slot) for slot in range(summary.width))
         if summary == ALIGNED:
             return (Reference(index),)
@@ -185,8 +185,8 @@ class Dependence:
                 self.of(node.condition) if isinstance(node, Check) else union(*map(self.of, node.operands))
             )
         is_term = isinstance(node, Store) and node.buffer is self.graph.target
-        if (is_term or may_fail(node)) and (owners := self._narrowed(union(inputs, control))):
-            self.sinks[node] = owners
+        if (is_term or may_fail(node)) and (scope := self._narrowed(union(inputs, control))):
+            self.sinks[node] = scope
         for buffer in node.writes:
             deciding = self.decides(node, buffer)
             if inputs or deciding:
@@ -194,7 +194,7 @@ class Dependence:
                 self._writes[buffer].append(_Write(node, union(inputs, deciding), is_plain))
 
     def _summarise(self, buffer: Buffer, writes: list[_Write], gives_up: bool) -> Summary:
-        every = union(*(each.owners for each in writes))
+        every = union(*(each.scope for each in writes))
         if gives_up or self.variable.is_single or self.buffers.get(buffer) == Shared(EVERY):
             return Shared(self._narrowed(EVERY))
         is_shared = all(self.graph.spans_over(each.value, buffer) for each in every)
@@ -202,36 +202,34 @@ class Dependence:
             return Shared(every)
         if buffer.kind == "array" and all(map(self._is_aligned, writes)):
             return ALIGNED
-        shadowed = self._shadowed(buffer, writes)
-        if shadowed and not (is_shared and every != EVERY and len(every) <= shadowed.width):
-            return shadowed
+        per_element = self._per_element(buffer, writes)
+        if per_element and not (is_shared and every != EVERY and len(every) <= per_element.width):
+            return per_element
         return Shared(every if is_shared else EVERY)
 
     def _is_aligned(self, write: _Write) -> bool:
         node = write.node
-        return (
-            isinstance(node, Store) and write.owners == (Reference(node.index),) and not self.of(node.index)
-        )
+        return isinstance(node, Store) and write.scope == (Reference(node.index),) and not self.of(node.index)
 
-    def _shadowed(self, buffer: Buffer, writes: list[_Write]) -> Shadowed | None:
+    def _per_element(self, buffer: Buffer, writes: list[_Write]) -> PerElement | None:
         """Stores that replace an element share the first slots. One that adds to it has slots of its own."""
-        if buffer.kind == "absolute" or not all(each.is_plain and each.owners != EVERY for each in writes):
+        if buffer.kind == "absolute" or not all(each.is_plain and each.scope != EVERY for each in writes):
             return None
         replacing, adding = {}, {}
-        for node, owners, _ in writes:
+        for node, scope, _ in writes:
             assert isinstance(node, Store)
-            new = tuple(each for each in owners if not _is_slot_of(each, node))
-            if self._writes_once(node) and (node.adds or new != owners):
+            new = tuple(each for each in scope if not _is_slot_of(each, node))
+            if self._writes_once(node) and (node.adds or new != scope):
                 adding[node] = new
             elif node.adds:
                 return None
             else:
-                replacing[node] = owners
+                replacing[node] = scope
         width = max(map(len, replacing.values()), default=0)
         slots: dict[Statement, tuple[int, Scope]] = {node: (0, each) for node, each in replacing.items()}
-        for node, owners in adding.items():
-            slots[node], width = (width, owners), width + len(owners)
-        return Shadowed(width, slots) if width <= _MOST_OWNERS else None
+        for node, scope in adding.items():
+            slots[node], width = (width, scope), width + len(scope)
+        return PerElement(width, slots) if width <= _MOST_REFERENCES else None
 
     def _writes_once(self, node: Store) -> bool:
         """Whether the store reaches each element at most once in its buffer's life."""
@@ -246,24 +244,28 @@ def may_fail(node: Statement, callers: tuple[Function, ...] = ()) -> bool:
     return any(may_fail(each, (*callers, node.callee)) for each in walk(node.callee.body))
 
 
-def _is_slot_of(owner: Reference, store: Store) -> bool:
-    """Whether the owner was read from the very element that the store writes."""
-    return owner.slot >= 0 and owner.value.data is store.buffer and owner.value.args[0] is store.index
+def _is_slot_of(reference: Reference, store: Store) -> bool:
+    """Whether the reference was read from the very element that the store writes."""
+    return (
+        reference.slot >= 0
+        and reference.value.data is store.buffer
+        and reference.value.args[0] is store.index
+    )
 
 
 def dependence(graph: FactorGraph, name: str) -> Dependence:
-    if ("owners", name) not in graph.analyses:
-        graph.analyses["owners", name] = Dependence(graph, graph.variables[name])
-    found: Dependence = graph.analyses["owners", name]
+    if ("scopes", name) not in graph.analyses:
+        graph.analyses["scopes", name] = Dependence(graph, graph.variables[name])
+    found: Dependence = graph.analyses["scopes", name]
     return found
 
 
 def usable_dependence(graph: FactorGraph, name: str) -> Dependence:
     """That of the unknown's rows, where these can move together and its elements cannot."""
-    owned = dependence(graph, name)
-    if not owned.is_entangled or name not in graph.rows:
-        return owned
+    scopes = dependence(graph, name)
+    if not scopes.is_entangled or name not in graph.rows:
+        return scopes
     if ("rows", name) not in graph.analyses:
         graph.analyses["rows", name] = Dependence(graph, graph.rows[name])
     by_rows: Dependence = graph.analyses["rows", name]
-    return owned if by_rows.is_entangled else by_rows
+    return scopes if by_rows.is_entangled else by_rows

@@ -78,12 +78,14 @@ def _raised(form: Form, exponent: float) -> Form:
 class Analysis:
     """With `is_linear`, only sums and multiples count, and they may mix units of several unknowns.
 
-    Otherwise v is taken to be positive, and the result holds for values that have a single owner.
+    Otherwise v is taken to be positive, and the result holds for values that have one unit in their scope.
     """
 
-    def __init__(self, owned: Sequence[Dependence], is_linear: bool) -> None:
-        self.owned, self.graph, self.is_linear = owned, owned[0].graph, is_linear
-        self.buffers: dict[Buffer, Forms] = {buffer: frozenset() for each in owned for buffer in each.buffers}
+    def __init__(self, scopes: Sequence[Dependence], is_linear: bool) -> None:
+        self.scopes, self.graph, self.is_linear = scopes, scopes[0].graph, is_linear
+        self.buffers: dict[Buffer, Forms] = {
+            buffer: frozenset() for each in scopes for buffer in each.buffers
+        }
         nodes = [
             each
             for each in self.graph.position
@@ -94,7 +96,7 @@ class Analysis:
                 else not self.buffers.keys().isdisjoint(each.writes)
             )
         ]
-        self.buffers |= {each.variable.buffer: frozenset({IDENTITY}) for each in owned}
+        self.buffers |= {each.variable.buffer: frozenset({IDENTITY}) for each in scopes}
         self._values: dict[Value, Forms] = {}
         before = None
         while before != self.buffers:
@@ -106,7 +108,7 @@ class Analysis:
                     self._write(node)
 
     def depends(self, node: Argument) -> bool:
-        return any(each.of(node) for each in self.owned)
+        return any(each.of(node) for each in self.scopes)
 
     def of(self, node: Argument) -> Forms:
         """Of a value, or of the elements of an array."""
@@ -163,7 +165,7 @@ class Analysis:
     def _write(self, node: Statement) -> None:
         for buffer in self.buffers.keys() & node.writes:
             found: Set[Form] = {OTHER}
-            if any(each.decides(node, buffer) for each in self.owned):
+            if any(each.decides(node, buffer) for each in self.scopes):
                 pass
             elif isinstance(node, Store) and not self.depends(node.index):
                 found = self.of(node.value)

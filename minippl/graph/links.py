@@ -21,10 +21,10 @@ from minippl.lowering.program import Lowered
 class _Static(ScopedReplay):
     """Runs without values for the unknowns, if what it needs turns out to depend on data alone."""
 
-    def __init__(self, owned: Dependence, wanted: Any) -> None:
-        self.dynamic = owned.graph.varying
-        guards = [each for each in owned.graph.position if isinstance(each, Check) and each.fatal]
-        super().__init__(owned, wanted, [each for each in guards if self._is_fixed(owned.graph, each)])
+    def __init__(self, scopes: Dependence, wanted: Any) -> None:
+        self.dynamic = scopes.graph.varying
+        guards = [each for each in scopes.graph.position if isinstance(each, Check) and each.fatal]
+        super().__init__(scopes, wanted, [each for each in guards if self._is_fixed(scopes.graph, each)])
 
     def _is_fixed(self, graph: FactorGraph, check: Check) -> bool:
         loops = (each for each in graph.around[check] if isinstance(each, For | Loop))
@@ -42,10 +42,10 @@ class _Static(ScopedReplay):
                 builder.store(buffer, 0, builder.load(self.flat[INT]))
 
     def _escapes(self, branch: If) -> bool:
-        """Whether it writes a buffer from outside that has a shadow or holds ints, and so may name owners."""
+        """Whether it writes a buffer from outside that has scopes or holds ints, and so may name units."""
         written = (buffer for each in walk([branch]) if each in self.needed for buffer in each.writes)
         outer = (each for each in written if branch not in self.graph.around.get(each, ()))
-        return any(each in self.shadows or each.type == INT for each in outer)
+        return any(each in self.scope_arrays or each.type == INT for each in outer)
 
     def function_of(self, name: str, parameters: list[Any], body: Any, result: Any = None) -> Function | None:
         function = tidy(self.finish(name, parameters, body, result))
@@ -62,8 +62,8 @@ def links(lowered: Lowered, name: str) -> Function | None:
 
     None if that cannot be told from the data.
     """
-    owned = usable_dependence(graph_of(lowered), name)
-    replay = _Links(owned, [node for node, owners in owned.sinks.items() if len(owners) > 1])
+    scopes = usable_dependence(graph_of(lowered), name)
+    replay = _Links(scopes, [node for node, scope in scopes.sinks.items() if len(scope) > 1])
     with builder.function_body() as body:
         replay.count = builder.cell(INT, 0)
         replay.block(replay.graph.body)
@@ -78,7 +78,7 @@ class _Links(_Static):
     def take(self, node: Any) -> None:
         if isinstance(node, Call):
             self.copy(node)
-        for (a, has_a), (b, has_b) in combinations(self.units(node, self.owned.sinks[node]), 2):
+        for (a, has_a), (b, has_b) in combinations(self.units(node, self.scopes.sinks[node]), 2):
             with builder.when(has_a & has_b):
                 count = builder.load(self.count)
                 with builder.when(count < self.room):
@@ -86,5 +86,5 @@ class _Links(_Static):
                     builder.store(self.pairs, 2 * count + 1, b)
                 builder.store(self.count, 0, count + 1)
 
-    def _was_loaded(self, owner: Any, node: Any) -> bool:
+    def _was_loaded(self, reference: Any, node: Any) -> bool:
         return False

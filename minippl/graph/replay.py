@@ -1,4 +1,4 @@
-"""Emitting again the part of the joint that some of its statements need, with their owners at hand."""
+"""Emitting again the part of the joint that some of its statements need, with their scopes at hand."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ from minippl.compiler.ir.nodes import (
 )
 from minippl.compiler.passes.prune import needed_by
 from minippl.compiler.passes.rewrite import Rewriter
-from minippl.graph.dependence import EVERY, POSITION, UNIT, Dependence, Reference, Scope, Shadowed
+from minippl.graph.dependence import EVERY, POSITION, UNIT, Dependence, PerElement, Reference, Scope
 from minippl.graph.plated import FactorGraph
 
-NO_OWNER = -1
+NO_ELEMENT = -1
 
 
 class Replay(Rewriter):
@@ -79,16 +79,16 @@ class Replay(Rewriter):
 
 
 class ScopedReplay(Replay):
-    """Also keeps the shadows from which the owners of intermediate arrays are read."""
+    """Also keeps the arrays from which the scopes of intermediate arrays are read."""
 
-    def __init__(self, owned: Dependence, wanted: Iterable[Statement], helpers: Iterable[Node] = ()) -> None:
-        view = owned.variable.view
-        super().__init__(owned.graph, wanted, [*view.shape, *view.strides, *helpers])
-        self.owned, self.variable = owned, owned.variable
-        self.shadows = {
-            buffer: [Buffer(INT, "owners", buffer.kind) for _ in range(summary.width)]
-            for buffer, summary in owned.buffers.items()
-            if isinstance(summary, Shadowed)
+    def __init__(self, scopes: Dependence, wanted: Iterable[Statement], helpers: Iterable[Node] = ()) -> None:
+        view = scopes.variable.view
+        super().__init__(scopes.graph, wanted, [*view.shape, *view.strides, *helpers])
+        self.scopes, self.variable = scopes, scopes.variable
+        self.scope_arrays = {
+            buffer: [Buffer(INT, "scopes", buffer.kind) for _ in range(summary.width)]
+            for buffer, summary in scopes.buffers.items()
+            if isinstance(summary, PerElement)
         }
         self._read: dict[Reference, Value] = {}
 
@@ -103,34 +103,34 @@ class ScopedReplay(Replay):
     def copy(self, node: Statement) -> None:
         super().copy(node)
         if isinstance(node, Alloc):
-            for shadow in self.shadows.get(node.buffer, ()):
-                builder.emit(Alloc(shadow, self.value(node.size), node.again, node.place))
-                if shadow.kind == "cell":
-                    builder.store(shadow, 0, NO_OWNER)
+            for array in self.scope_arrays.get(node.buffer, ()):
+                builder.emit(Alloc(array, self.value(node.size), node.again, node.place))
+                if array.kind == "cell":
+                    builder.store(array, 0, NO_ELEMENT)
                 else:
-                    Stored(shadow, [self.value(node.size)])[:] = NO_OWNER
+                    Stored(array, [self.value(node.size)])[:] = NO_ELEMENT
         elif isinstance(node, Value) and node.op == "load":
-            for slot, shadow in enumerate(self.shadows.get(node.data, ())):
-                self._read[Reference(node, slot)] = builder.load(shadow, self.value(node.args[0]))
-        elif isinstance(node, Store) and node.buffer in self.shadows:
-            summary = self.owned.buffers[node.buffer]
-            assert isinstance(summary, Shadowed)
-            first, owners = summary.writes.get(node, (0, ()))
-            for shadow, owner in zip(self.shadows[node.buffer][first:], owners, strict=False):
-                builder.store(shadow, self.value(node.index), self.unit(owner))
+            for slot, array in enumerate(self.scope_arrays.get(node.data, ())):
+                self._read[Reference(node, slot)] = builder.load(array, self.value(node.args[0]))
+        elif isinstance(node, Store) and node.buffer in self.scope_arrays:
+            summary = self.scopes.buffers[node.buffer]
+            assert isinstance(summary, PerElement)
+            first, scope = summary.writes.get(node, (0, ()))
+            for array, reference in zip(self.scope_arrays[node.buffer][first:], scope, strict=False):
+                builder.store(array, self.value(node.index), self.unit(reference))
 
-    def unit(self, owner: Reference) -> Value:
-        if owner.slot == POSITION:
-            return ops.quotient(self.value(owner.value), self.value(self.variable.unit_size))
-        return self.value(owner.value) if owner.slot == UNIT else self._read[owner]
+    def unit(self, reference: Reference) -> Value:
+        if reference.slot == POSITION:
+            return ops.quotient(self.value(reference.value), self.value(self.variable.unit_size))
+        return self.value(reference.value) if reference.slot == UNIT else self._read[reference]
 
-    def units(self, node: Statement, owners: Scope) -> list[tuple[Value, Value]]:
-        """The number of each owner, and whether it is a real one that has not come earlier in the list."""
-        assert owners != EVERY
+    def units(self, node: Statement, scope: Scope) -> list[tuple[Value, Value]]:
+        """The number of each unit, and whether it is a real one that has not come earlier in the list."""
+        assert scope != EVERY
         found: list[tuple[Value, Value]] = []
-        for owner in owners:
-            unit = self.unit(owner)
-            counts = TRUE if self._was_loaded(owner, node) else (unit >= 0) & (unit < self.unit_count)
+        for reference in scope:
+            unit = self.unit(reference)
+            counts = TRUE if self._was_loaded(reference, node) else (unit >= 0) & (unit < self.unit_count)
             for earlier, _ in found:
                 counts &= _differ(unit, earlier)
             found.append((unit, counts))
@@ -139,30 +139,30 @@ class ScopedReplay(Replay):
     def start(self, member: Value) -> None:
         """Emit the joint. `member` is one of the elements that move: all are in the same column."""
         self._member, gaps = member, self.variable.unknown.gaps
-        if self.owned.is_by_rows and gaps:
-            self._gap_at = arrays.full(NO_OWNER, Stored(self.variable.buffer, self.shape).size)
+        if self.scopes.is_by_rows and gaps:
+            self._missing_at = arrays.full(NO_ELEMENT, Stored(self.variable.buffer, self.shape).size)
             with builder.loop(0, gaps.positions.shape[0]) as i:
-                self._gap_at[gaps.positions[i]] = i
+                self._missing_at[gaps.positions[i]] = i
             self._member = gaps.positions[member]
         self.block(self.graph.body)
 
     def moving_in(self, unit: Value, counts: Value, emit: Callable[[Value], None]) -> None:
         """Emit something for a unit, or else for the element that moves in a row."""
         with builder.when(counts):
-            if self.owned.is_by_rows:
+            if self.scopes.is_by_rows:
                 size = Stored(self.variable.buffer, self.shape[1:]).size
                 unit = unit * size + self._member % size
-            if self.owned.is_by_rows and self.variable.unknown.gaps:
-                with builder.when(self._gap_at[unit] >= 0):
-                    emit(self._gap_at[unit])
+            if self.scopes.is_by_rows and self.variable.unknown.gaps:
+                with builder.when(self._missing_at[unit] >= 0):
+                    emit(self._missing_at[unit])
             else:
                 emit(unit)
 
-    def _was_loaded(self, owner: Reference, node: Statement) -> bool:
+    def _was_loaded(self, reference: Reference, node: Statement) -> bool:
         """Whether the unit has surely been read on the way to a statement, and so exists."""
         return self.variable.is_single or any(
-            each == owner and self.graph.spans_over(load, node) and self.graph.is_before(load, node)
-            for load, each in self.owned.loads
+            each == reference and self.graph.spans_over(load, node) and self.graph.is_before(load, node)
+            for load, each in self.scopes.loads
         )
 
 

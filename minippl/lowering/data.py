@@ -82,7 +82,7 @@ def forget_missing_scalars(frame: Frame, program: tree.Program, missing: Collect
         frame.variables[node.name] = build(node, kept)
 
 
-def refuse_reads_of_gaps(
+def refuse_reads_of_nulls(
     bind: Function, program: tree.Program, inputs: Mapping[str, Input], places: Places
 ) -> None:
     """A missing element has no value for a size, a bound or transformed data to read."""

@@ -18,7 +18,7 @@ from minippl.lowering.data import (
     forget_missing_scalars,
     nodes_of,
     read_data_block,
-    refuse_reads_of_gaps,
+    refuse_reads_of_nulls,
     run_checked_block,
 )
 from minippl.lowering.declarations import Leaf, build, leaves_of, limits, shape_of, value_of
@@ -29,7 +29,7 @@ from minippl.lowering.syntax import names_read
 from minippl.lowering.terms import EVERY_ELEMENT, Collector
 from minippl.lowering.unknowns import (
     Constrained,
-    Gaps,
+    MissingElements,
     Unknown,
     completed,
     free_shape,
@@ -96,7 +96,7 @@ class Lowered:
         )
         self.bind = Function("bind", [], body, None, list(dict.fromkeys(nodes_of(exported))))
         if missing:
-            refuse_reads_of_gaps(self.bind, program, self.inputs, self.places)
+            refuse_reads_of_nulls(self.bind, program, self.inputs, self.places)
         for leaf in self.reported["parameters"]:
             if leaf.name in omitted.wholly | omitted.partly:
                 shape, source = [Value("param", INT) for _ in leaf.sizes], Buffer(leaf.kind, leaf.name)
@@ -121,7 +121,7 @@ class Lowered:
         self.discrete_range = names.argument(self.discrete_range)
         return captured
 
-    def _lay_out(self, frame: Frame, with_gaps: list[Leaf]) -> None:
+    def _lay_out(self, frame: Frame, with_nulls: list[Leaf]) -> None:
         total = ZERO
         for leaf in (each for block in self.reported.values() for each in block):
             with frame.at(leaf.declared):
@@ -130,13 +130,13 @@ class Lowered:
                 message = f"with `{leaf.name}`, a draw has {{}} numbers, but the limit is {MOST_REPORTED}"
                 builder.require(total <= MOST_REPORTED, message, total, fatal=True)
         ends = {REAL: ZERO, INT: ZERO, "free": ZERO}
-        for leaf in [*self.reported["parameters"], *with_gaps]:
+        for leaf in [*self.reported["parameters"], *with_nulls]:
             if leaf.name in self.omitted.wholly:
                 continue
             gaps = None
-            if leaf in with_gaps or leaf.name in self.omitted.partly:
+            if leaf in with_nulls or leaf.name in self.omitted.partly:
                 count = self.shapes[leaf.name] = [Value("param", INT)]
-                gaps = Gaps(*(Stored(Buffer(kind, "gaps"), count) for kind in (INT, REAL, REAL)))
+                gaps = MissingElements(*(Stored(Buffer(kind, "gaps"), count) for kind in (INT, REAL, REAL)))
             shape = self.shapes[leaf.name]
             with frame.at(leaf.declared):
                 size = arrays.checked_size(shape)
@@ -148,7 +148,7 @@ class Lowered:
                     else arrays.checked_size(free_shape(leaf, shape))
                 )
             self.unknowns[leaf.name] = Unknown(
-                leaf, ends[leaf.kind], ends["free"], free, gaps, (), leaf not in with_gaps
+                leaf, ends[leaf.kind], ends["free"], free, gaps, (), leaf not in with_nulls
             )
             ends[leaf.kind], ends["free"] = ends[leaf.kind] + size, ends["free"] + free
         for node in self.program.declarations("parameters"):

@@ -22,7 +22,7 @@ from minippl.lowering.terms import Term
 _SCALING = ("offset", "multiplier")
 
 
-class Gaps(NamedTuple):
+class MissingElements(NamedTuple):
     """The missing elements of a data variable: their flat positions, and the real ends of their supports."""
 
     positions: Stored
@@ -37,7 +37,7 @@ class Unknown(NamedTuple):
     offset: Value  # in x, or in z
     free_offset: Value  # in u
     free_size: Value
-    gaps: Gaps | None = None
+    gaps: MissingElements | None = None
     free_strides: tuple[Value, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
     is_parameter: bool = True
 
@@ -170,11 +170,11 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
         free[()] = value
 
 
-def completed(frame: Frame, name: str, given: Stored, gaps: Gaps | None) -> Stored:
+def completed(frame: Frame, name: str, given: Stored, gaps: MissingElements | None) -> Stored:
     """A copy of a variable that is partly given, with the values of `frame.missing` in their places."""
     whole: Stored = arrays.empty(*given.shape, type=given.type, name=name)
     whole[()] = _plain(given)
-    whole.buffer.has_gaps = True
+    whole.buffer.is_partly_missing = True
     if gaps:
         with builder.loop(0, gaps.positions.shape[0]) as i:
             builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])

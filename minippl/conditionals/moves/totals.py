@@ -46,9 +46,13 @@ def may_have_totals(bound: Bound, updates: list[Update]) -> bool:
     """Whether some term reads several of these ints, and no real."""
     of_reals, seen = terms_of(bound, *(each.name for each in bound.unknowns if not each.is_discrete)), set()
     for update in updates:
-        owned, own = dependence_for(bound, update.part.name), terms_of(bound, update.part.name) - of_reals
-        several = (sink for sink, scope in owned.sinks.items() if len(scope) > 1 or scope == EVERY)
-        if own & seen or owned.is_by_rows or own & {owned.graph.factor_of(each) or each for each in several}:
+        scopes, own = dependence_for(bound, update.part.name), terms_of(bound, update.part.name) - of_reals
+        several = (sink for sink, scope in scopes.sinks.items() if len(scope) > 1 or scope == EVERY)
+        if (
+            own & seen
+            or scopes.is_by_rows
+            or own & {scopes.graph.factor_of(each) or each for each in several}
+        ):
             return bool(own)
         seen |= own
     return False

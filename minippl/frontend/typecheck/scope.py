@@ -11,7 +11,7 @@ from minippl.frontend import tree
 from minippl.library.types import Type
 
 
-class Variable(NamedTuple):
+class Symbol(NamedTuple):
     type: Type
     block: str
     role: str  # block (declared at the top of its block), local, loop or argument
@@ -29,9 +29,9 @@ class Place(NamedTuple):
 class Scope:
     def __init__(self, program: tree.Program, functions: dict[str, list[tree.FunctionDefinition]]) -> None:
         self.functions = functions
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, Symbol] = {}
         # For messages: the variables that are no longer in scope, and those that may be yet to come.
-        self.ended: dict[str, Variable] = {}
+        self.ended: dict[str, Symbol] = {}
         blocks = (program.declarations(block) for block in tree.BLOCKS if block != "model")
         self.block_variables = {each.name: each.span for block in blocks for each in block}
         self.block = "functions"
@@ -45,7 +45,7 @@ class Scope:
         if name.endswith(("_lupdf", "_lupmf")):
             raise ModelError("a variable's name cannot end in _lupdf or _lupmf", span)
         is_data = is_data or self.block in ("data", "transformed data")
-        self.variables[name] = Variable(type, self.block, role, is_data, span)
+        self.variables[name] = Symbol(type, self.block, role, is_data, span)
 
     @contextmanager
     def nested(self) -> Iterator[None]:

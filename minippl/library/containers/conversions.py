@@ -17,7 +17,9 @@ _SEQUENCES = "matrix|vector|row_vector|array[] real"
 @function(f"({_SEQUENCES}) -> row_vector", name="to_row_vector")
 @function("(matrix|vector|row_vector) -> array[] real", name="to_array_1d")
 def _by_columns(x: Array) -> Any:
-    if x.ndim == 2 and isinstance(x, Stored) and x.buffer.has_gaps:  # a copy would hide which are missing
+    if (
+        x.ndim == 2 and isinstance(x, Stored) and x.buffer.is_partly_missing
+    ):  # a copy would hide which are missing
         return Array([x.size], lambda i: x.at(i % x.shape[0], i // x.shape[0]))
     return as_real(x if x.ndim == 1 else flat(x.T))
 

@@ -11,7 +11,7 @@ from minippl.library.bugs.table import SPELLINGS
 from minippl.library.bugs.written import FUNCTIONS, RESTORED, RETYPINGS, UNLINKED, USUAL
 from minippl.library.types import REAL
 from minippl.reporting.explain.algebra import Algebra
-from minippl.reporting.explain.formulas import Formula, Variable, call
+from minippl.reporting.explain.formulas import Formula, Quantity, call
 from minippl.reporting.explain.names import Names
 
 _POWERS = {"inv": Fraction(-1), "inv_square": Fraction(-2), "inv_sqrt": Fraction(-1, 2)}
@@ -78,7 +78,7 @@ class InBugs:
         value = value.with_args(args) if args else value
         return Algebra.of(value).formula if is_number else value
 
-    def _renamed(self, variable: Variable) -> Variable:
+    def _renamed(self, variable: Quantity) -> Quantity:
         name, homes = _users_name(variable.name), self.names.homes
         if name in self.names.given and not variable.is_computed:
             return self.names.given[name]

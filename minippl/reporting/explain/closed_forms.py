@@ -16,8 +16,8 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     bound_in,
     call,
     compare,
@@ -136,7 +136,7 @@ def _helper(focus: Focus, names: Sequence[str], kind: Type = REAL) -> Formula:
     name = next((each for each in names if each not in focus.names.taken), names[-1])
     while name in focus.names.taken:
         name += "_"
-    return Variable(name, kind).formula
+    return Quantity(name, kind).formula
 
 
 def _of_counts(focus: Focus, family: Family, unit: Formula, terms: Terms) -> ClosedForm:
@@ -198,7 +198,7 @@ def _normal(focus: Focus, unit: Formula, terms: Terms) -> ClosedForm:
     """Each term is normal in `slope * unit - offset`."""
     if unit.type.rank > 1:
         raise Unsupported
-    over = loop(Variable("").formula, ONE, lengths(unit)[0] if unit.type.rank else ONE)
+    over = loop(Quantity("").formula, ONE, lengths(unit)[0] if unit.type.rank else ONE)
     a, b = Algebra(), Algebra()
     for plate, pair in terms:
         if pair.whiten is None:
@@ -236,7 +236,7 @@ def _anywhere(slopes: Gradient, counter: Formula) -> Algebra:
 
 
 def _vector_term(plate: Plate, pair: Pair, unit: Formula, over: Formula) -> list[Algebra]:
-    rows, weight = loop(Variable("").formula, ONE, lengths(plate.body.args[0])[0]), _weight(plate, pair)
+    rows, weight = loop(Quantity("").formula, ONE, lengths(plate.body.args[0])[0]), _weight(plate, pair)
     residual = _residual(plate, pair, unit, rows.args[0])
     slopes, counters = gradient(residual, unit, over.args[0]), [each.args[0] for each in plate.loops]
     scale, offsets = vector(-at(residual, unit, 0), rows)

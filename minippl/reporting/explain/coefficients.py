@@ -13,8 +13,8 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     choice,
     index,
     lengths,
@@ -38,7 +38,7 @@ def _by_elements(value: Formula) -> Formula:
     is_dot = len(value.args) == 2 and (value.op == "*" or value.data == "dot_product")
     if not (is_dot or value.data == "sum") or any(each.type.rank != 1 for each in value.args):
         return value
-    counter = Variable("").formula
+    counter = Quantity("").formula
     items = tuple(index(each, counter) for each in value.args)
     return Formula(
         "sum",

@@ -26,7 +26,7 @@ class Unsupported(Exception):
 
 
 @dataclass(eq=False)
-class Variable:
+class Quantity:
     name: str
     type: Type = INT
     sizes: tuple[Formula, ...] = ()  # one for each axis
@@ -45,7 +45,7 @@ class Variable:
 class Formula:
     """`op` is an operator of the language, in which `/` is always real division, or one of these.
 
-    number, name   `data` is a Fraction or a Variable. A `stale` name is read before its last assignment.
+    number, name   `data` is a Fraction or a Quantity. A `stale` name is read before its last assignment.
     call, density  `data` is the function's or the distribution's name
     index          a base, and indices that may each be a `range`, whose ends may be `absent`
     list, member   `data` is the bracket, or the position in a tuple
@@ -76,7 +76,7 @@ class Formula:
             yield from each.walk()
 
     @property
-    def variables(self) -> set[Variable]:
+    def variables(self) -> set[Quantity]:
         return {each.data for each in self.walk() if each.op in ("name", "stale")}
 
     def has(self, *parts: Formula) -> bool:

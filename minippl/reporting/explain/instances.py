@@ -18,8 +18,8 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     bound_in,
     call,
     compare,
@@ -117,7 +117,7 @@ class Focus:
             usual += [size.data.name.rpartition("_")[2][:1].lower()]
         names = chain(usual, "ijklm", (f"i{each}" for each in count(1)))
         is_free = lambda name: name[:1].isalpha() and name not in taken and name not in self.names.taken  # noqa: E731
-        return Variable(next(filter(is_free, names))).formula
+        return Quantity(next(filter(is_free, names))).formula
 
     def finished(self, value: Formula, taken: Collection[str]) -> Formula:
         """With a name for each counter that no other in sight has, and only what the language can say."""
@@ -199,7 +199,7 @@ def _unflattened(plate: Plate) -> Plate:
             for size in sizes:
                 total *= size
             if total == last:
-                loops = [loop(Variable("").formula, ONE, size) for size in sizes]
+                loops = [loop(Quantity("").formula, ONE, size) for size in sizes]
                 plate = plate._replace(loops=(*plate.loops[:-1], *loops))
                 return plate.substitute({counter: ravelled([each.args[0] for each in loops], sizes)})
     return plate

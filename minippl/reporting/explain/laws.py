@@ -18,8 +18,8 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     call,
     compare,
     index,
@@ -40,7 +40,7 @@ class Law(NamedTuple):
     definitions: Sequence[tuple[Formula, Formula]] = ()  # of names in the density
     factors: Sequence[Formula] = ()  # if there is no density
     limits: Sequence[Formula] = ()
-    through: Sequence[Variable] = ()  # those that depend on the unknown, and are not written out
+    through: Sequence[Quantity] = ()  # those that depend on the unknown, and are not written out
 
     @property
     def formulas(self) -> list[Formula]:

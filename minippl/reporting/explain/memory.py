@@ -12,8 +12,8 @@ from minippl.reporting.explain.formulas import (
     UNSET,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     choice,
     compare,
     every,
@@ -170,7 +170,7 @@ class Element:
                 not is_at_least(last, sizes[axis].substitute(counters))
             )
         else:
-            value = Variable(counter.data.name).formula
+            value = Quantity(counter.data.name).formula
             step = self._after(writes, depth + 1, ZERO, {**counters, counter: value}, (), only_adds=True)
             guards = []
             while step.op == "?:" and step.args[2] == ZERO:

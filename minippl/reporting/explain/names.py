@@ -17,7 +17,7 @@ from minippl.lowering.declarations import Leaf, leaves_of, value_of
 from minippl.lowering.notes import Named
 from minippl.reporting.explain import formulas
 from minippl.reporting.explain.algebra import Algebra
-from minippl.reporting.explain.formulas import Formula, Unsupported, Variable, added, shifted
+from minippl.reporting.explain.formulas import Formula, Quantity, Unsupported, added, shifted
 
 Recover = Callable[[Value], Formula]
 
@@ -25,7 +25,7 @@ Recover = Callable[[Value], Formula]
 class Home(NamedTuple):
     """A variable, and what it is in the graph."""
 
-    variable: Variable
+    variable: Quantity
     leaf: Leaf
     value: Value | Stored
     block: str  # where it is declared
@@ -40,10 +40,10 @@ class Names:
 
     def __init__(self, graph: FactorGraph, program: tree.Program) -> None:
         self.graph, self.is_bugs = graph, program.translated is not None
-        self.homes: dict[Variable, Home] = {}
-        self.given: dict[str, Variable] = {}
+        self.homes: dict[Quantity, Home] = {}
+        self.given: dict[str, Quantity] = {}
         self.held: dict[Value | Buffer, list[Home]] = defaultdict(list)
-        self.aliases: dict[Variable, Variable] = {}  # under the names that a BUGS model has for them
+        self.aliases: dict[Quantity, Quantity] = {}  # under the names that a BUGS model has for them
         self.counters: dict[Value, Formula] = {}
         self.sizes: dict[Value, Formula] = {}  # those that the graph is handed, already worked out
         self.usual_counters: dict[Formula, str] = {}  # the name that the model uses to count up to a size
@@ -66,14 +66,14 @@ class Names:
         for node, value in sorted(graph.notes.get(Named, ()), key=lambda each: each.node not in outermost):
             if isinstance(node, tree.For):
                 for each in value.args[:1] if value.op == "add" else ():
-                    self.counters[each] = Variable(node.variable).formula
+                    self.counters[each] = Quantity(node.variable).formula
             elif isinstance(value, Value | Stored):
                 self._adopt(leaves_of([node])[0], value, "model", node in outermost)
         self.taken = {each.name for each in self.homes}
 
     def _adopt(self, leaf: Leaf, value: Any, block: str, is_nameable: bool) -> None:
         is_given, kind = block in tree.BLOCKS[:3], leaf.declared.type._replace(dims=len(leaf.dims))
-        variable = Variable(leaf.name, kind, line=leaf.declared.span.line)
+        variable = Quantity(leaf.name, kind, line=leaf.declared.span.line)
         variable.is_computed, variable.is_nameable = not is_given, is_nameable
         if is_given:
             self.given[leaf.name] = variable
@@ -93,18 +93,18 @@ class Names:
 
     def counter(self, index: Value) -> Formula:
         """That of a loop, which counts from 1 where its index counts from 0."""
-        counter = self.counters.setdefault(index, Variable("").formula)
+        counter = self.counters.setdefault(index, Quantity("").formula)
         if index.data and (start := known(index.data[0])) is not None:
             counter.data.least = Fraction(start + 1)
         return counter
 
-    def sources(self, nodes: Iterable[Any]) -> set[Variable]:
+    def sources(self, nodes: Iterable[Any]) -> set[Quantity]:
         """The given variables from which values, buffers or statements are computed."""
         stops = {self.homes[each].memory for each in self.given.values()}
         found = needed_by(self.graph.body, nodes, stops) & stops
         return {self.held[each][0].variable for each in found if self.held.get(each)}
 
-    def behind(self, variables: Iterable[Variable]) -> set[Variable]:
+    def behind(self, variables: Iterable[Quantity]) -> set[Quantity]:
         """The given variables among these, and those from which the others are computed."""
         homes = [self.homes[each] for each in variables if each in self.homes]
         computed = [each.memory for each in homes if each.variable.is_computed]

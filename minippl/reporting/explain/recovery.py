@@ -22,8 +22,8 @@ from minippl.reporting.explain.formulas import (
     ONE,
     ZERO,
     Formula,
+    Quantity,
     Unsupported,
-    Variable,
     index,
     loop,
     shifted,
@@ -66,7 +66,7 @@ class Recovery:
 
     def __init__(self, names: Names, owned: Dependence | None, longest: int = LONGEST) -> None:
         self.names, self.graph, self.owned, self.longest = names, names.graph, owned, longest
-        self.between: set[Variable] = set()
+        self.between: set[Quantity] = set()
         self._found: dict[Value, Formula | None] = {}
         self._readers: dict[Any, Any] = {}  # where in the graph each statement staged here would stand
 
@@ -83,7 +83,7 @@ class Recovery:
         try:
             return self.of(self._staged(lambda: evaluate(self.graph.frame, node), None), None, node.type)
         except Unsupported:
-            return Variable(f"({node.span.text})", node.type).formula
+            return Quantity(f"({node.span.text})", node.type).formula
 
     def value(self, node: Value) -> Formula:
         if node not in self._found:
@@ -105,7 +105,7 @@ class Recovery:
         noted = self.graph.notes.get(array)
         if noted and not (isinstance(array, Stored) and self.names.held.get(array.buffer)):
             return self._applied(noted[0], reader)
-        counters = [Variable("").formula for _ in array.shape]
+        counters = [Quantity("").formula for _ in array.shape]
         indices = [Value("param", INT) for _ in array.shape]
         self._found |= {each: shifted(counter, -1) for each, counter in zip(indices, counters, strict=True)}
         body = self.value(self._staged(lambda: array.at(*indices), reader))
@@ -189,7 +189,7 @@ class Recovery:
             raise Unsupported
         return min(vague, key=lambda each: each.size)
 
-    def _hides(self, variable: Variable) -> bool:
+    def _hides(self, variable: Quantity) -> bool:
         """Whether a formula with this in it says no more than its name: a recurrence, or a solver."""
         return variable in self.between or variable.type.base == "function"
 
@@ -249,7 +249,7 @@ class Recovery:
             return operations.applied(node, [self.value(each) for each in picked], types.REAL)
         written = node.arguments if isinstance(node, tree.Call) else node.items
         args = [
-            Variable(each.span.text, each.type).formula
+            Quantity(each.span.text, each.type).formula
             if callable(value)
             else self.of(value, reader, each.type)
             for value, each in zip(arguments, written, strict=True)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from minippl.frontend.limits import deep_recursion
 from minippl.frontend.operators import INFIX
 from minippl.reporting.explain.explanation import Entry, Explanation
-from minippl.reporting.explain.formulas import ABSENT, Formula, Variable
+from minippl.reporting.explain.formulas import ABSENT, Formula, Quantity
 from minippl.reporting.explain.laws import Law
 
 WIDTH = 100
@@ -61,7 +61,7 @@ def through(law: Law) -> list[str]:
     return [f"{lead} {_located(variables)}" for lead, variables in notes.items() if variables]
 
 
-def _located(variables: Iterable[Variable]) -> str:
+def _located(variables: Iterable[Quantity]) -> str:
     ordered = sorted((each.line, each.name) for each in variables)
     return ", ".join(f"{name} (line {line})" for line, name in ordered)
 
