@@ -221,7 +221,9 @@ def test_a_bugs_model_is_shown_in_its_own_terms():
         a ~ dnorm(1, 0.1); tau.y ~ dgamma(2, 3); c ~ dlogis(0, 4); sd ~ dunif(0, 9); Omega ~ dwish(S, 5)
     }"""
     data = {name: DATA[name] for name in ("N", "K", "x", "y", "w", "g", "count", "S")} | {"Z": DATA["X"]}
-    laws = {name: each.laws[0] for name, each in check(source, data).items()}
+    entries = check(source, data)
+    laws = {name: each.laws[0] for name, each in entries.items()}
+    assert "sd is in an argument of dt" in entries["sd"].update
     assert show(laws["a"].density) == "dnorm(mean, precision)"
     assert show(laws["a"].definitions[0][1]) == "0.1 + N * tau.y"
     assert show(laws["b"].density) == "dmnorm(mean, precision)"

@@ -12,7 +12,7 @@ from minippl.library.bugs import distributions  # noqa: F401
 from minippl.library.bugs.table import SPELLINGS
 from minippl.library.define import function
 from minippl.library.distribution import Distribution
-from minippl.library.truncation import log_mass, quantile
+from minippl.library.truncation import log_mass_of, quantile
 from minippl.library.univariate import binomial, bounded, counts, gamma, lifetimes, location_scale, normal  # noqa: F401
 
 
@@ -28,8 +28,7 @@ def _define(family: Distribution) -> None:
     @function(f"({point}, {point}, {others}) -> real", name=f"bugs.mass.{family.name}")
     def mass(lower: Any, upper: Any, *arguments: Any) -> Any:
         checked(arguments)
-        tails = (lambda y, tail=tail: tail(y, *arguments) for tail in (family.log_cdf, family.log_ccdf))
-        return log_mass(*tails, lower, upper, family.is_discrete)
+        return log_mass_of(family, arguments, lower, upper)
 
     @function(f"(real, {others}) -> {point}", name=f"bugs.quantile.{family.name}")
     def inverse(p: Any, *arguments: Any) -> Any:

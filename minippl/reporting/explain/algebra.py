@@ -112,6 +112,8 @@ class Algebra:
             return Algebra.of(lengths(value)[0])
         if name == "outer":
             return Algebra.atom(Formula("*", (value, transposed(others[0].formula)), MATRIX))
+        if name == "inverse" and value.op == "call" and value.data in ("inverse", "inverse_spd"):
+            return Algebra.of(value.args[0])
         if others:
             raise Unsupported
         return Algebra.atom(call(name, value, type=REAL if value.type.is_scalar else value.type))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
@@ -42,6 +43,16 @@ class InBugs:
 
     def __call__(self, value: Formula) -> Formula:
         return self._spelt(self._restored(value))
+
+    def reason(self, text: str) -> str:
+        """Why a conditional is not conjugate. BUGS has its own names, and its own order of arguments."""
+
+        def spelt(match: re.Match[str]) -> str:
+            name = UNLINKED.get(match[2], (match[2],))[0]
+            lead = "in an argument" if "argument" in match[1] else match[1]
+            return f"{lead} of {self.spellings.get(name, ('', name))[1]}"
+
+        return re.sub(r"((?:part of )?the (?:\w+ argument|variate|truncation)) of ([\w.]+)", spelt, text)
 
     def _restored(self, value: Formula) -> Formula:
         """With the arguments that BUGS gives to each distribution."""

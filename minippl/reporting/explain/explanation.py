@@ -15,6 +15,7 @@ from minippl.inference.auto import choice_for
 from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.gibbs.joint import moves_of
 from minippl.inference.gibbs.marginal import block_among
+from minippl.reporting.explain.bugs import InBugs
 from minippl.reporting.explain.laws import Law, laws
 from minippl.reporting.explain.names import Names
 from minippl.reporting.explain.recovery import names_of
@@ -105,6 +106,8 @@ def _entry(bound: Bound, names: Names, update: Update, how: str, is_swept: bool)
         notes.append(f"not conjugate: {update.reason}")
     others = _depends_on(names, part.name, found)
     notes += [f"depends on: {', '.join(others) or 'nothing else'}", f"update: {how}"]
+    if names.is_bugs:
+        how, *notes = map(InBugs(names).reason, [how, *notes])
     return Entry(part.name, family, others, how, found, notes)
 
 
@@ -137,7 +140,7 @@ def _if_slow(bound: Bound, update: Update) -> str:
 
 
 def _depends_on(names: Names, name: str, found: list[Law]) -> list[str]:
-    """The data and the other unknowns in its conditional. Sizes are left out."""
+    """The data and the other unknowns in its conditional. Sizes and a translation's tables are left out."""
     read = names.behind({variable for law in found for each in law.formulas for variable in each.variables})
     read -= {variable for each in names.given.values() for size in each.sizes for variable in size.variables}
-    return [key for key, each in names.given.items() if each in read and key != name]
+    return [key for key, each in names.given.items() if each in read and key != name and "'" not in key]

@@ -123,7 +123,8 @@ class _Writer:
             law.subject,
             law.density and finished(law.density),
             [(name, finished(value)) for name, value in law.definitions],
-            *(list(map(finished, each)) for each in (law.factors, law.limits)),
+            list(map(finished, law.factors)),
+            list(map(finished, law.limits)),
         )
         shown = {variable for each in law.formulas for variable in each.variables}
         law = law._replace(through=list(shown & self.focus.recovery.between))

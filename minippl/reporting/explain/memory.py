@@ -172,7 +172,7 @@ class Element:
         else:
             value = Quantity(counter.data.name).formula
             step = self._after(writes, depth + 1, ZERO, {**counters, counter: value}, (), only_adds=True)
-            guards = []
+            guards = list[Formula]()
             while step.op == "?:" and step.args[2] == ZERO:
                 guards, step = [*guards, step.args[0]], step.args[1]
             return (
