@@ -68,6 +68,12 @@ FORMS = {
         "for (j in 1:2) a[:, j] ~ multi_normal_prec([m, 0]', P);",
         4,
     ),
+    "pairs made of two vectors": (
+        "vector[2] a, b;",
+        "array[2] vector[2] p; p[:, 1] = to_array_1d(a); for (j in 1:2) p[j, 2] = b[j];"
+        "p ~ multi_student_t_cholesky(5, [m, 0]', [[s, 0], [m, 1]]);",
+        4,
+    ),
     "non-centred": (
         "vector[3] a; cholesky_factor_corr[2] L; matrix[2, 2] z;",
         "a ~ normal(0, 2); to_vector(z) ~ std_normal(); y ~ normal(m + a[g] / s + to_vector(s * L * z), 1);",

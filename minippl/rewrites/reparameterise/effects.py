@@ -28,9 +28,7 @@ class Prior(NamedTuple):
     @property
     def needs(self) -> list[Any]:
         others = [part for each in self.anchor.arguments[1:] for part in _parts(each)]
-        return [*others, self.less, *self.element.operands] if isinstance(self.element, Value) else [
-            *others, *_parts(self.element)[1:]
-        ]  # fmt: skip
+        return [*others, self.less, *_layout(self.element)]
 
 
 class Product(NamedTuple):
@@ -55,7 +53,7 @@ class MatrixProduct(NamedTuple):
 
     @property
     def needs(self) -> list[Any]:
-        return [*_parts(self.matrix), *_parts(self.columns)[1:]]
+        return [*_parts(self.matrix), *_layout(self.columns)]
 
 
 Site = Prior | Product | MatrixProduct
@@ -74,6 +72,21 @@ def _parts(argument: Value | Stored) -> list[Any]:
     return [argument.buffer, argument.offset, *argument.shape, *argument.strides]
 
 
+def _layout(element: Value | Stored) -> list[Any]:
+    """Where in its buffer a load or a view lies."""
+    return list(element.args) if isinstance(element, Value) else _parts(element)[1:]
+
+
+def _as_prior(factor: Factor) -> Prior | None:
+    term, variate = factor.term, factor.arguments[0]
+    if term.distribution is None or term.has_lower or term.has_upper:
+        return None
+    if not (term.distribution.location_scale or term.distribution.is_standard):
+        return None
+    is_difference = isinstance(variate, Value) and variate.op == "sub"
+    return Prior(factor, *variate.operands) if is_difference else Prior(factor, variate)
+
+
 class Effects:
     """An unknown's *holder* is the buffer that the model reads: for missing data, their completed copy."""
 
@@ -82,7 +95,7 @@ class Effects:
         self._root, self._in_bounds = lowered.program.root, read_by_transforms(lowered)
         self.holders = {name: each.buffer for name, each in graph.variables.items()}
         self.holders |= {name: buffer for buffer, name in graph.completed.items()}
-        self._names = {buffer: name for name, buffer in self.holders.items()}
+        self.names = {buffer: name for name, buffer in self.holders.items()}
         self._varying = graph.varying
         self._users: dict[Any, list[Statement]] = defaultdict(list)
         self.writers: dict[Buffer, list[Statement]] = defaultdict(list)
@@ -94,8 +107,9 @@ class Effects:
                     self.writers[buffer].append(node)
         self._priors: dict[str, list[Prior]] = defaultdict(list)
         for node in graph.position:
-            if isinstance(node, Factor) and (found := self._as_prior(node)):
-                self._priors[found[0]].append(found[1])
+            if isinstance(node, Factor) and (prior := _as_prior(node)):
+                for name in self.sources(prior):
+                    self._priors[name].append(prior)
         standards = {name: each for name in self._priors if (each := self._standard(name))}
         self._rivals = dependents(graph.body, [self.holders[name] for name in self._multiplied(standards)])
         effects = (
@@ -110,30 +124,24 @@ class Effects:
         ]
         for store in (each for site in sites for each in self.copying(site)):
             wanted += [*self.graph.around[store], *_positions(store)]
-        return needed_by(self.graph.body, wanted, self._names)
+        return needed_by(self.graph.body, wanted, self.names)
 
     def copying(self, site: Site) -> list[Statement]:
         """What fills the copy, such as `to_vector(effect)`, that a prior is stated for."""
-        if not isinstance(site, Prior) or (buffer := source_of(site.element)) in self._names:
+        if not isinstance(site, Prior) or (buffer := source_of(site.element)) in self.names:
             return []
         return self.writers[buffer]
 
-    def _as_prior(self, factor: Factor) -> tuple[str, Prior] | None:
-        distribution = factor.term.distribution
-        if distribution is None or not (distribution.location_scale or distribution.is_standard):
-            return None
-        variate, prior = factor.arguments[0], Prior(factor, factor.arguments[0])
-        if isinstance(variate, Value) and variate.op == "sub":
-            prior = Prior(factor, *variate.args)
-        buffer = source_of(prior.element)
-        if buffer not in self._names:
-            copied = {
-                source_of(each.value) if isinstance(each, Store) and not each.adds else None
-                for each in self.writers[buffer][1:]
-            }
-            buffer = copied.pop() if len(copied) == 1 else None
-        is_truncated = factor.term.has_lower or factor.term.has_upper
-        return (self._names[buffer], prior) if buffer in self._names and not is_truncated else None
+    def sources(self, prior: Prior) -> list[str]:
+        """The unknowns that its variate is just elements of."""
+        buffers = [source_of(prior.element)]
+        if buffers[0] not in self.names:
+            stores = self.copying(prior)[1:]
+            if not all(isinstance(each, Store) and not each.adds for each in stores):
+                return []
+            buffers = [source_of(each.operands[1]) for each in stores if each.operands[1].op != "const"]
+        is_plain = all(each in self.names for each in buffers)
+        return list(dict.fromkeys(self.names[each] for each in buffers)) if is_plain else []
 
     def _is_free(self, variable: Variable, is_log: bool) -> bool:
         """Whether u is the variable itself, or its log. The supports of missing data are known later."""
@@ -151,7 +159,7 @@ class Effects:
         if not self._varying.isdisjoint([*self.graph.around[site.anchor], *self._places(site)]):
             return False
         for node in self.slice_of([site]):
-            if node in self._names and node.type == INT:
+            if node in self.names and node.type == INT:
                 return False
             if isinstance(node, Statement) and not self._varying.isdisjoint(_positions(node)):
                 return False
@@ -160,9 +168,8 @@ class Effects:
     def _places(self, site: Site) -> list[Any]:
         if isinstance(site, Prior):
             copying = [each for store in self.copying(site) for each in self.graph.around[store]]
-            element = site.element
-            return [*copying, *(element.operands if isinstance(element, Value) else _parts(element)[1:])]
-        return [site.position] if isinstance(site, Product) else _parts(site.columns)[1:]
+            return [*copying, *_layout(site.element)]
+        return [site.position] if isinstance(site, Product) else _layout(site.columns)
 
     def _centred(self, name: str) -> Effect | None:
         for is_log in (False, True):

@@ -8,7 +8,7 @@ it. That makes the map triangular and its Jacobian exact, in whatever order the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ from minippl.rewrites.reparameterise.effects import (
     MatrixProduct,
     Prior,
     Product,
+    Site,
     effects_of,
     source_of,
 )
@@ -126,11 +127,15 @@ class _Pass(Duplicator):
         self.owner, self.turn, effects = owner, turn, owner.effects
         self.buffers = {effects.holders[name]: each.buffer for name, each in owner.values.items()}
         chosen = [effects.found[name] for name in names]
-        self.sites = {site.anchor: (each, site) for each in chosen for site in each.sites}
-        sites = [site for _, site in self.sites.values()]
+        sites = [site for each in chosen for site in each.sites]
+        self.sites: dict[Statement, Site] = {site.anchor: site for site in sites}
+        self.effects = {
+            anchor: [each for each in chosen if any(site.anchor is anchor for site in each.sites)]
+            for anchor in self.sites
+        }
         self.needed = effects.slice_of(sites)
         self.copying = {each for site in sites for each in effects.copying(site)}
-        self.origins: dict[Buffer, Buffer] = {}  # for a copy of an effect, where each element came from
+        self.origins: dict[Buffer, Stored] = {}  # of each element of a copy: the unknown, and the position
         # A scalar product may be met many times, so its operands are noted, and used when the pass is over.
         self.noted = {
             each.name: (
@@ -153,48 +158,63 @@ class _Pass(Duplicator):
                 each.follow(node)
         if node in self.copying:
             self._follow_copy(node)
-        if node in self.sites:
-            effect, site = self.sites[node]
-            if isinstance(site, Prior):
-                (self._scalar if isinstance(site.element, Value) else self._vector)(effect, site)
-            elif isinstance(site, Product):
-                self._note(effect, site)
-            else:
-                self._columns(effect, site)
+        site = self.sites.get(node)
+        if isinstance(site, Prior):
+            (self._scalar if isinstance(site.element, Value) else self._vector)(site)
+        elif isinstance(site, Product):
+            self._note(self.effects[site.anchor][0], site)
+        elif site:
+            self._columns(self.effects[site.anchor][0], site)
 
     def _follow_copy(self, node: Statement) -> None:
         if isinstance(node, Alloc):
-            self.origins[node.buffer] = builder.allocate(INT, self.value(node.size))
+            self.origins[node.buffer] = arrays.full(-1, 2, self.value(node.size))
         elif isinstance(node, Store):
-            builder.store(self.origins[node.buffer], self.value(node.index), self.value(node.value.args[0]))
+            source, origins = source_of(node.value), self.origins[node.buffer]
+            origins[0, self.value(node.index)] = (
+                list(self.owner.effects.names).index(source) if source else -1
+            )
+            origins[1, self.value(node.index)] = self.value(node.value.args[0]) if source else 0
 
-    def _position(self, site: Prior, position: Any) -> Any:
-        origins = self.origins.get(source_of(site.element))
-        return position if origins is None else builder.load(origins, position)
+    def _at(self, site: Prior, place: Any) -> Iterator[tuple[str, Any]]:
+        """Opens a branch for each unknown that a place in the variate's buffer may hold an element of."""
+        effects, origins = self.owner.effects, self.origins.get(source_of(site.element))
+        for name in effects.sources(site):
+            if origins is None:
+                yield name, place
+            else:
+                with builder.when(
+                    ops.eq(origins[0, place], list(effects.names).index(effects.holders[name]))
+                ):
+                    yield name, origins[1, place]
 
-    def _scalar(self, effect: Effect, site: Prior) -> None:
+    def _scalar(self, site: Prior) -> None:
+        assert isinstance(site.element, Value)
+        for name, position in self._at(site, self.value(site.element.args[0])):
+            for effect in (each for each in self.effects[site.anchor] if each.name == name):
+                self.owner.take(self._element(effect, site, position), self.turn)
+
+    def _element(self, effect: Effect, site: Prior, position: Value) -> _Element:
         distribution, fresh = site.anchor.term.distribution, self.recipes[effect.name].fresh
         facts, less = distribution.location_scale, fresh(site.less)
         others = [fresh(each) for each in site.anchor.arguments[1:] if isinstance(each, Value)]
         location, scale = (ops.real(others[at - 1]) for at in (facts.location, facts.scale))
         log_prior = None if facts.is_normal else lambda x: distribution.log_density(x - less, *others)
-        assert isinstance(site.element, Value)
-        position = self._position(site, self.value(site.element.args[0]))
-        element = _Element(effect, position, location + less, facts.colour(const(1.0), scale), log_prior)
-        self.owner.take(element, self.turn)
+        return _Element(effect, position, location + less, facts.colour(const(1.0), scale), log_prior)
 
-    def _vector(self, effect: Effect, site: Prior) -> None:
+    def _vector(self, site: Prior) -> None:
         """Each element is normal given those before it."""
         facts, arguments = site.anchor.term.distribution.location_scale, site.anchor.arguments
         variate, location, factor = (self.argument(arguments[at]) for at in (0, facts.location, facts.scale))
         if facts.form != "cholesky":
             factor = root_of(inverse_of(factor) if facts.form == "precision_matrix" else factor)
-        standard = arrays.empty(variate.size)
+        standard = arrays.zeros(variate.size)
         with builder.loop(0, variate.size) as i:
-            position = self._position(site, variate.position(i))
             mean = location[i] + arrays.total(factor[i, :i] * standard[:i])
-            self.owner.take(_Element(effect, position, mean, factor[i, i]), self.turn)
-            standard[i] = (self.owner.values[effect.name][position] - mean) / factor[i, i]
+            for name, position in self._at(site, variate.position(i)):
+                for effect in (each for each in self.effects[site.anchor] if each.name == name):
+                    self.owner.take(_Element(effect, position, mean, factor[i, i]), self.turn)
+                standard[i] = (self.owner.values[name][position] - mean) / factor[i, i]
 
     def _note(self, effect: Effect, site: Product) -> None:
         shift, multiplier = const(0.0), const(1.0)
