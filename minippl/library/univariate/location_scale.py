@@ -31,6 +31,7 @@ def student_t(y: float, nu: float, mu: float, sigma: float) -> float:
     return log_rising(0.5 * nu, 0.5) - 0.5 * (log(nu) + LOG_PI) - log(sigma) - 0.5 * (nu + 1) * spread
 
 
+student_t.mean = lambda nu, mu, sigma: select(nu > 1, mu, math.nan)
 student_t.located(2, 3)
 
 
@@ -57,6 +58,7 @@ def cauchy(y: float, mu: float, sigma: float) -> float:
     return -_log_spread(standardised(y, mu, sigma), 1.0) - log(sigma) - LOG_PI
 
 
+cauchy.mean = lambda mu, sigma: math.nan
 cauchy.located(1, 2)
 
 
@@ -79,6 +81,7 @@ def double_exponential(y: float, mu: float, sigma: float) -> float:
     return -abs(y - mu) * (1 / sigma) - log(sigma) - LOG_2
 
 
+double_exponential.mean = lambda mu, sigma: mu
 double_exponential.located(1, 2)
 
 
@@ -119,6 +122,7 @@ def logistic(y: float, mu: float, sigma: float) -> float:
     return 2 * log_inv_logit(z) - z - log(sigma)
 
 
+logistic.mean = lambda mu, sigma: mu
 logistic.located(1, 2)
 
 
@@ -139,6 +143,7 @@ def gumbel(y: float, mu: float, beta: float) -> float:
     return -max(z, -1e300) - exp(-z) - log(beta)
 
 
+gumbel.mean = lambda mu, beta: mu + 0.5772156649015329 * beta
 gumbel.located(1, 2)
 
 

@@ -40,6 +40,7 @@ def _skewed_log_cdf(z: float, alpha: float) -> float:
     return with_partials(value, (z, by_z), (alpha, by_alpha))
 
 
+skew_normal.mean = lambda xi, omega, alpha: xi + omega * alpha * sqrt(2 / math.pi / (1 + alpha * alpha))
 skew_normal.located(1, 2)
 
 

@@ -10,6 +10,7 @@ from support.distributions import FAMILIES
 import minippl
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir import builder
 from minippl.compiler.ir.kernel import kernel
 from minippl.library import random
 from minippl.library.registry import lookup
@@ -53,6 +54,16 @@ def test_draws_follow_the_cdf(name):
         assert_follows(
             sample(distribution_named(name).draws, *arguments), reference.ppf(LEVELS), reference.cdf
         )
+
+
+@pytest.mark.parametrize("name", [each for each in FAMILIES if distribution_named(each).mean])
+def test_the_declared_mean(name):
+    for arguments in FAMILIES[name].arguments:
+        wanted = FAMILIES[name].scipy(*arguments).mean()
+        with builder.function_body():
+            found = builder.known(distribution_named(name).mean(*arguments))
+        found = sample(distribution_named(name).mean, *arguments, size=1)[0] if found is None else found
+        assert found == pytest.approx(wanted) if np.isfinite(wanted) else not np.isfinite(found)
 
 
 def test_the_ziggurat_is_right_in_every_layer_and_in_the_tail():
