@@ -103,6 +103,7 @@ class Outline:
             lowered.run(frame, *blocks)
         self._frame: Frame = frame
         self._analysis = SourceAnalysis(body, roots)
+        self.rejections = self._analysis.rejections
         reached = (each for each in collector.marks if each in self._analysis.around)
         self.entries = {mark: self._entry(mark, *collector.marks[mark]) for mark in reached}
         self.terms = [entry for mark, entry in self.entries.items() if mark not in collector.held_marks]

@@ -41,6 +41,13 @@ class Roles(Variates):
         self.likelihood = [each for each in self.entries if self.role(each) == "likelihood"]
         self._describe_likelihood()
         self._find_observed_bounds()
+        computed = self.computed_from(self.observed)
+        # The places of the rejections that an outcome decides, which are observations like those bounds.
+        self.observed_checks = {
+            check.place
+            for check, each in self.outline.rejections.items()
+            if each.names & computed and self.varies(each)
+        }
         self.switch = self._find_switch()
 
     def term(self, entry: Entry) -> Term:

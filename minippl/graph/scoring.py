@@ -182,5 +182,7 @@ class Scoring(Collector):
         tails = [
             lambda x, tail=tail: tail(x, *rest) for tail in (distribution.log_cdf, distribution.log_ccdf)
         ]
-        inside, possible = (log_mass(*tails, *each, distribution.is_discrete) for each in (narrow, wide))
+        inside, possible = (
+            log_mass(tails[0], tails[1], a, b, distribution.is_discrete) for a, b in (narrow, wide)
+        )
         return inside - possible, observed[0]

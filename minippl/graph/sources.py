@@ -13,6 +13,7 @@ from minippl.compiler.ir.nodes import (
     Block,
     Buffer,
     Call,
+    Check,
     Factor,
     For,
     Loop,
@@ -81,6 +82,7 @@ class SourceAnalysis:
         }
         self._depths: dict[Buffer, int] = {}
         self.around: dict[Factor, tuple[Statement, ...]] = {}  # the branches and loops that each mark is in
+        self.rejections: dict[Check, Sources] = {}  # what decides each check that only rejects the point
         self._is_changed = True
         while self._is_changed:
             self._is_changed = False
@@ -112,6 +114,8 @@ class SourceAnalysis:
                     self._found[node.index] = self._found[node].computed()
                 for inner in node.blocks:
                     self._visit(inner, (*around, node))
+            elif isinstance(node, Check) and not node.fatal:
+                self.rejections[node] = union([self.of(node.condition), self.deciding(around)])
             elif isinstance(node, Alloc):
                 self._depths.setdefault(node.buffer, len(around))
             elif isinstance(node, Store):

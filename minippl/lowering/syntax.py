@@ -29,7 +29,7 @@ def names_read(nodes: Iterable[tree.Node]) -> set[str]:
     return found
 
 
-def is_pure(expression: tree.Expression) -> bool:
+def is_pure(expression: tree.Node) -> bool:
     """Whether it comes to the same however often, and wherever among the target's terms, it is evaluated."""
     return not any(
         isinstance(each, tree.CurrentTarget)

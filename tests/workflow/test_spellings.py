@@ -139,10 +139,16 @@ def test_an_improper_term_is_not_simulated_from():
         minippl.Model("parameters { real<lower=0> s; } model { target += -0.5 * log(s); }").simulate(seed=1)
 
 
-@pytest.mark.parametrize("method", ["grid", "smc"])
-def test_the_evidence_counts_a_bound_from_the_outcomes_as_observed(method):
-    source = """data { vector[4] y; } parameters { real<lower=max(y)> top; }
-        model { log(top) ~ normal(0, 1); target += -log(top); y ~ uniform(0, top); }"""
+@pytest.mark.parametrize(
+    ("method", "declared"),
+    [
+        ("grid", "real<lower=max(y)> top;"),
+        ("smc", "real<lower=0> top; } transformed parameters { real<lower=0> room = top - max(y);"),
+    ],
+)
+def test_the_evidence_counts_a_bound_from_the_outcomes_as_observed(method, declared):
+    source = f"""data {{ vector[4] y; }} parameters {{ {declared} }}
+        model {{ log(top) ~ normal(0, 1); target += -log(top); y ~ uniform(0, top); }}"""
     exact = np.log(integrate.quad(lambda t: stats.lognorm.pdf(t, 1) / t**4, Y.max(), np.inf)[0])
     found = minippl.Model(source).condition(y=Y).sample(method, seed=1, progress=False).log_evidence
     assert found.estimate == pytest.approx(exact, abs=4.5 * found.se)

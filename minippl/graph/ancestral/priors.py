@@ -12,7 +12,7 @@ from typing import Any
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Array, Stored
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function
+from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Check, Factor, Function
 from minippl.compiler.passes.optimise import optimise
 from minippl.graph.ancestral.sampler import DRAWN, FREE, Ancestor, Target
 from minippl.graph.parts import Splitting
@@ -97,6 +97,7 @@ def draw(
     fixed: Collection[str],
     make: type[Ancestor] = Ancestor,
     trusts_generators: bool = False,
+    dropped: Collection[int] = (),
 ) -> Any:
     """Gives the log density of the draw."""
     values, targets = {REAL: x, INT: z}, []
@@ -117,7 +118,16 @@ def draw(
         marks = Marks(lambda term: any(term.variable == each.name for each in targets))
         marks.draws = trusts_generators  # a user's density may lack its constant, which only a mass needs
         lowered.start(Declaring(x.buffer, z.buffer, targets), marks, *DENSITY_BLOCKS)
+    _drop_checks(program, dropped)
     return make(program, values, states, targets, lowered.places).run()
+
+
+def _drop_checks(block: Block, places: Collection[int]) -> None:
+    block[:] = [
+        each for each in block if not (isinstance(each, Check) and not each.fatal and each.place in places)
+    ]
+    for inner in (inner for each in block for inner in each.blocks):
+        _drop_checks(inner, places)
 
 
 def _weight(
@@ -179,7 +189,9 @@ def unobserved_draw(lowered: Lowered) -> Function:
     with builder.function_body() as body:
         states = arrays.full(FREE, 1 + x.size + z.size)
         states[0] = DRAWN
-        weight = _weight(lowered, draw(lowered, x, z, states, ()), (), Constrained(x.buffer, z.buffer))
+        log_density = draw(lowered, x, z, states, (), dropped=roles_of(lowered).observed_checks)
+        weight = _weight(lowered, log_density, (), Constrained(x.buffer, z.buffer))
+    _drop_checks(body, roles_of(lowered).observed_checks)
     return optimise(Function("unobserved_draw", [x.buffer, z.buffer], body, weight))
 
 
@@ -189,9 +201,12 @@ def simulation(lowered: Lowered, fixed: frozenset[str], keeps_censoring: bool) -
     lowered = _without_observed_bounds(lowered, roles.censored if keeps_censoring else ())
     with builder.function_body() as body:
         x, z, states, parameters = partly_wanted(lowered)
-        log_density = draw(lowered, x, z, states, fixed, trusts_generators=True)
+        log_density = draw(
+            lowered, x, z, states, fixed, trusts_generators=True, dropped=roles.observed_checks
+        )
         given = roles.censoring if keeps_censoring else ()
         weight = _weight(lowered, log_density, fixed, Constrained(x.buffer, z.buffer), given)
+    _drop_checks(body, roles.observed_checks)
     return optimise(Function("simulation", parameters, body, weight))
 
 

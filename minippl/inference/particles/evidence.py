@@ -44,20 +44,24 @@ def prior_mass(worker: Worker, error: float) -> Estimate | str:
     try:
         model.require_proper_prior("it")
         model.prior.require_statements("it", ())
-        return _mass(worker, error, unobserved if model.compiler.roles.observed_bounds else None)
+        return _mass(worker, error, unobserved if _is_cut_off(model) else None)
     except ModelError as fault:
         return f"There is no log evidence: {fault.message}{f' ({fault.span})' if fault.span else ''}."
 
 
 def observed_share(worker: Worker, error: float) -> Estimate | str:
     """The log of the prior's probability within the bounds that are observations."""
-    whole = prior_mass(worker, error if worker.model.compiler.roles.observed_bounds else math.inf)
-    if isinstance(whole, str) or not worker.model.compiler.roles.observed_bounds:
+    whole = prior_mass(worker, error if _is_cut_off(worker.model) else math.inf)
+    if isinstance(whole, str) or not _is_cut_off(worker.model):
         return whole if isinstance(whole, str) else Estimate(0.0, 0.0)
     within = _mass(worker, error, None)
     if isinstance(within, str):
         return within
     return Estimate(within.estimate - whole.estimate, math.hypot(within.se, whole.se))
+
+
+def _is_cut_off(model: Bound) -> bool:
+    return bool(model.compiler.roles.observed_bounds or model.compiler.roles.observed_checks)
 
 
 def _mass(worker: Worker, error: float, draw: Callable[[int], np.ndarray] | None) -> Estimate | str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minippl.compiler.ir.ops import log, select
+from minippl.compiler.ir.ops import log, real, select
 from minippl.library import random
 from minippl.library.conjugacy import IDENTITY, Family
 from minippl.library.distribution import (
@@ -69,7 +69,7 @@ def inv_gamma(y: float, alpha: float, beta: float) -> float:
     return alpha * log(beta) - positive_lgamma(alpha) - (alpha + 1) * safe_log(y) - decay + inside(y > 0)
 
 
-inv_gamma.mean = lambda alpha, beta: select(alpha > 1, beta / (alpha - 1), math.inf)
+inv_gamma.mean = lambda alpha, beta: select(alpha > 1, real(beta) / (alpha - 1), math.inf)
 inv_gamma.conjugate_power(0, -1, lambda c, alpha, beta: (alpha + 1, beta / c))
 inv_gamma.conjugate_power(2, 1, lambda y, alpha, c: (alpha, c / y))
 

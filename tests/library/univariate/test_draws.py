@@ -60,6 +60,8 @@ def test_draws_follow_the_cdf(name):
 def test_the_declared_mean(name):
     for arguments in FAMILIES[name].arguments:
         wanted = FAMILIES[name].scipy(*arguments).mean()
+        if name == "frechet" and arguments[0] <= 1:
+            wanted = math.inf  # SciPy applies its formula where it does not hold
         with builder.function_body():
             found = builder.known(distribution_named(name).mean(*arguments))
         found = sample(distribution_named(name).mean, *arguments, size=1)[0] if found is None else found
