@@ -207,10 +207,8 @@ def _read_init(init: Any, chains: int) -> list[Values]:
     """One set of values serves every chain. A list has a set for each."""
     if init is None:
         return []
-    from minippl.data.reading import read_values
+    from minippl.data.reading import read_starts
 
-    if not isinstance(init, list | tuple):
-        return [read_values(init)] * chains
-    if len(init) not in (1, chains):
-        raise OptionError(f"init has {len(init)} sets of starting values, for {chains} chains.")
-    return [read_values(each) for each in init] * (chains // len(init))
+    if len(sets := read_starts(init)) not in (1, chains):
+        raise OptionError(f"init has {len(sets)} sets of starting values, for {chains} chains.")
+    return sets * (chains // len(sets))

@@ -140,3 +140,10 @@ def test_check_and_fit_of_bugs_say_how_the_data_were_read(command):  # noqa: F81
     assert status == 0 and "2 x 2, from 1 to 4, 1 missing" in out and "by columns" in out
     assert "wrong order" in err and command("check", "m.bug").status == 0
     assert "wrong order" in minippl.fit("m.bug", "d.txt", **QUICK).warnings[0]
+
+
+def test_a_file_of_winbugs_may_start_each_chain(command):  # noqa: F811
+    Path("inits.txt").write_text("list(theta = 0.001)\nlist(theta = 0.999)")
+    words = ["fit", "coin.ppl", "coin.json", "--init", "inits.txt", "--method", "slice", "--draws", 5]
+    assert command(*words, "--chains", 2).status == 0
+    assert "2 sets of starting values, for 3 chains" in command(*words, "--chains", 3).err

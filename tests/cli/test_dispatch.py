@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from minippl import InferenceError, __version__
 from minippl.cli.arguments import names
 from minippl.cli.commands import COMMANDS, example
+from minippl.cli.dispatch import _is_closed_pipe
 
 
 def test_version_and_overview(minippl):
@@ -82,3 +84,9 @@ def test_a_closed_pipe_is_quiet():
     done = subprocess.run([sys.executable, "-m", "minippl", "example"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_closed_pipe_as_windows_reports_it(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert _is_closed_pipe(OSError(errno.EINVAL, "Invalid argument"))
+    assert not _is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "bad?.nc"))
