@@ -35,8 +35,9 @@ def in_neck(record: Record) -> np.ndarray:
     marked, stats = np.zeros(record.shape, bool), record.sample_stats
     if "steepness" not in stats or marked.size < _FEWEST_FOR_A_NECK:
         return marked
-    densest = np.argsort(-stats["lp"], axis=None)[: marked.size // 10]
-    steepness = stats["steepness"] / _median(stats["steepness"])[:, None]  # each chain has its own metric
+    # Each chain has its own coordinates and metric.
+    densest = np.argsort(_median(stats["lp"])[:, None] - stats["lp"], axis=None)[: marked.size // 10]
+    steepness = stats["steepness"] / _median(stats["steepness"])[:, None]
     slopes, top = steepness.ravel()[densest], max(len(densest) // 10, 20)
     if _median(slopes[:top]) > _STEEP_TOP:
         marked.flat[densest[:top]] = True

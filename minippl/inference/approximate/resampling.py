@@ -82,10 +82,10 @@ class Approximation(BuiltIn, ABC):
         return record_draws(model, run, draws, layout="independent", **fields)
 
     def _summed(self, model: Bound) -> Eliminated:
-        from minippl.rewrites.eliminate.plan import eliminate
+        from minippl.inference.gibbs.marginal import summed_out
 
-        found = eliminate(model).model if model.may_be_rewritten else None
-        if found and found.is_whole and not found.windows.is_open.any():
+        found = summed_out(model).model
+        if found and found.is_eliminated.all() and not found.windows.is_open.any():
             return found
         names = ", ".join(each.name for each in model.unknowns if each.is_discrete)
         raise OptionError(

@@ -15,13 +15,14 @@ from minippl.conditionals.sweep import Block
 from minippl.errors import InferenceError
 from minippl.inference.chain import Batch, Chain, Standing
 from minippl.inference.gibbs.joint import switches_of
-from minippl.inference.optimize.ascent import climb
+from minippl.inference.optimize.lbfgs import Effort, climb
 from minippl.inference.starts import any_point
 from minippl.results.names import listed
 from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate, whole_ranges
 from minippl.runtime.bound import Bound
 
-_TRIAL_STEPS, _TRIAL_DRAWS, _TRIAL_STARTS = 40, 30, 20
+_TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
+_TRIAL_EFFORT = Effort(gain=0.1, gradients=80, total=_TRIAL_STARTS + 1)
 _WIDENING = 1.5
 
 
@@ -71,20 +72,14 @@ def block_among(model: Bound, updates: Sequence[Update]) -> Block | None:
 def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace) -> np.ndarray | None:
     """Draws of z near the mode, which is left in `u`. None if no possible point was found."""
     rng, z = np.random.default_rng(0), np.clip(0, model.discrete_lower, model.discrete_upper)
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient = np.empty(len(point))
-        value = model.gradient(workspace, np.ascontiguousarray(point), z, gradient)
-        is_finite = workspace.take_failure() is None and math.isfinite(value + gradient.sum())
-        return (value, gradient) if is_finite else (-math.inf, gradient * math.nan)
-
     if not model.is_eliminated.all() and (point := any_point(model.original, workspace)):
         z = point[1]
-    starts = (u, *rng.uniform(-2, 2, (_TRIAL_STARTS, len(u))))
-    if (start := next((each for each in starts if objective(each)[0] > -math.inf), None)) is None:
+    starts = np.vstack([u, rng.uniform(-2, 2, (_TRIAL_STARTS, len(u)))])
+    tops = climb(model.gradient, workspace, starts, z, _TRIAL_EFFORT)
+    workspace.take_failure()
+    if tops.value.max() == -math.inf:
         return None
-    with np.errstate(all="ignore"):
-        u[:] = climb(objective, start.copy(), _TRIAL_STEPS).u
+    u[:] = tops.u[tops.value.argmax()]
     draws = np.tile(z, (_TRIAL_DRAWS, 1))
     for each in draws:
         model.redraw(workspace, u, each)

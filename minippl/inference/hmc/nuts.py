@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,7 +29,7 @@ from minippl.inference.hmc.warmup import (
     depth_limit,
     new_warmup,
     recent_draws,
-    recent_log_density,
+    recent_level,
 )
 from minippl.rewrites.coordinates import Recent
 
@@ -78,17 +79,19 @@ def compile_kernel(gradient: Closure) -> None:
 
 class _Sampler(NamedTuple):
     target: Target
-    between: Any
-    redraw: Any
-    max_depth: Any
-    max_halvings: Any
-    point: Any  # the position, and the gradient there
-    numbers: Any  # the step size, which is 0 until the chain has begun, and the log density
+    between: int
+    redraw: int
+    max_depth: int
+    max_halvings: int
+    point: np.ndarray  # the position, and the gradient there
+    numbers: np.ndarray  # the step size, which is 0 until the chain has begun, and the log density
     metric: Metric
 
 
 class NutsChain(Chain):
-    """`between(u, z)`, which may change both, precedes each transition; `redraw(u, z)` each draw."""
+    """`between(u, z)`, which returns 0 unless it changed either, precedes each transition, and
+    `redraw(u, z)` each draw.
+    """
 
     def __init__(
         self,
@@ -138,11 +141,13 @@ class NutsChain(Chain):
         return recent_draws(self._warmup.value, self._sampler.target.dim)
 
     def standing(self) -> Standing:
-        target, density = self._sampler.target, recent_log_density(self._warmup.value)
+        target, (density, steepness) = self._sampler.target, recent_level(self._warmup.value)
         # The volume leaves out discrete unknowns, which matters unless they are summed out.
         swept = len(target.z) if self._sampler.between and not self._sampler.redraw else 0
-        margin = 12 + target.dim + 2 * swept
-        return Standing(density, density + log_volume(self._sampler.metric), margin)
+        # A chain that has since gone down a funnel is in less room than its metric says, and on steeper ground.
+        shrinkage = 0.5 * target.dim * math.log(max(steepness / max(target.dim, 1), 1e-2))
+        volume = log_volume(self._sampler.metric) - shrinkage
+        return Standing(density, density + volume, 7 + target.dim / 2 + 2 * swept)
 
     def position(self) -> Point:
         target = self._sampler.target
@@ -182,8 +187,7 @@ def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch)
             metric.scale[i] = select(metric.scale[i] > 0, metric.scale[i], guess)
     row, made, diverged = 0, 0, 0
     while row < len(batch.u) or (made < warmup_count and warmup.counts[DONE] < warmup.counts[LENGTH]):
-        if sampler.between != 0:
-            call_closure(sampler.between, point[0], target.z)
+        if sampler.between != 0 and call_closure(sampler.between, point[0], target.z) != 0:
             log_density = call_closure(target.gradient, point[0], target.z, point[1])
         max_depth = select(warmup_count > 0, depth_limit(warmup, sampler.max_depth), sampler.max_depth)
         halvings = select(warmup_count > 0, 0, sampler.max_halvings)

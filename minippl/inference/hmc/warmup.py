@@ -6,7 +6,7 @@ stretch tunes only the step size. A default warm-up is short, and grows until th
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ FIRST_STEP = 0.25
 
 # Positions in `Warmup.counts` and `Warmup.sums`. The last three counts begin again at each fit.
 DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _STEPS, _DIVERGED = range(7)
-_LOG_STEPS, _AVERAGED = range(2)
+_LOG_STEPS, _AVERAGED, _SUMMED, _DENSITIES, _STEEPNESSES = range(5)
 
 _FINAL_SHARE = 0.27
 _MARGIN = 0.8
@@ -37,25 +37,25 @@ _SEVEN_LEAPFROGS, _THREE_LEAPFROGS, _LONGEST_STEP = 0.48, 0.85, 1.15
 
 
 class Warmup(NamedTuple):
-    counts: Any
-    sums: Any
-    history: Any  # a ring of recent draws, and one of their gradients
-    densities: Any  # of the same draws
-    longest: Any
-    target_accept: Any
+    counts: np.ndarray
+    sums: np.ndarray
+    history: np.ndarray  # a ring of recent draws, and one of their gradients
+    densities: np.ndarray  # of the same draws
+    longest: int
+    target_accept: float
 
 
 def new_warmup(width: int, length: int | None, target_accept: float) -> Warmup:
     capacity = min(max(32, _HISTORY_NUMBERS // width), 384) if length != 0 else 0
-    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (2,))
+    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (5,))
     counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0], np.int64)
     return Warmup(counts, sums, history, densities, LONGEST if length is None else length, target_accept)
 
 
-def recent_log_density(warmup: Warmup) -> float:
-    """The mean over the latest draws that the metric may have been fitted to."""
-    recorded = warmup.counts[_RECORDED]
-    return float(warmup.densities.take(range(recorded - 20, recorded), mode="wrap").mean())
+def recent_level(warmup: Warmup) -> tuple[float, float]:
+    """The means of the log density and of the steepness, under the latest metric that has been used."""
+    count, densities, steepnesses = warmup.sums[_SUMMED:].tolist()
+    return densities / count, steepnesses / count
 
 
 def recent_draws(warmup: Warmup, dim: int) -> Recent:
@@ -83,6 +83,12 @@ def adapt(warmup: Warmup, metric: Metric, point: Stored, outcome: Outcome, step:
     counts[DONE] += 1
     counts[_SINCE_FIT] += 1
     counts[_STEPS] += outcome.steps
+    for column, figure in (
+        (_SUMMED, 1.0),
+        (_DENSITIES, outcome.log_density),
+        (_STEEPNESSES, outcome.steepness),
+    ):
+        warmup.sums[column] = figure + select(counts[_SINCE_FIT] > 1, warmup.sums[column], 0.0)
     counts[_DIVERGED] += outcome.diverged
     done, last_fit = counts[DONE], _last_fit(counts[LENGTH])
     step = _tuned_step(warmup, outcome, step)
@@ -114,7 +120,7 @@ def _last_fit(length: int) -> int:
 
 
 @kernel
-def _is_cheap(warmup: Warmup) -> Any:
+def _is_cheap(warmup: Warmup) -> bool:
     return warmup.counts[_STEPS] < min(12, 4 + warmup.counts[DONE] // 8) * warmup.counts[_SINCE_FIT]
 
 
@@ -136,7 +142,7 @@ def _level_draws(warmup: Warmup, width: int) -> int:
 
 
 @kernel
-def _has_settled(warmup: Warmup, metric: Metric, count: int, change: float) -> Any:
+def _has_settled(warmup: Warmup, metric: Metric, count: int, change: float) -> bool:
     """Whether the density has been level for a while, the scales are steady, and the posterior looks easy."""
     counts = warmup.counts
     # A correction takes about as many draws as dimensions to learn, which short trajectories do not repay.

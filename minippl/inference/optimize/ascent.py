@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from minippl.compiler.codegen.native import Closure
 from minippl.inference.batches import Worker
-from minippl.inference.optimize import lbfgs
-from minippl.inference.optimize.lbfgs import Climbs, Effort
+from minippl.inference.optimize.lbfgs import Climbs, Effort, climb
 
 _NEWTON_STEPS = 30
 _FEW = 30  # coordinates, beyond which the Hessian's cost counts
@@ -51,7 +48,7 @@ class Objective:
         dim = starts.shape[1]
         moves = np.zeros(dim + len(self.rest))
         moves[:dim] = True if is_free is None else is_free
-        tops = lbfgs.climb(self.function, self.worker.workspace, self.whole(starts), self.z, effort, moves)
+        tops = climb(self.function, self.worker.workspace, self.whole(starts), self.z, effort, moves)
         self.worker.check()
         return tops._replace(
             u=tops.u[:, :dim], gradient=tops.gradient[:, :dim], variance=tops.variance[:, :dim]
@@ -246,69 +243,3 @@ def is_on(peak: Peak, u: np.ndarray) -> np.ndarray:
     if peak.curvature is None:
         return (np.abs(apart) <= 1e-3 * (1 + np.abs(u))).all(axis=-1)
     return np.vecdot(apart @ peak.curvature, apart) < 0.25
-
-
-# In NumPy, for gibbs/marginal.py alone.
-_Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
-_MEMORY = 20
-
-
-class Place(NamedTuple):
-    u: np.ndarray
-    value: float
-    gradient: np.ndarray
-
-
-def climb(objective: _Function, u: np.ndarray, steps: int) -> Place:
-    here, idle = Place(u, *objective(u)), 0
-    history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
-    for _ in range(steps):
-        there = _search_line(objective, here, _direction(here.gradient, history))
-        if there is None:
-            if not history:
-                break
-            history.clear()
-            continue
-        step, change = there.u - here.u, here.gradient - there.gradient
-        if step @ change > 0:
-            history.append((step, change, step @ change))
-        idle = idle + 1 if there.value - here.value < 0.1 * rounding(here.value) else 0
-        here = there
-        if idle == 3:
-            break
-    return here
-
-
-def _direction(gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray, float]]) -> np.ndarray:
-    if not history:
-        return gradient / max(np.abs(gradient).max(initial=0), 1e-300)
-    direction, shares = gradient.copy(), []
-    for step, change, product in reversed(history):
-        shares.append(step @ direction / product)
-        direction -= shares[-1] * change
-    _, change, product = history[-1]
-    direction *= product / (change @ change)
-    for step, change, product in history:
-        direction += (shares.pop() - change @ direction / product) * step
-    return direction
-
-
-def _search_line(objective: _Function, here: Place, direction: np.ndarray) -> Place | None:
-    """By bisection on the weak Wolfe conditions, which bears kinks and holes."""
-    slope = here.gradient @ direction
-    if not 0 < slope < math.inf:
-        return None
-    # A long first stride would land where a bounded parameter's transform has no slope left.
-    length = min(1.0, 1 / np.abs(direction / (2 + np.abs(here.u))).max())
-    low, high, found = 0.0, math.inf, None
-    for _ in range(60):
-        u = here.u + length * direction
-        there = Place(u, *objective(u))
-        if there.value > here.value + 1e-4 * length * slope:
-            low, found = length, there
-            if there.gradient @ direction < 0.9 * slope:
-                break
-        else:
-            high = length
-        length = 2 * length if high == math.inf else (low + high) / 2
-    return found

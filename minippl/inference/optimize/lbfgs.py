@@ -146,7 +146,7 @@ def _probe(function: _Function, point: Stored, there: Stored, calls: Stored) -> 
             for i in range(width):
                 slope, present = abs(point[GRADIENT, i]), point[VARIANCE, i]
                 found = min(2 * sizes[i] / answers[i], _longest_move(point[POSITION, i], slope) / slope)
-                is_off = (max(found / present, present / found) > _MISMATCH) & (1e-200 < found < 1e200)
+                is_off = (max(found / present, present / found) > _MISMATCH) & (1e-305 < found < 1e200)
                 point[VARIANCE, i] = select(is_off, min(found, 1e12 * present), present)
                 mended += select(is_off, 1.0, 0.0)
             if mended <= 0.01 * width:
@@ -191,16 +191,23 @@ def _search_line(
     for i in range(width):
         stretch = max(stretch, abs(direction[i]) / (2 + abs(point[POSITION, i])))
     length, low, high, reached = min(1.0, max(1 / stretch, 0.1 / slope)), 0.0, math.inf, value
+    is_enough = 0
     for _ in range(select(0 < slope < math.inf, _TRIALS, 0)):
         there[POSITION] = point[POSITION] + length * direction
         found, share = _evaluate(function, there, calls), 0.5
         if found > max(reached, value + 1e-4 * length * slope):
             low, reached = length, found
             best[:] = there
-            if dot(direction, there[GRADIENT]) < 0.9 * slope:
+            left = dot(direction, there[GRADIENT]) / slope
+            # Down an exponential cliff, the steps of a parabola would gain a factor of e each.
+            is_cliff = (high == math.inf) & (found - value > 1e4 - 0.3 * value) & (value < 0)
+            is_enough = select(left < 0.9, 1, 0)
+            if is_enough and not (is_cliff & (left > 0) & ((left > 0.2) | (length > 1))):
                 break
         else:
             high = length
+            if is_enough:
+                break
             if low == 0:  # the top of a parabola
                 share = min(max(0.5 * length * slope / (value + length * slope - found), 0.1), 0.5)
         if (high - low) * slope < 1e-15 * abs(value) or high < 1.01 * low:
@@ -227,6 +234,6 @@ def _move(point: Stored, there: Stored, history: Stored, products: Stored, k: in
             history[0, k, i], history[1, k, i], present = step, fall, point[VARIANCE, i]
             unseen = max(1 - step * step / (present * along_steps), 0.0)
             updated = product / (along_falls / present * unseen + fall * fall)
-            point[VARIANCE, i] = select((present > 0) & (1e-200 < updated < 1e200), updated, present)
+            point[VARIANCE, i] = select((present > 0) & (1e-305 < updated < 1e200), updated, present)
     point[:2] = there
     return select(is_curved, 1, 0)

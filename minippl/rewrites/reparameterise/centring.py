@@ -226,16 +226,17 @@ def _restore(tied: _Map, v: Stored, z: Stored, u: Stored) -> None:
 
 
 @kernel
-def _around(v: Stored, z: Stored, tied: _Map, update: int) -> None:
+def _around(v: Stored, z: Stored, tied: _Map, update: int) -> float:
     """The map reads no discrete unknown, so an update that is valid on the declared scale is valid here."""
     u, before, moved = empty(tied.dim), empty(tied.dim), 0
     call_closure(tied.forward, v, z, before, u, tied.weights, 0)
     before[:] = u
-    call_closure(update, u, z)
+    result: float = call_closure(update, u, z)
     for i in range(tied.dim):
         moved += u[i] != before[i]
     if moved:
         _standardise(tied, u, z, v)
+    return result
 
 
 @kernel
