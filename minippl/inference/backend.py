@@ -107,7 +107,7 @@ def whole_number(least: int, most: int = 2**31) -> Callable[[Any], int]:
 def between(low: float, high: float) -> Callable[[Any], float]:
     def convert(given: Any) -> float:
         if not low < float(given) < high:
-            raise ValueError(f"it must be above {low:g} and below {high:g}")
+            raise ValueError(f"it must be above {low:g}" + (f" and below {high:g}" if high < np.inf else ""))
         return float(given)
 
     return convert

@@ -79,3 +79,11 @@ def test_a_users_proposal_is_repeatable_and_resumes(mixed):
 def test_a_faulty_proposal(mixed, proposal, words):
     with pytest.raises(minippl.MinipplError, match=words):
         mixed.sample("mh", proposal=proposal)
+
+
+@pytest.mark.parametrize("step", [0.2, 2.0, 20.0])
+def test_a_given_step_size_is_kept(step):
+    """Gelman, Roberts and Gilks (1996) give the rate of a random walk on a standard normal."""
+    posterior = minippl.Model("parameters { real x; } model { x ~ std_normal(); }").condition({})
+    fit = posterior.sample("mh", step_size=step, seed=1, draws=5000, progress=False)
+    assert_mean(fit._record.sample_stats["acceptance_rate"], 2 / np.pi * np.arctan(2 / step))

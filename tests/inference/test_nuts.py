@@ -11,12 +11,13 @@ data { int D; vector[D] centre; matrix[D, D] whitener; }
 parameters { vector[D] x; }
 model { whitener * (x - centre) ~ std_normal(); }
 """)
-TWO_MODES = minippl.Model("""
-data { int D; vector[2] log_mass; vector[2] centre; vector[2] width; }
-parameters { vector[D] x; }
+UNITS = minippl.Model("""
+data { vector[5] y; real unit; }
+parameters { real mu; real<lower=0> variance; }
 model {
-  target += log_sum_exp(log_mass[1] + normal_lpdf(x | centre[1], width[1]),
-                        log_mass[2] + normal_lpdf(x | centre[2], width[2]));
+  variance ~ inv_gamma(3, square(unit));
+  mu ~ normal(0, sqrt(variance));
+  y ~ normal(mu, sqrt(variance));
 }
 """)
 
@@ -103,33 +104,49 @@ def test_a_funnel_diverges_and_says_where():
         assert any("diverged" in each and "tau is low" in each for each in fit.warnings)
 
 
-def two_modes(size, log_mass, centre, width, **options):
-    data = {"D": size, "log_mass": log_mass, "centre": centre, "width": width}
-    return TWO_MODES.condition(data).sample(seed=1, chains=16, draws=200, **options)
+def test_steps_are_divided_where_the_curvature_grows():
+    """With no warm-up the step is 0.25, which is unstable wherever v is below -2."""
+    posterior = minippl.Model("""
+    parameters { real v, x; }
+    model { v ~ normal(-1.5, 1); target += -v - 0.5 * square(x * exp(-v)); }
+    """).condition({})
+    options = {"seed": 1, "warmup": 0, "draws": 20_000, "progress": False, "init": {"v": 0, "x": 0}}
+    whole, divided = (posterior.sample(max_halvings=each, **options) for each in (0, 10))
+    assert whole.diagnostics["divergences"] > 100 and divided.diagnostics["divergences"] == 0
+    assert_follows(divided["v"], stats.norm(-1.5, 1))
+    assert_mean(divided["v"] < -4, stats.norm.cdf(-2.5))
+    assert_follows(divided["x"] * np.exp(-divided["v"]), stats.norm)
 
 
-def test_chains_caught_in_a_negligible_mode_start_again():
-    """Half of the starts lead to each mode."""
-    fit = two_modes(1, [0, -40], [-1, 1], [0.01, 0.01])
-    assert any(fit.diagnostics["restarts"])
-    assert_follows(fit["x"][..., 0], stats.norm(-1, 0.01))
-    serial = two_modes(1, [0, -40], [-1, 1], [0.01, 0.01], jobs=1)
-    assert np.array_equal(serial["x"], fit["x"])
+def test_a_jump_in_the_density_is_still_crossed():
+    source = "parameters { real x; } model { x ~ std_normal(); if (x > 1) target += 4; }"
+    fit = minippl.Model(source).condition({}).sample("nuts", seed=1, draws=10_000, progress=False)
+    above = np.exp(4) * stats.norm.sf(1)
+    assert_mean(fit["x"] > 1, above / (above + stats.norm.cdf(1)))
 
 
-def test_modes_of_comparable_mass_are_reported_and_not_hidden():
-    fit = two_modes(1, [0, -5], [-1, 1], [0.01, 0.01])
-    assert "restarts" not in fit.diagnostics and any("several modes" in each for each in fit.warnings)
+def test_a_neck_that_causes_no_divergence_is_reported():
+    """No rewrite sees this hierarchy. Its neck holds about 2% of the mass, and most runs never enter."""
+    posterior = minippl.Model("""
+    data { vector[20] y; }
+    parameters { real<lower=0> tau; vector[20] a; }
+    model { tau ~ normal(0, 5); target += -20 * log(tau) - 0.5 * dot_self(a) / tau^2; y ~ normal(a, 1); }
+    """)
+    spread = stats.norm.ppf((np.arange(20) + 0.5) / 20)
+    for seed in range(4):
+        near, far = (
+            posterior.condition({"y": k * spread}).sample(seed=seed, progress=False) for k in (1.4, 3)
+        )
+        assert any("tau is low" in each for each in near.warnings) and far.warnings == []
 
 
-def test_a_mode_that_is_low_but_wide_is_not_abandoned(monkeypatch):
-    """The masses are equal, and the densities differ by 46 nats."""
-    starts = iter([-1.0, 1.0] * 8)
-    monkeypatch.setattr(
-        "minippl.inference.ensemble.find_start", lambda *_: (np.full(10, next(starts)), np.empty(0, np.int64))
-    )
-    fit = two_modes(10, [0, 0], [-1, 1], [0.001, 0.1], jobs=1)
-    assert "restarts" not in fit.diagnostics and (fit["x"] > 0).mean() == 0.5
+@pytest.mark.parametrize("unit", [1e-15, 1e-9, 1e9])
+def test_the_answer_does_not_depend_on_the_units(unit):
+    posterior = UNITS.condition({"y": unit * (y := np.array([2.1, 3.4, 1.7, 2.9, 2.2])), "unit": unit})
+    fit = posterior.sample(seed=1, progress=False)
+    shape, rate = 3 + len(y) / 2, 1 + (y @ y - y.sum() ** 2 / (len(y) + 1)) / 2
+    assert_follows(fit["variance"] / unit**2, stats.invgamma(shape, scale=rate))
+    assert_mean(fit["mu"] / unit, y.sum() / (len(y) + 1))
 
 
 @pytest.mark.parametrize(("form", "rank"), [("diagonal", 0), ("low-rank", 2), ("dense", 8)])

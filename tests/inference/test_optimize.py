@@ -98,3 +98,47 @@ def test_missing_values_are_left_out_only_if_they_sum_to_one(statements, is_take
     else:
         with pytest.raises(OptionError, match="missing values of `y`"):
             optimum(source, {"y": [1, None, None]})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_least_squares_in_any_units(seed):
+    rng = np.random.default_rng(seed)
+    units, unit = 10.0 ** rng.uniform(-8, 8, 3), 10.0 ** rng.uniform(-9, 9)
+    x = 1 + rng.normal(size=(30, 3))
+    y = x @ [1, 2, 3] + rng.normal(size=30)
+    found = model(LINEAR).condition({"X": x * units, "y": y * unit}).optimize(mle=True, seed=seed)
+    assert found.converged and not found.warnings
+    assert_allclose(found.values["b"] * units / unit, np.linalg.lstsq(x, y)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("start", [1e-14, 1 - 1e-14])
+def test_an_inner_optimum_is_found_from_the_plateau_of_a_bound(start):
+    source = "parameters { real<lower=0, upper=1> p; } model { 0.3 ~ normal(p, 1); }"
+    found = model(source).condition({}).optimize(init={"p": start})
+    assert found.converged and not found.boundary and not found.infinite
+    assert found.estimate["p"] == pytest.approx(0.3)
+
+
+def test_a_scale_of_zero_is_left_where_that_is_only_a_saddle():
+    """With s at 0 the slope in each parameter vanishes, but not the gain from moving both."""
+    source = "parameters { real<lower=0> s; real z; } model { {s, z} ~ std_normal(); 3 ~ normal(s * z, 1); }"
+    found = model(source).condition({}).optimize(init={"s": 1e-12, "z": 1e-3})
+    assert found.converged and found.estimate == pytest.approx({"s": 2**0.5, "z": 2**0.5})
+
+
+@pytest.mark.parametrize("link", [0.0, 0.5])
+def test_standard_errors_of_many_effects(link):
+    """Without the link the effects do not interact, and share one difference of the gradient."""
+    source = """data { vector[70] y; real link; } parameters { real mu; vector[70] a; }
+    model { a ~ normal(mu, 2); y ~ normal(a, 1); link * (a[2:] - a[:69]) ~ std_normal(); }"""
+    y = np.random.default_rng(0).normal(size=70)
+    rows = [np.c_[-np.ones(70), np.eye(70)] / 2, np.eye(71)[1:], link * np.diff(np.eye(71)[1:], axis=0)]
+    covariance = np.linalg.inv(sum(each.T @ each for each in rows))
+    found = optimum(source, {"y": y, "link": link})
+    assert_allclose(list(found.estimate.values()), covariance[:, 1:] @ y, atol=1e-6)
+    assert_allclose(list(found.se.values()), np.sqrt(np.diag(covariance)), rtol=1e-4)
+
+
+def test_a_unit_vector():
+    found = optimum("parameters { unit_vector[2] v; } model { target += [3, 4] * v; }")
+    assert found.converged and found.values["v"] == pytest.approx([0.6, 0.8])

@@ -81,3 +81,20 @@ def test_draws_of_the_wrong_shape():
     backend = type("Short", (minippl.Backend,), {"sample": lambda *_: np.zeros((4, 10, 1))})
     with pytest.raises(minippl.InferenceError, match=r"\(4, 10, 1\), not \(4, 1000, 1\)"):
         sample(known.beta_binomial().posterior, backend)
+
+
+class Counting(minippl.Backend):
+    """Each chain counts up from its start."""
+
+    def sample(self, posterior, run):
+        starts = np.array([posterior.unconstrain(each) for each in run.init])
+        return starts[:, None] + np.arange(1, run.draws + 1)[:, None]
+
+
+def test_a_plug_in_gets_whole_starts_and_is_thinned():
+    source = "parameters { real a, b; } model { {a, b} ~ std_normal(); }"
+    fit = sample(source, Counting, chains=2, draws=3, thin=5, init=[{"a": 100}, {"a": 200}])
+    assert fit["a"].tolist() == [[105, 110, 115], [205, 210, 215]]
+    assert (np.abs(fit["b"] - [5, 10, 15]) <= 2).all()
+    with pytest.raises(minippl.OptionError, match="2 sets of starting values, for 4 chains"):
+        sample(source, Counting, init=[{"a": 100}, {"a": 200}])

@@ -130,3 +130,13 @@ def test_only_the_same_run_is_resumed(coin):
     fit._record.resume["state"][0, 3] += 1
     with pytest.raises(minippl.DataError, match="damaged"):
         coin.sample(resume=fit)
+
+
+def test_a_state_of_another_shape_warms_up_again_from_the_last_draws(coin):
+    fit = coin.sample("nuts", seed=1, draws=200, progress=False)
+    state = fit._record.resume["state"]
+    fit._record.resume["state"] = np.insert(state, -1, 0, axis=1)
+    del fit._record.sample_stats["steepness"]
+    longer = coin.sample(resume=fit, draws=800, progress=False)
+    assert np.array_equal(longer["theta"][:, :200], fit["theta"]) and longer.warnings == []
+    assert not np.isin(longer["theta"][:, 200:], fit["theta"]).any()

@@ -134,3 +134,15 @@ def test_any_draws_can_be_judged_and_printed():
         with np.errstate(all="raise", under="ignore"):
             assert warned(fit, "diverged") == stats["diverging"].any()
             assert len(str(fit.summary()).split("\n")) == 1 + len(fit.summary())
+
+
+def test_one_high_r_hat_in_a_long_variable_needs_more_than_chance(rng):
+    def fit(shift, count, size):
+        draws = rng.normal(size=(4, 500, size))
+        draws -= draws.mean(axis=1, keepdims=True)
+        draws[0, :, :count] += shift
+        return fit_of(a=draws)
+
+    slight = 0.37  # which gives an R-hat near 1.013
+    assert warned(fit(slight, 1, 10), "R-hat") and not warned(fit(slight, 1, 1500), "R-hat")
+    assert warned(fit(slight, 5, 200), "R-hat") and warned(fit(2 * slight, 1, 200), "R-hat")

@@ -144,7 +144,7 @@ class NutsChain(Chain):
         target, (density, steepness) = self._sampler.target, recent_level(self._warmup.value)
         # The volume leaves out discrete unknowns, which matters unless they are summed out.
         swept = len(target.z) if self._sampler.between and not self._sampler.redraw else 0
-        # A chain that has since gone down a funnel is in less room than its metric says, and on steeper ground.
+        # A chain that has since gone down a funnel has less room than its metric says, and steeper ground.
         shrinkage = 0.5 * target.dim * math.log(max(steepness / max(target.dim, 1), 1e-2))
         volume = log_volume(self._sampler.metric) - shrinkage
         return Standing(density, density + volume, 7 + target.dim / 2 + 2 * swept)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,8 @@ from minippl.compiler.ir.arrays import empty, total
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select, sqrt
-from minippl.inference.backend import Option, Run
+from minippl.errors import OptionError
+from minippl.inference.backend import Option, Run, between
 from minippl.inference.chain import Batch, Chain, ChainBackend
 from minippl.library.random import exponential, normal, uniform
 
@@ -35,17 +37,22 @@ def _function(given: Any) -> Any:
 
 class MetropolisHastings(ChainBackend):
     name = "mh"
-    options = (Option("proposal", _function, None, "in Python only: a function of (values, rng)"),)
+    options = (
+        Option("proposal", _function, None, "in Python only: a function of (values, rng)"),
+        Option("step_size", between(0, math.inf), None, "the sd of a step, fixed (default: adapted)"),
+    )
     stats: Mapping[str, type] = {"lp": float, "acceptance_rate": float}
 
     def prepare(self, model: Bound, run: Run) -> None:
         if run.options["proposal"] is None:
             nowhere = np.zeros(model.dim), np.zeros(model.discrete_dim, np.int64)
-            _RandomWalk(model, Workspace(), *nowhere, 0).draw(_room(*nowhere, 0, 1))
+            _RandomWalk(model, Workspace(), *nowhere, 0, None).draw(_room(*nowhere, 0, 1))
 
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
         if run.options["proposal"] is None:
-            return _RandomWalk(model, workspace, u, z, run.warmup)
+            return _RandomWalk(model, workspace, u, z, run.warmup, run.options["step_size"])
+        if run.options["step_size"]:
+            raise OptionError("step_size is for mh's own random walk, not for a proposal of yours.")
         from minippl.inference.metropolis.proposal import UsersWalk
 
         return UsersWalk(model, workspace, u, z, run.warmup, run.options["proposal"])
@@ -60,7 +67,8 @@ class _Walk(NamedTuple):
     lower: Any
     upper: Any
     strides: Any  # the mean size of a step in each int
-    moves: Any  # of u, for each sweep over z
+    moves: int  # of u, for each sweep over z
+    adapts_step: float  # 1, or 0 if the user has fixed it
 
 
 def _room(u: np.ndarray, z: np.ndarray, rows: int, thin: int) -> Batch:
@@ -69,15 +77,21 @@ def _room(u: np.ndarray, z: np.ndarray, rows: int, thin: int) -> Batch:
 
 class _RandomWalk(Chain):
     def __init__(
-        self, model: Bound, workspace: Workspace, u: np.ndarray, z: np.ndarray, warmup: int | None
+        self,
+        model: Bound,
+        workspace: Workspace,
+        u: np.ndarray,
+        z: np.ndarray,
+        warmup: int | None,
+        step_size: float | None,
     ) -> None:
         dim = len(u)
         # A sweep evaluates the density once for each int, so the reals can afford as many moves.
         moves = min(max(1, len(z)), 10 * dim)
         factor = np.eye(dim) if dim <= _WIDEST_COVARIANCE else np.ones((1, dim))
         self._walk = _Walk(
-            model.density.address, u, z, np.array([0.1, np.nan]), factor,
-            model.discrete_lower, model.discrete_upper, np.ones(len(z)), moves,
+            model.density.address, u, z, np.array([step_size or 0.1, np.nan]), factor,
+            model.discrete_lower, model.discrete_upper, np.ones(len(z)), moves, float(step_size is None),
         )  # fmt: skip
         self._workspace, self._done = workspace, 0
         own_length = max(500, min(1000 * (dim + 1) + 50 * dim**2, 100_000) // max(moves, 1))
@@ -96,7 +110,7 @@ class _RandomWalk(Chain):
             if native(_iterate)(self._workspace, walk, window, 1) < 0:
                 break
             self._done += size
-            if self._done <= last_fit and walk.u.size:
+            if self._done <= last_fit and walk.u.size and walk.adapts_step:
                 self._fit_covariance(window.u, window.stats[:, 1].mean() * size * walk.moves)
         return self._length - self._done
 
@@ -132,7 +146,7 @@ def _iterate(walk: _Walk, batch: Batch, adapts: int) -> None:
             gain = adapts / sqrt(1.0 + row * batch.thin + repeat)
             of_ints, of_reals = _sweep_ints(walk, gain), 0.0
             for _ in range(walk.moves):
-                of_reals += _move_reals(walk, gain / walk.moves) / walk.moves
+                of_reals += _move_reals(walk, walk.adapts_step * gain / walk.moves) / walk.moves
             accepted += select(walk.moves > 0, of_reals, of_ints)
         batch.u[row] = walk.u
         batch.z[row] = walk.z

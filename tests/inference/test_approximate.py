@@ -1,0 +1,57 @@
+"""Laplace and Pathfinder against closed forms."""
+
+import numpy as np
+import pytest
+from inference import known
+from inference.known import assert_matches, assert_near, model, sample, warned
+
+from minippl import InferenceError, OptionError
+
+pytestmark = pytest.mark.parametrize("method", ["laplace", "pathfinder"])
+
+NORMAL = """
+data { int D; vector[D] centre; matrix[D, D] whitener; }
+parameters { vector[D] x; }
+model { whitener * (x - centre) ~ std_normal(); }"""
+
+
+@pytest.mark.parametrize("case", [known.beta_binomial, known.normal_gamma])
+def test_the_weights_correct_a_skewed_posterior(method, case):
+    fit = sample(case().posterior, method)
+    assert fit.warnings == [] and fit.diagnostics["pareto_k"] < 0.7
+    assert all(row["r_hat"] is None for row in fit.summary().values())
+    assert_matches(fit, case())
+
+
+def test_a_correlated_normal_in_mixed_units(method):
+    scales, correlation = np.logspace(-9, 6, 5), 0.9 ** np.abs(np.subtract.outer(range(5), range(5)))
+    whitener = np.linalg.inv(np.linalg.cholesky(correlation)) / scales
+    fit = sample(model(NORMAL).condition({"centre": 7 * scales, "whitener": whitener}), method)
+    white = (fit["x"] - 7 * scales).reshape(-1, 5) @ whitener.T
+    assert fit.warnings == [] and fit.diagnostics["weight_ess"] > 4000
+    np.testing.assert_allclose(white.T @ white / len(white), np.eye(5), atol=5 * np.sqrt(2 / 2000))
+
+
+def test_each_mode_gets_its_share(method):
+    source = """parameters { real x; }
+    model { target += log_mix(0.8, normal_lpdf(x | -1, 0.05), normal_lpdf(x | 1, 0.1)); }"""
+    fit = sample(source, method, init=[{"x": -1.2}, {"x": 1.2}], chains=2)
+    assert_near(fit.expectation(lambda draw: draw["x"] < 0), 0.8)
+
+
+def test_a_discrete_unknown_is_summed_out_and_drawn_back(method):
+    source = """parameters { int<lower=0, upper=1> k; real x; }
+    model { k ~ bernoulli(0.3); x ~ std_normal(); 1.5 ~ normal(x + k, 1); }"""
+    odds = 0.3 / 0.7 * np.exp((1.5**2 - 0.5**2) / 4)
+    assert_near(sample(source, method).expectation(lambda draw: draw["k"]), odds / (1 + odds))
+    with pytest.raises(OptionError, match=r"\(k\)"):
+        sample(source, method, as_written=True)
+
+
+def test_a_posterior_far_from_normal_is_not_passed_off(method):
+    source = """parameters { real v; vector[15] x; }
+    model { v ~ normal(0, 3); target += -7.5 * v - 0.5 * dot_self(x) * exp(-v); }"""
+    try:
+        assert warned(sample(source, method), "Pareto k")
+    except InferenceError as refusal:
+        assert "no smooth mode" in str(refusal)
