@@ -13,7 +13,8 @@ from minippl.compiler.passes.optimise import tidy
 from minippl.compiler.passes.prune import keep, needed_by
 from minippl.graph.dependence import may_fail
 from minippl.graph.plated import FactorGraph, graph_of, outputs_of
-from minippl.graph.provenance import FIRST_ELEMENT, KNOWN, Nodes, Provenance, Table
+from minippl.graph.provenance import FIRST_ELEMENT, KNOWN, Nodes, Table
+from minippl.graph.undecided import Rehearsal
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import truncation_bounds
 
@@ -34,7 +35,7 @@ def sites_of(graph: FactorGraph) -> list[Statement]:
     return [*own, *(mark for marks in graph.user_densities.values() for mark in marks)]
 
 
-class _Grounder(Provenance):
+class _Grounder(Rehearsal):
     def __init__(self, lowered: Lowered, graph: FactorGraph) -> None:
         super().__init__(lowered, graph)
         self.terms, self.supports, self.variates = (Table(*each) for each in TABLES[2:])

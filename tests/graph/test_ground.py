@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from support.random_programs import program
 
 import minippl
 from minippl.compiler.ir.nodes import Factor
@@ -104,3 +105,18 @@ def test_an_arm_that_would_index_out_of_range_is_passed_over():
         "for (n in 1:2) if (k[n] == 2) 1 ~ normal(a[100000000 * (2 - n) + 3], 1);"
     ).native.ground
     assert list(np.flatnonzero(ground.read_by())) == [2, 6, 7]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_generated_programs_interact_only_within_a_blanket(seed):
+    model, rng, size = minippl.Model(program(seed)[0]), np.random.default_rng(seed), 7
+    data = {"E": 0, "y": rng.normal(size=size), "X": rng.normal(size=(size, size)) / size}
+    posterior = model.condition(data, g=rng.integers(1, size + 1, size))
+    ground = posterior.native.ground
+    for u in rng.normal(size=(3, size + 2)):
+        gradient = posterior.log_density_gradient(u)[1]
+        assert not gradient[~ground.read_by()].any()
+        for i, step in enumerate(np.eye(size + 2)):
+            apart = ~ground.markov_blanket(i) & (step == 0)
+            moved = posterior.log_density_gradient(u + step)[1]
+            np.testing.assert_allclose(moved[apart], gradient[apart], atol=1e-9)
