@@ -18,6 +18,7 @@ from minippl.inference.outputs import Outputs, record_points
 from minippl.inference.progress import Progress
 from minippl.inference.threads import check, on_threads
 from minippl.results.record import Record
+from minippl.rewrites.coordinates import Addressed
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
@@ -67,7 +68,7 @@ class Worker:
     def blank(self, count: int) -> Points:
         return Points(np.zeros((count, self.model.dim)), np.zeros((count, self.model.discrete_dim), np.int64))
 
-    def each_row(self, function: Closure, *arrays: np.ndarray, is_random: bool = False) -> np.ndarray:
+    def each_row(self, function: Addressed, *arrays: np.ndarray, is_random: bool = False) -> np.ndarray:
         """The function's result for each row of the arrays: minus infinity unless it is finite."""
         out = np.empty(len(arrays[0]))
         jobs = 1 if is_random else max(1, min(len(self.workspaces), len(out) // _ROWS_FOR_A_THREAD))

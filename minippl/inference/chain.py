@@ -73,6 +73,12 @@ class Chain(ABC):
         """Where it is, in the model's coordinates. A chain that trails may be started there."""
         return None
 
+    def last_points(self) -> Point:
+        """Those that `warm_up(1)` has just made, a row for each."""
+        point = self.position()
+        assert point is not None
+        return point[0][None], point[1][None]
+
     def diagnostics(self) -> Mapping[str, Any]:
         """Figures about this chain, worked out from its state. A fit lists them chain by chain."""
         return {}

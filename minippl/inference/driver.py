@@ -46,6 +46,7 @@ _COMMON = (
     Option("keep", _names, None, ""),
     Option("target_ess", whole_number(1), None, ""),
     Option("evidence", bool, False, ""),
+    Option("save_warmup", bool, False, ""),
     Option("as_written", bool, False, ""),
 )
 _JOBS = Option("jobs", whole_number(1), None, "")
@@ -112,16 +113,18 @@ def sample(
             method=backend.name, settings=settings, seconds=seconds, data_seed=model.dataset.seed
         )
 
-    extras = Extras(common["thin"], common["target_ess"], common["evidence"], earlier)
+    extras = Extras(
+        common["thin"], common["target_ess"], common["evidence"], earlier, None, common["save_warmup"]
+    )
     if isinstance(backend, ChainBackend):
         if checkpoint is not None:
             extras = extras._replace(checkpoint=lambda record: _save(finished(record), checkpoint))
         return finished(run_chains(backend, model, run, extras))
     if run.init and not backend.has_starts:
         raise OptionError(f"init is for methods that start somewhere, and {backend.name} does not.")
-    if extras.target_ess or executor is not None:
-        name = "target_ess" if extras.target_ess else "an executor"
-        raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
+    for name in ("target_ess", "save_warmup", "an executor"):
+        if common.get(name, executor):
+            raise OptionError(f"{name} is for minippl's Markov chain methods, and {backend.name} is not one.")
     Outputs(model, run.keep).require_room(run.chains, run.draws)
     if isinstance(backend, Backend):
         from minippl.inference.plug_ins import run_plug_in

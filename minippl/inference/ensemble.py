@@ -35,6 +35,7 @@ class Job(NamedTuple):
     run: Run
     thin: int
     keeps_points: bool
+    saves_warmup: bool = False
 
     def allocate(self, outputs: Outputs, *shape: int) -> Table:
         table = outputs.allocate(*shape) | {STATS: np.empty((*shape, len(self.backend.stats)))}
@@ -60,6 +61,7 @@ class Snapshot(NamedTuple):
     diagnostics: Mapping[str, Any]
     warnings: Sequence[str]
     standing: Standing | None = None  # at the end of a warm-up that outlasted its trial
+    warmup: Table | None = None  # its draws, if they are saved
     rejections: Sequence[tuple[int, Failure]] = ()  # in the last round of draws
 
 
@@ -96,21 +98,36 @@ class _Walker:
             return self._snapshot()
         has_more = self.share < 1
         self._warm_up(_ALL)
-        return self._snapshot()._replace(standing=self._standing() if has_more else None)
+        standing = self._standing() if has_more else None
+        return self._snapshot()._replace(standing=standing, warmup=self._warmup_draws())
+
+    def _warmup_draws(self) -> Table | None:
+        if not self._trace:
+            return None
+        u, z = map(np.concatenate, zip(*self._trace, strict=True))
+        draws, seed = self._outputs.allocate(len(u)), (self._job.run.seed, self._number, -GENERATING)
+        # Its own outputs and random numbers, so that saving changes no draw and no warning.
+        Outputs(self._job.model, self._job.run.keep).write(u, z, Workspace(seed), draws)
+        return draws
 
     def _begin(self, u: np.ndarray, z: np.ndarray) -> None:
         job, self._start, self.share, self._longest = self._job, (u, z), 0.0, 1
         self._chain = job.backend.chain(job.model, job.run, self.workspaces[0], u.copy(), z.copy())
+        self._trace: list[Point] = [(u[None], z[None])] if job.saves_warmup else []
 
     def _warm_up(self, most: int) -> None:
-        count = 1 if self._job.run.progress else most
+        count = 1 if self._job.run.progress or self._trace else most
         while self.share < 1 and most:
             began = time.monotonic()
             left = self._chain.warm_up(count)
             check(self._job.model, self.workspaces[0])
             self._longest, most = max(self._longest, left + 1), most - count
             self.share = 1 - left / self._longest
-            count = min(most, 4 * count if time.monotonic() - began < TICK / 4 else count)
+            if self._trace:
+                self._trace.append(self._chain.last_points())
+            elif time.monotonic() - began < TICK / 4:
+                count *= 4
+            count = min(most, count)
 
     def draw(self, into: Table) -> Snapshot:
         job, model, count = self._job, self._job.model, len(into[STATS])

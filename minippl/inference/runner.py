@@ -36,12 +36,14 @@ class Extras(NamedTuple):
     evidence: bool = False
     resume: Record | None = None
     checkpoint: Callable[[Record], None] | None = None
+    save_warmup: bool = False
 
 
 def run_chains(backend: ChainBackend, model: Bound, run: Run, extras: Extras) -> Record:
     """Add `run.draws` draws to each chain. After Ctrl-C the record is partial, if it has any draws."""
     with Progress(run.progress) as progress:
-        job = Job(backend, model, run._replace(progress=progress.is_visible), extras.thin, extras.evidence)
+        shown, saves = run._replace(progress=progress.is_visible), extras.save_warmup and not extras.resume
+        job = Job(backend, model, shown, extras.thin, extras.evidence, saves and run.warmup != 0)
         runner = _Runner(job, extras, progress)
         try:
             runner.start()
@@ -94,6 +96,7 @@ class _Runner:
         self._next_checkpoint = self._began + CHECKPOINT_SECONDS
         self._seconds_per_draw = math.inf
         self._warnings: list[str] = []
+        self._warmup = extras.resume.warmup if extras.resume else {}
         self._rejections = Rejections()
         self._restarts = extras.resume.diagnostics.get("restarts", []) if extras.resume else []
 
@@ -106,6 +109,11 @@ class _Runner:
         self.position = _Position(self.earlier, self._resume(resumed) if resumed else self.trials.warm_up())
         if not resumed:
             self._restarts = self.trials.restarts
+            if traces := [each.warmup for each in self.position.snapshots if each.warmup]:
+                length = min(len(draws) for each in traces for draws in each.values())
+                self._warmup = {
+                    name: np.stack([each[name][:length] for each in traces]) for name in traces[0]
+                }
             if job.run.warmup is None or job.run.warmup >= _WARM_UP_ITERATIONS:
                 seconds = time.monotonic() - self._began
                 self._seconds_per_draw = job.thin * seconds / (job.run.warmup or _WARM_UP_ITERATIONS)
@@ -195,6 +203,7 @@ class _Runner:
             warnings=[*self._warnings[:1], *self._rejections.warnings(job, length - self.earlier)],
             resume={"state": np.stack([each.words for each in snapshots])},
             dropped=self._outputs.dropped,
+            warmup=self._warmup,
         )
 
     def with_evidence(self, record: Record) -> Record:

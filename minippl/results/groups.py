@@ -42,6 +42,8 @@ def fit_groups(record: Record) -> dict[str, Group]:
             for name, datum in record.data.items()
             if datum.outcome == outcome
         )
+    if warmup := {name: draws for name, draws in record.warmup.items() if name in record.variables}:
+        groups["warmup_posterior"] = layout.group(layout.unknowns(warmup, _SAMPLE))
     if record.weighted is not None:
         point = (unused_name("point", layout.sizes),)
         weights = Array(log_weight_name(record.variables), point, record.weighted.log_weights)

@@ -206,6 +206,7 @@ def _read_record(file: h5py.File) -> Record:
         sample_stats=arrays["sample_stats"],
         log_evidence=manifest["log_evidence"] and Estimate(*manifest["log_evidence"]),
         weighted=weighted,
+        warmup=arrays.get("warmup_posterior", {}),
         data_seed=manifest.get("data_seed", 0),
         undefined=manifest.get("undefined", {}),
         resume=arrays["resume_state"],

@@ -94,6 +94,7 @@ class Record(NamedTuple):
     dropped: Sequence[str] = ()  # variables that the user chose not to keep
     data_seed: int = 0  # of the random numbers in transformed data
     undefined: Mapping[str, Sequence[int]] = _EMPTY  # the flat indices of elements with no value and no row
+    warmup: Mapping[str, np.ndarray] = _EMPTY  # the variables in warm-up, if they were saved
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -55,3 +55,14 @@ def test_a_posterior_far_from_normal_is_not_passed_off(method):
         assert warned(sample(source, method), "Pareto k")
     except InferenceError as refusal:
         assert "no smooth mode" in str(refusal)
+
+
+def test_the_effects_of_a_centred_hierarchy_are_integrated_out(method):
+    """The joint mode is far down the funnel."""
+    source = """data { vector[12] y; } parameters { real<lower=0> tau; vector[12] a; }
+    model { tau ~ lognormal(0, 1); a ~ normal(0, tau); y ~ normal(a, 1); }"""
+    y, tau = np.linspace(-3, 3, 12), np.exp(np.linspace(-8, 5, 4000))
+    weights = np.exp(-0.5 * (np.log(tau) ** 2 + 12 * np.log1p(tau**2) + y @ y / (1 + tau**2)))
+    summary = sample(model(source).condition({"y": y}), method).summary()
+    for name, given_tau in (("tau", tau), ("a[12]", 3 * tau**2 / (1 + tau**2))):
+        assert_near((summary[name]["mean"], summary[name]["mcse"]), np.average(given_tau, weights=weights))

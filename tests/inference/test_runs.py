@@ -140,3 +140,13 @@ def test_a_state_of_another_shape_warms_up_again_from_the_last_draws(coin):
     longer = coin.sample(resume=fit, draws=800, progress=False)
     assert np.array_equal(longer["theta"][:, :200], fit["theta"]) and longer.warnings == []
     assert not np.isin(longer["theta"][:, 200:], fit["theta"]).any()
+
+
+@pytest.mark.parametrize("method", ["nuts", "gibbs", "mh", "slice"])
+def test_warm_up_is_saved_apart_and_changes_no_draw(coin, method, tmp_path):
+    options = {"seed": 1, "warmup": 160, "draws": 50, "progress": False, "init": {"theta": 1e-6}}
+    plain, fit = (coin.sample(method, save_warmup=each, **options) for each in (False, True))
+    assert np.array_equal(plain["theta"], fit["theta"]) and np.array_equal(plain["spare"], fit["spare"])
+    fit.save(tmp_path / "fit.nc")
+    theta = minippl.load(tmp_path / "fit.nc").to_arviz().warmup_posterior["theta"].values
+    assert theta.shape == (4, 161) and np.allclose(theta[:, 0], 1e-6) and (theta[:, -1] > 0.01).all()

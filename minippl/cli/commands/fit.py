@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(
         "--init", type=Path, action="append", metavar="FILE", help="starting values; repeat for each chain"
     )
+    option("--save-warmup", action="store_true", default=None, help="keep the draws of warm-up too")
     option("--thin", type=at_least(1), metavar="N", help="keep one iteration in N")
     option("--keep", type=names, action="extend", metavar="NAMES", help="keep only these, as in mu,sigma")
     option("--resume", type=Path, metavar="FIT", help="carry on from a saved fit, with no new warm-up")

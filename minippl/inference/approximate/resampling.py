@@ -18,6 +18,9 @@ from minippl.inference.outputs import Outputs
 from minippl.inference.particles.weights import effective_size, log_mean, normalised, resample, tail_shape
 from minippl.inference.starts import find_start
 from minippl.results.record import Record, Weighted
+from minippl.rewrites.coordinates import Coordinates
+from minippl.rewrites.frame import apply
+from minippl.rewrites.integrate.rewrite import Integrable, integrate
 from minippl.runtime.bound import Bound
 
 if TYPE_CHECKING:
@@ -70,13 +73,16 @@ class Approximation(BuiltIn, ABC):
         def work(worker: Worker) -> tuple[Points, dict[str, Any]]:
             inits = run.init or [None] * self.start_count(run)
             starts = [find_start(model, worker.workspace, each, not model.discrete_dim) for each in inits]
-            objective = Objective(worker, (summed or model).gradient, starts[0][1])
-            normals = self.normals(objective, np.array([u for u, _ in starts]), run)
-            u, log_weights, count = _weigh(objective, normals, run)
-            points = Points(u, np.tile(objective.z, (len(u), 1)))
+            rows, z = np.array([u for u, _ in starts]), starts[0][1]
+            coordinates = _integrated(worker, rows[0]) or Coordinates((summed or model).gradient)
+            objective = Objective(worker, coordinates.gradient, z)
+            normals = self.normals(objective, np.array([coordinates.enter(u, z) for u in rows]), run)
+            v, log_weights, count = _weigh(objective, normals, run)
+            points = Points(np.empty((len(v), model.dim)), np.tile(z, (len(v), 1)))
+            coordinates.leave(v, points.z, points.u)
             if summed:
                 worker.each_row(summed.redraw, *points, is_random=True)
-            return self._resampled(worker, run, points, log_weights, count)
+            return self._resampled(worker, run, points, log_weights, count, v.shape == points.u.shape)
 
         [(draws, fields)] = work_on(model, run, work)
         return record_draws(model, run, draws, layout="independent", **fields)
@@ -94,7 +100,13 @@ class Approximation(BuiltIn, ABC):
         )
 
     def _resampled(
-        self, worker: Worker, run: Run, points: Points, log_weights: np.ndarray, count: int
+        self,
+        worker: Worker,
+        run: Run,
+        points: Points,
+        log_weights: np.ndarray,
+        count: int,
+        is_normalised: bool,
     ) -> tuple[Points, dict[str, Any]]:
         if not len(log_weights):
             raise InferenceError(
@@ -108,7 +120,7 @@ class Approximation(BuiltIn, ABC):
         )
         rows = worker.rng.permutation(resample(smoothed, run.chains * run.draws, worker.rng))
         warnings, evidence = list(self._warnings(count, size, k if is_heavy else None)), None
-        if not warnings and worker.model.prior_draw is not None:
+        if is_normalised and not warnings and worker.model.prior_draw is not None:
             from minippl.inference.particles.evidence import evidence_from
 
             evidence = evidence_from(worker, log_mean(log_weights, count))[0]
@@ -131,6 +143,21 @@ class Approximation(BuiltIn, ABC):
                 f"The effective sample size (ESS) of the weights is only {size:.0f} of {count:,} proposals, "
                 "so the results are imprecise and the draws repeat. Raise --proposals, or use --method auto."
             )
+
+
+def _integrated(worker: Worker, start: np.ndarray) -> Coordinates | None:
+    """A hierarchy is far from normal, and its mode is in a funnel. Without its effects it is neither."""
+    model = worker.model
+    found = apply(integrate, model) if model.may_be_rewritten else model
+    if not isinstance(found, Integrable) or not (integration := found.integration).plan:
+        return None
+    probes = np.stack([start, np.ones(model.dim)])
+    for _ in range(3):  # towards the units of the effects
+        coordinates = integration.coordinates(probes, model.gradient, worker.workspace)
+        if (draws := coordinates.draws(start, 8)) is None:
+            return None
+        probes = integration.probes(draws)
+    return coordinates
 
 
 def _weigh(

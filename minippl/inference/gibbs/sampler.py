@@ -18,7 +18,7 @@ from minippl.conditionals.plan import discrete_updates
 from minippl.conditionals.sweep import SCANS, Steps, sweep_once
 from minippl.errors import InferenceError
 from minippl.inference.backend import Option, Run, one_of
-from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.chain import Batch, Chain, ChainBackend, Point
 from minippl.inference.gibbs.joint import JointMoves, is_due
 from minippl.inference.gibbs.marginal import block_among
 from minippl.inference.gibbs.underflow import underflows
@@ -105,6 +105,11 @@ class GibbsChain(Chain):
                 "A draw lies so near the edge of its support that it has no unconstrained value.",
                 hint="The posterior may be improper. Try priors that are less vague.",
             )
+
+    def position(self) -> Point:
+        u, z = np.full(len(self._around.u), np.nan), self._sweep.z.copy()
+        self._unconstrain(Workspace(), self._sweep.x, z, u)
+        return u, z
 
     def state(self) -> Sequence[np.ndarray]:
         return [*self._sweep.state(), *self._moves.state()]

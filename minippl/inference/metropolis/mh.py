@@ -16,7 +16,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select, sqrt
 from minippl.errors import OptionError
 from minippl.inference.backend import Option, Run, between
-from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.chain import Batch, Chain, ChainBackend, Point
 from minippl.library.random import exponential, normal, uniform
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class _RandomWalk(Chain):
             model.density.address, u, z, np.array([step_size or 0.1, np.nan]), factor,
             model.discrete_lower, model.discrete_upper, np.ones(len(z)), moves, float(step_size is None),
         )  # fmt: skip
-        self._workspace, self._done = workspace, 0
+        self._workspace, self._done, self._window = workspace, 0, _room(u, z, 0, 1)
         own_length = max(500, min(1000 * (dim + 1) + 50 * dim**2, 100_000) // max(moves, 1))
         self._length = own_length if warmup is None else warmup
 
@@ -109,7 +109,7 @@ class _RandomWalk(Chain):
             window = _room(walk.u, walk.z, size // thin, thin)
             if native(_iterate)(self._workspace, walk, window, 1) < 0:
                 break
-            self._done += size
+            self._done, self._window = self._done + size, window
             if self._done <= last_fit and walk.u.size and walk.adapts_step:
                 self._fit_covariance(window.u, window.stats[:, 1].mean() * size * walk.moves)
         return self._length - self._done
@@ -130,6 +130,9 @@ class _RandomWalk(Chain):
 
     def draw(self, batch: Batch) -> None:
         native(_iterate)(self._workspace, self._walk, batch, 0)
+
+    def last_points(self) -> Point:
+        return self._window.u, self._window.z
 
     def state(self) -> Sequence[np.ndarray]:
         walk = self._walk

@@ -10,7 +10,7 @@ import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.errors import OptionError
-from minippl.inference.chain import Batch, Chain
+from minippl.inference.chain import Batch, Chain, Point
 from minippl.inference.threads import check
 from minippl.lowering import entries
 from minippl.runtime import points
@@ -53,6 +53,9 @@ class UsersWalk(Chain):
             accepted = sum(self._step() for _ in range(batch.thin))
             batch.u[row], batch.z[row] = points.unconstrain(self._model, self._x, self._z), self._z
             batch.stats[row] = self._log_joint[0], accepted / batch.thin
+
+    def position(self) -> Point:
+        return points.unconstrain(self._model, self._x, self._z), self._z.copy()
 
     def state(self) -> Sequence[np.ndarray]:
         return [self._x, self._z, self._log_joint]

@@ -14,7 +14,7 @@ from minippl.compiler.ir.calls import call_closure, routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.inference.backend import Run
-from minippl.inference.chain import Batch, Chain, ChainBackend
+from minippl.inference.chain import Batch, Chain, ChainBackend, Point
 from minippl.inference.starts import UNBOUNDED
 from minippl.library.random import exponential, uniform
 
@@ -70,6 +70,9 @@ class _SliceChain(Chain):
 
     def draw(self, batch: Batch) -> None:
         native(_iterate)(self._workspace, self._state, batch, 0)
+
+    def position(self) -> Point:
+        return self._state.u.copy(), self._state.z.copy()
 
     def state(self) -> Sequence[np.ndarray]:
         return [self._state.u, self._state.z, self._state.widths]

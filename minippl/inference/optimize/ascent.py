@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.compiler.codegen.native import Closure
 from minippl.inference.batches import Worker
 from minippl.inference.optimize.lbfgs import Climbs, Effort, climb
+from minippl.rewrites.coordinates import Addressed
 
 _NEWTON_STEPS = 30
 _FEW = 30  # coordinates, beyond which the Hessian's cost counts
@@ -20,7 +20,7 @@ class Objective:
     """A native `function(u, z, gradient)` of the first part of u. The rest of u, and z, are held."""
 
     def __init__(
-        self, worker: Worker, function: Closure, z: np.ndarray, rest: np.ndarray | None = None
+        self, worker: Worker, function: Addressed, z: np.ndarray, rest: np.ndarray | None = None
     ) -> None:
         self.worker, self.function, self.z = worker, function, z
         self.rest = np.empty(0) if rest is None else rest

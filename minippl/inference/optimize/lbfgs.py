@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.compiler.codegen.native import Closure, native
+from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored, copy, empty, zeros
 from minippl.compiler.ir.calls import call_closure, routine
@@ -19,6 +19,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select, sqrt
 from minippl.inference.hmc.vectors import dot, padded
 from minippl.library.random import normal
+from minippl.rewrites.coordinates import Addressed
 
 POSITION, GRADIENT, VARIANCE = range(3)  # the rows of a point
 _PROBES = 10
@@ -46,7 +47,7 @@ class Climbs(NamedTuple):
 
 
 def climb(
-    function: Closure, workspace: Workspace, starts: np.ndarray, z: np.ndarray, effort: Effort,
+    function: Addressed, workspace: Workspace, starts: np.ndarray, z: np.ndarray, effort: Effort,
     is_free: np.ndarray | None = None, path: int = 0,
 ) -> Climbs:  # fmt: skip
     """Maximise `function(u, z, gradient)` from each start. `path` is the most points to record."""
