@@ -170,7 +170,7 @@ class Sweep:
         return self._address(statistics.residuals, names), self.x, self.z, places, self.direction
 
     def _enumeration(self, update: Update, site: Site, score: int = 0) -> Step:
-        from minippl.conditionals.updates.enumeration import enumerate_units
+        from minippl.conditionals.updates.enumeration import enumerate_in_turn, enumerate_units
 
         name, count = update.part.name, update.shape[0]
         is_uniform = count >= _FEWEST_UNIFORM and not update.is_coupled and has_one_range(update)
@@ -178,6 +178,8 @@ class Sweep:
         uniform = self._address(scores, name, True) if is_uniform else 0
         table = np.zeros((int((update.upper - update.lower).max()) + 1, count))
         score = score or self._address(scores, name)
+        if len(site.starts) > len(site.members) > 1 and not dependence_for(self.bound, name).is_by_rows:
+            return Step(enumerate_in_turn, _GAIN, score, site, table, np.zeros((3, count)))
         return Step(enumerate_units, _GAIN, score, uniform, site, table, np.zeros((3, count)))
 
     def _slice(self, update: Update, site: Site, score: int = 0, widths: np.ndarray | None = None) -> Step:

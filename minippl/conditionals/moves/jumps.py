@@ -65,6 +65,7 @@ class Jumps:
             rates=np.zeros((2, len(every))),
             tallies=np.zeros((4, len(every)), np.int64),
         )
+        self._profiles = np.zeros((len(few), _PARTS))
         self._gradients = 2 * (sizes + 3.0)[len(few) :]
         self._set_rates(np.ones((2, len(switches.each))), 0.0)
         self.step = Step(laplace.jump_each, MOVE, self._jumps, bound.dim)
@@ -89,6 +90,13 @@ class Jumps:
         for j, each in enumerate(self._few):
             if is_first or len(self._few) > 1 or len(each.governed) < len(u):
                 self._profile(j, u.copy(), z.copy())
+        # With several change points, a good place for one is likely to suit another.
+        jumps, own = self._jumps, slice(len(self._few))
+        ends = np.stack([jumps.lower, jumps.upper], axis=1)[jumps.leads[own]]
+        is_alike = (ends[:, None] == ends).all(axis=2)
+        pooled = is_alike @ self._profiles
+        jumps.weights[:] = pooled + 0.1 * pooled.mean(axis=1, keepdims=True) + 1e-300
+        jumps.rates[:, own] = (is_alike * jumps.rates[0, own]).max(axis=1, initial=0)
 
     def _tune_rates(self) -> None:
         """Make up for what the other updates lack. A rare value needs few tries to enter, many to leave."""
@@ -124,7 +132,7 @@ class Jumps:
         jumps.anchors[(steps[order] * min(count, FEW_VALUES) // count)[:, None], block] = out[order, 2:]
         # Between the values that were weighed there may be better ones, so the weights are flattened.
         weights = np.exp(masses * (0.7 if parts == count else 0.3))
-        jumps.weights[j, :parts] = weights + 0.1 * weights.mean() + 1e-300
+        self._profiles[j, :parts] += weights / weights.sum()
         u[block], slope = out[best, 2:], np.empty(len(u))
         for k in np.flatnonzero(masses > _LEAST_LOG_MASS * (1 if parts == count else 3)):
             z[lead] = least + steps[k]

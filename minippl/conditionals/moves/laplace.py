@@ -23,6 +23,7 @@ LARGEST_BLOCK = 64
 SWEEPS, LOWEST, CHANGED, _LATEST = range(4)
 _MOST_STEPS, _MOST_HALVINGS = 40, 30
 _CLOSE_ENOUGH = 0.3  # the squared length of a last Newton step, in standard deviations
+_SHARP = 1e3
 _SWAPS, _ALONE = 0.3, 0.15  # shares of the tries
 
 
@@ -63,6 +64,13 @@ def _factorise_at(gradient: int, u: Stored, z: Stored, block: Stored, slope: Sto
         u[block[j]] = present
         for i in range(j, len(block)):
             precision[i, j] = (slope[i] - moved[block[i]]) / step
+        if present == 0 and precision[j, j] > _SHARP:  # a corner, as a lasso prior has, if the slope stays so
+            fall = precision[j, j] * step
+            u[block[j]] = 1 / fall
+            call_closure(gradient, u, z, moved)
+            u[block[j]] = present
+            if abs(slope[j] - moved[block[j]] - fall) < 0.1 * fall:
+                precision[j, j] = 0.5 * fall * fall
     if not factorise(precision, factor):
         for i in range(len(block)):
             factor[i, :i] = 0.0

@@ -106,11 +106,12 @@ def _companions(governed: np.ndarray, correlations: np.ndarray | None, governors
 
 
 class _Probe:
-    """It keeps to u = 0 if it can, where coefficients are 0 and so no switch changes the predictor."""
+    """It keeps near u = 0 if it can, where coefficients are small and no switch changes the predictor."""
 
     def __init__(self, bound: Bound, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> None:
         self.bound, self.workspace, self.z = bound, workspace, z
-        self.u = u if self.gradient(0 * u, z) is None else 0 * u
+        near_zero = np.full(len(u), 20 * _NUDGE)  # at 0 itself a prior may have a corner
+        self.u = u if self.gradient(near_zero, z) is None else near_zero
         signs = np.frombuffer(random.Random(0).randbytes(_DIRECTIONS * bound.dim), np.uint8)
         self.directions = ((signs / 255 + 0.5) * np.where(signs % 2, 1, -1)).reshape(_DIRECTIONS, -1)
 
@@ -157,7 +158,7 @@ class _Probe:
         for value in range(self.bound.discrete_lower[place], self.bound.discrete_upper[place] + 1):
             z[place] = value
             if each := self.curvatures(z, self.directions):
-                found.append((each[0], np.sqrt(np.mean(each[1] ** 2, axis=0)) + 1e-9))
+                found.append((each[0], np.sqrt(np.mean(each[1] ** 2, axis=0)) + 1e-8 * (0.1 + abs(each[0]))))
         if not found:
             return np.zeros(len(self.u))
         slopes, sizes = map(np.array, zip(*found, strict=True))

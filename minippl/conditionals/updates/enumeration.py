@@ -97,3 +97,25 @@ def enumerate_units(_: float, score: int, uniform: int, site: Site, table: Store
             _draw_columns(table, site, members, work)
         else:
             _draw_each(score, site, members, work[0], len(table))
+
+
+@kernel
+def enumerate_in_turn(_: float, score: int, site: Site, table: Stored, work: Stored) -> None:
+    """For units that all share terms. One call scores them all, so that of the present values is reused."""
+    known, shares, weights = work[0], empty(len(table)), empty(len(table))
+    known[:] = 0.0
+    shared = call_closure(score, site.x, site.z, known, ONE_CHANGED, site.members[0])
+    for j in range(len(site.members)):
+        unit = site.members[j]
+        least, count = site.lower[unit], site.upper[unit] - site.lower[unit] + 1
+        present = site.values[unit] - least
+        for k in range(count):
+            if k == present:
+                shares[k], table[k] = shared, known
+            else:
+                site.values[unit], table[k] = least + k, 0.0
+                shares[k] = call_closure(score, site.x, site.z, table[k], ONE_CHANGED, unit)
+            weights[k] = _usable(shares[k] + table[k, unit])
+        if normalise(weights[:count], weights[:count]) > -math.inf:
+            present = pick(weights[:count], 1.0)
+        site.values[unit], shared, known[:] = least + present, shares[present], table[present]
