@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -206,7 +206,7 @@ def is_bounded(model: Bound, part: Part) -> bool:
     return declared.kind in BOUNDED_KINDS or bool(declared.lower and declared.upper)
 
 
-def _read_init(init: Any, chains: int) -> list[Values]:
+def _read_init(init: Any, chains: int) -> Sequence[Values]:
     """One set of values serves every chain. A list has a set for each."""
     if init is None:
         return []

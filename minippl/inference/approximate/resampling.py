@@ -11,7 +11,7 @@ import numpy as np
 
 from minippl.diagnostics.pareto import psis
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.backend import BuiltIn, Option, Run, whole_number
+from minippl.inference.backend import BuiltIn, Option, Run, Values, whole_number
 from minippl.inference.batches import Points, Worker, record_draws, work_on
 from minippl.inference.optimize.ascent import Objective
 from minippl.inference.outputs import Outputs
@@ -71,7 +71,7 @@ class Approximation(BuiltIn, ABC):
         summed = self._summed(model) if model.discrete_dim else None
 
         def work(worker: Worker) -> tuple[Points, dict[str, Any]]:
-            inits = run.init or [None] * self.start_count(run)
+            inits: Sequence[Values | None] = run.init or [None] * self.start_count(run)
             starts = [find_start(model, worker.workspace, each, not model.discrete_dim) for each in inits]
             rows, z = np.array([u for u, _ in starts]), starts[0][1]
             coordinates = _integrated(worker, rows[0]) or Coordinates((summed or model).gradient)

@@ -83,7 +83,7 @@ class _Sampler(NamedTuple):
     redraw: int
     max_depth: int
     max_halvings: int
-    point: np.ndarray  # the position, and the gradient there
+    point: Any  # the position, and the gradient there
     numbers: np.ndarray  # the step size, which is 0 until the chain has begun, and the log density
     metric: Metric
 
