@@ -28,6 +28,9 @@ class Batch(NamedTuple):
     stats: np.ndarray  # reals, a column for each of the back-end's `stats`
     thin: int  # the iterations to make for each row
 
+    def rows(self, chosen: slice) -> Batch:
+        return Batch(self.u[chosen], self.z[chosen], self.stats[chosen], self.thin)
+
 
 class Standing(NamedTuple):
     """How probable the region is that a chain has reached."""

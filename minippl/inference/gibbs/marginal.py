@@ -126,8 +126,8 @@ class _WindowedChain(Chain):
                 return
             # Back to just after that draw, so that the draws do not depend on the length of the batch.
             _copy(before, state)
-            self._chain.draw(Batch(*(each[: at_rim[0] + 1] for each in batch[:3]), batch.thin))
-            batch = Batch(*(each[at_rim[0] + 1 :] for each in batch[:3]), batch.thin)
+            self._chain.draw(batch.rows(slice(at_rim[0] + 1)))
+            batch = batch.rows(slice(at_rim[0] + 1, None))
             self._widenings += 1
 
     def _widen(self) -> None:

@@ -88,7 +88,8 @@ class Problem(Objective):
         found = model.generate_draws(*points, self.worker.workspace)
         self.worker.check()
         transformed = model.lowered.reported["transformed parameters"]
-        return {each.name: found[each.name] for each in (*self.parameters, *transformed)}
+        names = [each.name for each in self.parameters] + [each.name for each in transformed]
+        return {name: found[name] for name in names}
 
     def values(self, u: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters and the transformed parameters, for each row of `u`."""
@@ -160,7 +161,7 @@ def _vectors(rows: np.ndarray, part: Part) -> np.ndarray:
 def unread_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:
     """Those in which the objective has no slope at any start, and no step either."""
     values, gradients = objective.at(starts)
-    is_unread = ~gradients.any(axis=0)
+    is_unread = np.count_nonzero(gradients, axis=0) == 0
     for i in np.flatnonzero(is_unread):
         shifts = np.outer([-30, -3, -1, 1, 3, 30], np.arange(len(is_unread)) == i)
         is_unread[i] = (np.abs(objective.at(starts[0] + shifts)[0] - values[0]) < rounding(values[0])).all()
