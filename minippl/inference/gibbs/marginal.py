@@ -23,7 +23,7 @@ from minippl.runtime.bound import Bound
 
 _TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
 _TRIAL_EFFORT = Effort(gain=0.1, gradients=80, total=_TRIAL_STARTS + 1)
-_WIDENING = 1.5
+_WIDENING = 1.25
 
 
 def summed_out(model: Bound) -> Attempt:

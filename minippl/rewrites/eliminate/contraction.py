@@ -42,30 +42,38 @@ def _sum_scaled(logs: Stored, trees: Trees, slots: Stored, expected: Stored) -> 
             shifts[i], i = largest, i + 1
     for i in range(count):
         own[i] = select(own[i] > -math.inf, exp(max(own[i] - shifts[i], _FAINTEST)), 0.0)
-    slots[0], slots[1 + count :], expected[:] = 1.0, 0.0, 0.0
-    total, start, scales = 0.0, 0, arrays.empty(len(trees.scalings))
+    slots[0], expected[:] = 1.0, 0.0
+    total, start, scales = 0.0, 1 + count, arrays.empty(len(trees.scalings))
     for s in range(len(scales)):
-        stop, first, size = trees.scalings[s, 0], trees.scalings[s, 1], trees.scalings[s, 2]
-        for i in range(start, stop):
-            slots[products[2, i]] += slots[products[0, i]] * slots[products[1, i]]
+        first, stop = trees.scalings[s, 0], trees.scalings[s, 1]
+        for slot in range(start, stop):
+            i, end, value = trees.bounds[slot], trees.bounds[slot + 1], 0.0
+            while i < end:  # most sums are too short for vectors to pay
+                value, i = value + slots[products[0, i]] * slots[products[1, i]], i + 1
+            slots[slot] = value
         largest = 1e-300
-        for i in range(first, first + size):
+        for i in range(first, stop):
             largest = max(largest, slots[i])
-        slots[first : first + size] = slots[first : first + size] * (1 / largest)
+        slots[first:stop] = slots[first:stop] * (1 / largest)
         scales[s], start = largest, stop
     for s in range(len(scales)):
-        total += trees.scalings[s, 3] * log(scales[s])
+        total += trees.scalings[s, 2] * log(scales[s])
     for i in range(trees.totals.shape[1]):
         total += trees.totals[1, i] * log(slots[trees.totals[0, i]])
     for i in range(trees.totals.shape[1]):
         expected[trees.totals[0, i]] = trees.totals[1, i] / slots[trees.totals[0, i]]
     for s in reversed(range(len(scales))):
-        first, size = trees.scalings[s, 1], trees.scalings[s, 2]
-        expected[first : first + size] = expected[first : first + size] * (1 / scales[s])
-        for i in reversed(range(select(s > 0, trees.scalings[max(s - 1, 0), 0], 0), trees.scalings[s, 0])):
-            left, right, derivative = products[0, i], products[1, i], expected[products[2, i]]
-            expected[left] += derivative * slots[right]
-            expected[right] += derivative * slots[left]
+        first, stop = trees.scalings[s, 0], trees.scalings[s, 1]
+        start = select(s > 0, trees.scalings[max(s - 1, 0), 1], 1 + count)
+        for slot in reversed(range(start, stop)):
+            i, end, derivative = trees.bounds[slot], trees.bounds[slot + 1], expected[slot]
+            if (derivative * slots[slot] < trees.negligible) & (slots[slot] > 1 / _MOST_SENSITIVE):
+                end = i
+            derivative = derivative / scales[s] if slot >= first else derivative
+            while i < end:
+                left, right, i = products[0, i], products[1, i], i + 1
+                expected[left] += derivative * slots[right]
+                expected[right] += derivative * slots[left]
     is_safe = arrays.total(expected[1:]) < _MOST_SENSITIVE
     for i in range(count):
         share = shares[i] * own[i]

@@ -12,7 +12,7 @@ import numpy as np
 
 from minippl.rewrites.eliminate.columns import distinct, expand, hashed, starts_of
 from minippl.rewrites.eliminate.potentials import Impossible, contents_of
-from minippl.rewrites.eliminate.relations import NONE, Relation, entry_starts
+from minippl.rewrites.eliminate.relations import NONE, NOUGHT, Relation, entry_starts
 
 _DEEPEST = 16  # steps, after which a table is scaled anew
 _WIDEST_CLIQUE = 24
@@ -25,7 +25,7 @@ class OverBudget(Exception):
 class _Table(NamedTuple):
     scope: tuple[int, ...]
     support: int  # which list of digits its entries have
-    slot: int  # its entries are in the slots from here on; slot 0 holds 1
+    slot: int  # its entries are in the slots from here on; if that is 0, all are 1
     depth: int = 0
 
 
@@ -57,14 +57,15 @@ class JunctionTrees:
         self._products = [np.zeros((4, 0), np.int64)]  # the left, right and output entries, and the digit
         self._steps: list[_Step] = []
         self._pattern_size, self._budget, self.product_count = 0, 0.0, 0
-        self.scalings: list[tuple[int, int, int, int]] = []  # after which product, first slot, size, copies
+        self.scalings: list[tuple[int, int, int]] = []  # a table's first slot, its end, and its copies
         self._tables = self._lay_out(potentials)
 
     def _lay_out(self, potentials: Relation) -> list[_Table]:
         """Equal potentials share their slots. `rows` says what goes in them."""
         starts, arities = entry_starts(potentials), (potentials.scopes != NONE).sum(axis=1)
         firsts, numbers = distinct(contents_of(potentials))
-        sizes = np.diff(starts)[firsts]
+        is_flat = np.bincount(potentials.tables, potentials.rows != NOUGHT, len(arities))[firsts] == 0
+        sizes = np.diff(starts)[firsts] * ~is_flat
         table, position = expand(sizes)
         self.rows = potentials.rows[starts[firsts][table] + position]
         self.potentials, self.slot_count = 1 + starts_of(sizes), 1 + len(self.rows)
@@ -72,7 +73,7 @@ class JunctionTrees:
         supports = [
             self._support(potentials.digits[starts[i] : starts[i + 1], : arities[i]]) for i in examples
         ]
-        columns = potentials.scopes, arities, shapes, 1 + starts_of(sizes)[numbers]
+        columns = potentials.scopes, arities, shapes, ((1 + starts_of(sizes)[:-1]) * ~is_flat)[numbers]
         return [
             _Table(tuple(scope[:arity]), supports[shape], slot)
             for scope, arity, shape, slot in zip(*(each.tolist() for each in columns), strict=True)
@@ -110,7 +111,8 @@ class JunctionTrees:
         firsts, counts, *slots, ranks = np.reshape(self._steps, (-1, 6)).astype(np.int64).T
         step, position = expand(counts)
         found = np.ascontiguousarray(np.concatenate(self._products, axis=1)[:, firsts[step] + position])
-        found[:3] += np.array(slots)[:, step]
+        bases = np.array(slots)[:, step]
+        found[:3] = (found[:3] + bases) * (bases > 0)
         of_slots = np.full(self.slot_count, NONE)
         of_slots[found[2]] = ranks[step]
         return found, of_slots
@@ -158,7 +160,7 @@ class JunctionTrees:
         slot, self.slot_count = self.slot_count, self.slot_count + outputs
         self._steps.append(_Step(first, products, left.slot, right.slot, slot, self._ranks[variable]))
         if (depth := left.depth + right.depth + 1) >= _DEEPEST:
-            self.scalings.append((self.product_count, slot, outputs, self._copies))
+            self.scalings.append((slot, self.slot_count, self._copies))
         return _Table(
             tuple(each for each in scope if each != variable), support, slot, depth * (depth < _DEEPEST)
         )

@@ -49,10 +49,11 @@ class Trees(NamedTuple):
     products: Any  # [4, product]: its left, right and output slots, and the digit of the variable summed
     bounds: Any  # where each slot's products begin
     ranks: Any  # of the variable that each slot sums over, or NONE
-    scalings: Any  # [scaling]: after which product, the table's slot and size, and its component's copies
+    scalings: Any  # [scaling]: a table's first slot, its end, and its component's copies
     totals: Any  # [2, representative]: its last slot, and how many components it stands for
     components: Any  # [component]: its last slot, and where its variables begin in `elements`
     elements: Any  # positions in z, or NONE
+    negligible: Any = 1e-14  # the expected count of a slot that the pass back need not follow
 
 
 class Kept(NamedTuple):
@@ -215,7 +216,7 @@ def _trees(
         products,
         starts_of(np.bincount(products[2], minlength=trees.slot_count)),
         ranks,
-        [*trees.scalings, (trees.product_count, 0, 0, 0)],
+        [*trees.scalings, (trees.slot_count, trees.slot_count, 0)],
         [totals[is_done], copies[is_done]],
         np.transpose([totals[found.likeness[users]], found.starts[users]]),
         positions[found.members],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _FIRST_WIDTH = 24
-_DEVIATIONS, _LEAST_MARGIN = 6, 4  # between the values that a trial drew and a window's end
+_DEVIATIONS, _LEAST_MARGIN = 5, 3  # between the values that a trial drew and a window's end
 _RIM = 0.1  # the share of a window, at each open end, that no draw may reach
 
 
