@@ -43,10 +43,8 @@ def _plain(text: str) -> str:
 
 def model_html(program: Program | Script, name: str) -> str:
     """The picture is an image, since notebooks strip an inline SVG from output that they do not trust."""
-    picture = ""
-    if isinstance(program, Program):  # a BUGS model has no graph until its data say what is observed
-        source = f"data:image/svg+xml;base64,{b64encode(draw_graph(program, 'svg').encode()).decode()}"
-        picture = f'<img alt="the graph of the model" style="background:#fff;max-width:100%" src="{source}">'
+    source = f"data:image/svg+xml;base64,{b64encode(draw_graph(program, 'svg').encode()).decode()}"
+    picture = f'<img alt="the graph of the model" style="background:#fff;max-width:100%" src="{source}">'
     return (
         f'<div {NO_MATHS}><p><b>{escape(name)}</b></p><div style="display:flex;flex-wrap:wrap;gap:2em;'
         f'align-items:flex-start"><pre>{escape(program.text)}</pre>{picture}</div></div>'

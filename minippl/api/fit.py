@@ -50,14 +50,11 @@ class Fit(Result):
                 self._record, predictive.posterior_predictive(self)
             )
         if prior or prior_predictive:
-            from minippl.runtime.source import source_of
-            from minippl.workflow.replay import roles_in
+            from minippl.workflow.replay import model_of, roles_in
             from minippl.workflow.simulation import prior_of
 
             drawn = prior_of(self._record, prior_predictive)
-            outcomes = (
-                roles_in(source_of(drawn.source, drawn.model_name)).outcomes if prior_predictive else ()
-            )
+            outcomes = roles_in(model_of(drawn)).outcomes if prior_predictive else ()
             rest = {name: each for name, each in drawn.variables.items() if name not in outcomes}
             if prior:
                 groups["prior"] = fit_groups(drawn._replace(variables=rest))["posterior"]

@@ -13,7 +13,6 @@ from minippl.frontend.tree import Program
 if TYPE_CHECKING:
     from minippl.api.fit import Fit, Simulation
     from minippl.api.posterior import Posterior
-    from minippl.frontend.bugs.syntax import Script
     from minippl.runtime.source import BugsSource, Source
     from minippl.workflow.calibration import Calibration
 
@@ -22,17 +21,13 @@ class Model:
     """A parsed and type-checked model, in Stan's language or in BUGS."""
 
     def __init__(self, source_text: str, name: str = "model") -> None:
-        self._parsed, self._name = parse_model(source_text, f"<{name}>"), name
+        self._program, self._name = parse_model(source_text, f"<{name}>"), name
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Model:
         model = cls.__new__(cls)
-        model._parsed, model._name = read_model(Path(path)), Path(path).stem
+        model._program, model._name = read_model(Path(path)), Path(path).stem
         return model
-
-    @property
-    def _program(self) -> Program | Script:
-        return self._parsed
 
     @cached_property
     def _source(self) -> Source | BugsSource:
@@ -80,6 +75,11 @@ class Model:
         return Model, (self._program.text, self._name)
 
     def __repr__(self) -> str:
+        if not isinstance(self._program, Program):
+            drawn = dict.fromkeys(each.name for each in self._program.model if each.is_stochastic)
+            return (
+                f"<minippl.Model {self._name} in BUGS, with stochastic nodes {', '.join(drawn) or '(none)'}>"
+            )
         parameters = ", ".join(each.name for each in self._program.declarations("parameters"))
         return f"<minippl.Model {self._name} with parameters {parameters or '(none)'}>"
 

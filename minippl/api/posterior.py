@@ -38,9 +38,25 @@ class Posterior(Target):
         require_something_to_fit(program, self.native.name)
         slips = self.native.compiler.once(lint, lambda: lint(program))
         _warn(each.text for each in slips if not each.is_silent and options.get("progress", True))
-        record = sample(self._seeded(options), method, **options)
+        record = sample(self._seeded(options)._monitoring(options), method, **options)
         found = [*data_warnings(program, self.native.dataset), *(e.text for e in slips if e.is_silent)]
         return Fit(record._replace(warnings=[*found, *record.warnings]))
+
+    def _monitoring(self, options: dict[str, Any]) -> Posterior:
+        """A BUGS model works out its deviance only if that is to be kept."""
+        model, keep = self.native, options.get("keep") or ()
+        if not (request := model.lowered.program.translated):
+            return self
+        if options.get("resume") is not None:
+            from minippl.inference.resuming import record_to_resume
+
+            keep = record_to_resume(model, options["resume"]).variables
+        if "deviance" not in (map(str.strip, keep.split(",")) if isinstance(keep, str) else keep):
+            return self
+        from minippl.runtime.source import translated
+
+        source, dataset = translated(request._replace(has_deviance=True), model.name, model.dataset)
+        return Posterior(source.bind(dataset, passes=model.passes))
 
     def _seeded(self, options: dict[str, Any]) -> Posterior:
         """With its transformed data drawn from the run's seed, which is settled here if it has to be."""

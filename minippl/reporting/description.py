@@ -7,8 +7,7 @@ from minippl.reporting.drawing import draw_graph
 from minippl.reporting.explain.explanation import METHODS, explain
 from minippl.reporting.explain.text import as_text
 from minippl.results.result import Result
-from minippl.runtime.source import source_of
-from minippl.workflow.replay import dataset_of
+from minippl.workflow.replay import dataset_of, model_of
 
 
 def describe_model(fit: Result) -> tuple[str | None, str | None]:
@@ -16,7 +15,7 @@ def describe_model(fit: Result) -> tuple[str | None, str | None]:
     record = fit._record
     if not record.source:
         return None, None
-    model = source_of(record.source, record.model_name)
+    model = model_of(record)
     method = record.method if record.method in METHODS else "auto"
     try:
         conditionals = as_text(explain(model.bind(dataset_of(record)), method))

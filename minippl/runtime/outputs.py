@@ -127,7 +127,7 @@ def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Re
     undefined = {
         name: positions
         for name, positions in program.undefined.items()
-        if name in variables and variables[name].role != "missing data"
+        if name not in variables or variables[name].role != "missing data"
     }
     data = {
         leaf.name: Datum(

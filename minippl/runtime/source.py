@@ -53,28 +53,27 @@ class BugsSource:
 
         return read_undeclared(self.script.ranks(), data, settings)
 
-    def translated(self, request: Request, like: Dataset | None = None) -> tuple[Source, Dataset]:
-        """The program, and the data that it takes, with the remarks of `like`."""
-        from minippl.frontend.bugs.translation import translate
-
-        program, values, missing = translate(self.script, request)
-        for name, each in values.items():
-            values[name] = np.array(each, order="C")
-            values[name].flags.writeable = False
-        return Source(program, self.name), (like or Dataset({}, {}, {}))._replace(
-            values=values, missing=missing
-        )
-
     def for_data(self, given: Dataset, has_deviance: bool = False) -> tuple[Source, Dataset]:
         from minippl.frontend.bugs.translation import Request
 
-        return self.translated(Request(given.values, has_deviance), given)
+        return translated(Request(self.script, given.values, has_deviance), self.name, given)
 
     def bind(
         self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
     ) -> Bound:
         source, dataset = self.for_data(self.read(data, settings))
         return source.bind(dataset, passes=passes)
+
+
+def translated(request: Request, name: str, like: Dataset | None = None) -> tuple[Source, Dataset]:
+    """The program of a BUGS model, and the data that it takes, with the remarks of `like`."""
+    from minippl.frontend.bugs.translation import translate
+
+    program, values, missing = translate(request)
+    for each in values:
+        values[each] = np.array(values[each], order="C")
+        values[each].flags.writeable = False
+    return Source(program, name), (like or Dataset({}, {}, {}))._replace(values=values, missing=missing)
 
 
 def source_from(model: Program | Script, name: str) -> Source | BugsSource:
@@ -89,12 +88,8 @@ def source_of(text: str, name: str) -> Source | BugsSource:
     return source_from(parse_model(text, f"<{name}>"), name)
 
 
-def _source_again(text: str, name: str, request: Request | None) -> Source:
-    source = source_of(text, name)
-    if isinstance(source, Source):
-        return source
-    assert request is not None
-    return source.translated(request)[0]
+def _source_again(text: str, name: str, request: Request | None) -> Source | BugsSource:
+    return translated(request, name)[0] if request else source_of(text, name)
 
 
 def _bind_again(source: Source, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool) -> Bound:

@@ -23,6 +23,8 @@ def read_with_gaps(
     defaults: Mapping[str, Any],
 ) -> tuple[Dataset, list[str]]:
     """Outcomes that are absent count as missing, and other data take `defaults`. Also, which did that."""
+    if program.translated:  # the translation has seen to it
+        return data, []
     defaulted: list[str] = []
 
     def absent(variable: Variable, known: Mapping[str, Any]) -> Any:

@@ -26,11 +26,17 @@ from minippl.inference.target import Target
 from minippl.inference.threads import cores
 from minippl.results.names import element_names
 from minippl.results.result import Result
-from minippl.runtime.source import Source, source_of
+from minippl.runtime.source import BugsSource, Source
 from minippl.workflow.pointwise import find_points, score
 from minippl.workflow.replay import Replay, State
 from minippl.workflow.rows import seed_or_random
-from minippl.workflow.simulation import Simulator, out_of_bounds, read_inputs, require_data_outcomes
+from minippl.workflow.simulation import (
+    Simulator,
+    out_of_bounds,
+    read_inputs,
+    require_data_outcomes,
+    with_program,
+)
 from minippl.workflow.verdicts import LIKELIHOOD, Calibration
 
 _PURPOSE = "calibration"
@@ -43,8 +49,7 @@ _UNSUITED = ("keep", "init", "resume", "checkpoint", "evidence")
 
 
 class _Task(NamedTuple):
-    source: str
-    name: str
+    model: Source
     dataset: Dataset
     truth: State
     seed: int
@@ -60,7 +65,7 @@ class _Outcome(NamedTuple):
 
 
 def calibrate(
-    model: Source,
+    model: Source | BugsSource,
     data: Any,
     settings: Mapping[str, Any],
     target: type[Target],  # what a plug-in is handed
@@ -79,6 +84,7 @@ def calibrate(
     if not isinstance(executor, Executor | None):
         hint = "For a Dask client, pass client.get_executor()."
         raise OptionError("executor must be a concurrent.futures.Executor.", hint=hint)
+    model, data, settings = with_program(model, data, settings)
     require_data_outcomes(model, _PURPOSE)
     simulator = Simulator(model, read_inputs(model, data, settings, seed), _PURPOSE, keeps_censoring=True)
     replay, state = simulator.replay, simulator.draw(count, {}, seed)
@@ -86,7 +92,7 @@ def calibrate(
         raise OptionError("calibration needs a model with parameters")
     seeds = np.random.default_rng((seed, 5)).integers(2**31, size=count).tolist()
     tasks = [
-        _Task(model.program.text, model.name, _data_set(replay, truth), truth, seeds[i], options, target)
+        _Task(model, _data_set(replay, truth), truth, seeds[i], options, target)
         for i, truth in enumerate(state.rows([row]) for row in range(count))
     ]
     results = _run_all(tasks, executor, _JOBS.read(jobs) or cores(), progress)
@@ -108,6 +114,8 @@ def _data_set(replay: Replay, truth: State) -> Dataset:
     """Gaps among given values stay, since they are part of the problem that the method has to solve."""
     gaps = {name: each for name, each in replay.dataset.missing.items() if not each.all()}
     values = replay.dataset.values | {name: truth.shaped(replay.places[name])[0] for name in replay.outcomes}
+    if replay.model.program.translated:
+        return Dataset({name: np.array(each, order="C") for name, each in values.items()}, gaps, {})
     try:
         return read_data(
             replay.model.program.declarations("data"),
@@ -125,7 +133,7 @@ def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress:
             executor = ThreadPoolExecutor(jobs)
             stack.callback(executor.shutdown, wait=False, cancel_futures=True)
             first = tasks[0]  # its compiler is made now, so that the threads share it
-            source_of(first.source, first.name).compiler(frozenset(first.dataset.missing))
+            first.model.compiler(frozenset(first.dataset.missing))
         futures = [executor.submit(_rank, each) for each in tasks]
         stack.callback(lambda: [each.cancel() for each in futures])
         for done, future in enumerate(as_completed(futures), 1):
@@ -141,7 +149,7 @@ def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress:
 
 
 def _rank(task: _Task) -> _Outcome | InferenceError:
-    model, options = source_of(task.source, task.name), dict(task.options)
+    model, options = task.model, dict(task.options)
     target, replay = task.target(model.bind(task.dataset)), Replay(model, task.dataset)
     longer = 1
     while True:

@@ -18,10 +18,9 @@ from minippl.results.html import framed_html
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.results.table import text_table
-from minippl.runtime.source import source_of
 from minippl.workflow.criteria import NOTE, information_criteria, waic_warnings
 from minippl.workflow.pointwise import Pointwise, pointwise
-from minippl.workflow.replay import roles_in
+from minippl.workflow.replay import model_of, roles_in
 
 _FEWEST_DRAWS = 100
 _FORMATS = {
@@ -188,7 +187,7 @@ def _variates(record: Record) -> tuple[set[str], set[str]]:
     names = {name for name, datum in record.data.items() if datum.outcome}
     if not record.source:
         return names, set()
-    model = source_of(record.source, record.model_name)
+    model = model_of(record)
     roles = roles_in(model)
     terms = [
         each for each in roles.variate_terms if each.site not in roles.literals and each not in roles.tails

@@ -15,9 +15,8 @@ from minippl.graph import points
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
-from minippl.runtime.source import source_of
 from minippl.workflow import leaks
-from minippl.workflow.replay import Replay, State, sources_of_derived
+from minippl.workflow.replay import Replay, State, model_of, sources_of_derived
 from minippl.workflow.rows import batches, require_room
 
 OWN_NAME = "log_lik"
@@ -94,7 +93,7 @@ def _own(record: Record) -> Pointwise:
     draws, conditioned = record.variables[OWN_NAME].draws.astype(float, copy=False), []
     for name, variable in record.variables.items():
         if variable.role == "parameter" and variable.draws.dtype.kind == "i" and record.source:
-            sources = sources_of_derived(source_of(record.source, record.model_name))
+            sources = sources_of_derived(model_of(record))
             conditioned += [name] * (name in sources[OWN_NAME].names)
     cause = f"which `{OWN_NAME}` reads"
     advice = f"Remove `{OWN_NAME}` to have it summed out where that is possible."

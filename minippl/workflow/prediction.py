@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.data.dataset import Dataset
 from minippl.data.given import listing
 from minippl.errors import ModelError, OptionError
 from minippl.graph import outcomes
@@ -17,7 +18,7 @@ from minippl.lowering.declarations import leaves_of
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record, Variable
-from minippl.runtime.source import Source, source_of
+from minippl.runtime.source import BugsSource, Source
 from minippl.workflow import leaks
 from minippl.workflow.changes import changes
 from minippl.workflow.new_data import group_sizes, read_new_data, row_sizes
@@ -34,6 +35,7 @@ from minippl.workflow.replay import (
     Replay,
     State,
     dataset_of,
+    model_of,
     require_posterior,
     roles_in,
     sources_of_derived,
@@ -53,7 +55,7 @@ class Predicted(NamedTuple):
 
 def predict(
     record: Record,
-    model: Source | None,
+    model: Source | BugsSource | None,
     data: Any,
     settings: Mapping[str, Any],
     new: Any,
@@ -63,15 +65,21 @@ def predict(
 ) -> Predicted:
     seed, (new, keep) = seed_or_random(seed), (_names(new), _names(keep))
     require_posterior(record, _PURPOSE)
-    model = model or source_of(record.source, record.model_name)
-    program, root, warnings = model.program, model.program.root, []
+    model = model or model_of(record)
+    warnings: list[str] = []
+    if not isinstance(model, Source) or model.program.translated:
+        model, data = _translated(record, model, data, settings, warnings)
+    program = model.program
+    root = program.root
     if program.text.split() != record.source.split():
         warnings.append("The model is not the one that was fitted. Its parameters are matched by name.")
     parameters = leaves_of(program.declarations("parameters"))
     _require_parameters([root(each.name) for each in parameters], new, keep)
     new |= {root(name) for name in roles_in(model).censored} - keep  # they are outcomes, in effect
-    dataset = read_new_data(record, model, data, settings, new, keep, warnings)
-    old = Replay(source_of(record.source, record.model_name), dataset_of(record))
+    dataset = (
+        data if program.translated else read_new_data(record, model, data, settings, new, keep, warnings)
+    )
+    old = Replay(model_of(record), dataset_of(record))
     replay = Replay(model, dataset := dataset._replace(seed=record.data_seed))
     if held := changed_summaries(old, replay):
         replay = Replay(with_constants(model, held), dataset)
@@ -101,12 +109,26 @@ def predict(
     derived = replay.derived(state, stale, workspace, record.shape, warnings)
     predicted, variables = list(variables if is_scored else variables | derived), variables | derived
     made = replay.bound.record({}, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
+    named = {"outcomes": replay.outcomes} if program.translated else {}  # which only data tell in BUGS
     inputs = {name: datum for name, datum in made.data.items() if name not in {*variables, *dataset.missing}}
     return Predicted(
-        made._replace(variables=variables, data=inputs),
+        made._replace(variables=variables, data=inputs, settings=named),
         predicted,
         _density(replay, state, spoilt) if is_scored else {},
     )
+
+
+def _translated(
+    record: Record, model: Source | BugsSource, data: Any, settings: Mapping[str, Any], warnings: list[str]
+) -> tuple[Source, Dataset]:
+    from minippl.workflow.bugs import for_prediction
+
+    old = model_of(record)
+    if not old.program.translated:
+        raise OptionError("A BUGS model cannot predict from the fit of a model in Stan's language.")
+    bugs = model if isinstance(model, BugsSource) else BugsSource(model.program.translated.script, model.name)
+    outcomes, given = roles_in(old).observed, bugs.read(data, settings)
+    return for_prediction(bugs, (old, dataset_of(record)), outcomes, row_sizes(old), given, warnings)
 
 
 def _names(given: Any) -> set[str]:

@@ -15,8 +15,8 @@ from minippl.errors import OptionError
 from minippl.lowering.syntax import is_same
 from minippl.results.names import listed, unknown_variable
 from minippl.results.record import Record
-from minippl.runtime.source import Source, source_of
-from minippl.workflow.replay import Replay, dataset_of, require_posterior
+from minippl.runtime.source import BugsSource, Source
+from minippl.workflow.replay import Replay, dataset_of, model_of, require_posterior
 from minippl.workflow.rows import require_room, seed_or_random
 
 _PURPOSE = "generating quantities"
@@ -24,7 +24,7 @@ _FITTED_BLOCKS = ("transformed parameters", "model")
 
 
 def generate_quantities(
-    record: Record, model: Source, data: Any, settings: Mapping[str, Any], seed: Any
+    record: Record, model: Source | BugsSource, data: Any, settings: Mapping[str, Any], seed: Any
 ) -> Record:
     """The fit with the model's derived variables in place of its own. What the data lack is the fit's."""
     require_posterior(record, _PURPOSE)
@@ -34,7 +34,12 @@ def generate_quantities(
         value = old.values.get(variable.name)
         return value if value is None else np.ma.array(value, mask=old.missing.get(variable.name, False))
 
-    dataset = read_data(model.program.declarations("data"), data, settings, fitted)
+    if isinstance(model, Source):
+        dataset = read_data(model.program.declarations("data"), data, settings, fitted)
+    else:
+        from minippl.workflow.bugs import with_data_of
+
+        model, dataset = with_data_of(record, model, model.read(data, settings))
     dataset = dataset._replace(labels=old.labels | dataset.labels, seed=record.data_seed)
     for name in dataset.missing.keys() | (old.missing.keys() & dataset.values.keys()):
         if not np.array_equal(dataset.missing.get(name, ()), old.missing.get(name, ())):
@@ -65,7 +70,8 @@ def generate_quantities(
     weighted = record.weighted and record.weighted._replace(
         draws={name: each for name, each in record.weighted.draws.items() if name in kept}
     )
-    given = replay.bound.record({}, method=record.method, seed=seed).data
+    made = replay.bound.record({}, method=record.method, seed=seed)
+    given, undefined = made.data, {**record.undefined, **made.undefined}
     return record._replace(
         variables=kept | derived,
         source=model.program.text,
@@ -75,11 +81,12 @@ def generate_quantities(
         weighted=weighted,
         resume={},
         dropped=(),
+        undefined=undefined,
     )
 
 
 def _differences(record: Record, replay: Replay) -> list[str]:
-    old, new = source_of(record.source, record.model_name).program.blocks, replay.model.program.blocks
+    old, new = model_of(record).program.blocks, replay.model.program.blocks
     found = [
         f"the {block} block"
         for block in _FITTED_BLOCKS

@@ -88,7 +88,21 @@ def require_posterior(record: Record, purpose: str) -> None:
         raise OptionError(f"{purpose} needs draws, but this fit has none")
 
 
+def model_of(record: Record) -> Source:
+    model = source_of(record.source, record.model_name)
+    if isinstance(model, Source):
+        return model
+    from minippl.workflow.bugs import of_record
+
+    return of_record(model, record)[0]
+
+
 def dataset_of(record: Record) -> Dataset:
+    """As the program of `model_of` takes them."""
+    if record.source and not isinstance(model := source_of(record.source, record.model_name), Source):
+        from minippl.workflow.bugs import of_record
+
+        return of_record(model, record)[1]
     gaps = {name: datum.missing for name, datum in record.data.items() if datum.missing is not None}
     values = {
         name: np.array(datum.values, np.int64 if datum.values.dtype.kind == "i" else float, order="C")
@@ -121,7 +135,7 @@ class Replay:
     @classmethod
     def of_fit(cls, record: Record, purpose: str) -> Replay:
         require_posterior(record, purpose)
-        replay = cls(source_of(record.source, record.model_name), dataset_of(record))
+        replay = cls(model_of(record), dataset_of(record))
         replay.bound.require_split(purpose)
         if not (replay.terms or replay.roles.censored):
             raise OptionError(f"{purpose} needs a model with observed outcomes, and this one has none")
@@ -210,10 +224,12 @@ class Replay:
             for row in np.flatnonzero(call_rows(bound, closure, workspace, *state, *more) < 0)[:1]:
                 cause = str(why_rejected(bound, closure, row, "", *state, *more)).splitlines()[0]
                 warnings.append(f"Some derived quantities were rejected, and are NaN. For example, {cause}.")
+        program = self.model.program
+        names = {whole: name for name, whole in program.completions.items()}
         return {
-            leaf.name: _variable(more, places[leaf.name], role, shape)
+            names.get(leaf.name, leaf.name): _variable(more, places[leaf.name], role, shape)
             for leaf, role in roles.items()
-            if leaf.name not in spoilt
+            if leaf.name not in spoilt and leaf.name not in program.internal
         }
 
 

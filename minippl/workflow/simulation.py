@@ -22,12 +22,12 @@ from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.runtime import points
-from minippl.runtime.source import Source, source_of
+from minippl.runtime.source import BugsSource, Source
 from minippl.workflow import leaks
 from minippl.workflow.absent import read_with_gaps
 from minippl.workflow.predictive import censoring_warnings, require_one_statement_each
 from minippl.workflow.prior import Completer
-from minippl.workflow.replay import Replay, State, dataset_of, roles_in
+from minippl.workflow.replay import Replay, State, dataset_of, model_of, roles_in
 from minippl.workflow.rows import call_rows, require_room, seed_or_random, why_rejected
 
 _DRAWS = Option("draws", whole_number(1), 1000, "")
@@ -36,11 +36,17 @@ _ROUNDS = 100  # of drawing again what the model rejected
 
 def data_set(simulation: Result, draw: int) -> dict[str, Any]:
     record = simulation._record
-    model = source_of(record.source, record.model_name)
+    model = model_of(record)
     require_data_outcomes(model, "a simulated data set")
     for node in _censoring(roles_in(model)):
         message = "a simulated data set needs a rule for which values are censored, and a model has none"
         raise ModelError(message, node.span, "Censor the simulated values yourself.")
+    if request := model.program.translated:
+        from minippl.workflow import bugs
+
+        return bugs.data_set(
+            record, request.script, {name: simulation[name][0, draw] for name in request.outcomes}
+        )
     values = {name: datum.values for name, datum in record.data.items()}
     declared = model.program.declarations("data")
     names = {each.name for each in declared}
@@ -218,7 +224,7 @@ def read_inputs(model: Source, data: Any, settings: Mapping[str, Any], seed: int
 
 def prior_of(record: Record, with_outcomes: bool) -> Record:
     """As many draws from a fit's prior as it has in a chain."""
-    model, dataset, count = source_of(record.source, record.model_name), dataset_of(record), record.shape[1]
+    model, dataset, count = model_of(record), dataset_of(record), record.shape[1]
     if with_outcomes:
         return simulate(model, dataset, count, None, record.seed, {})
     simulator = Simulator(model, dataset, "drawing from the prior")
@@ -234,10 +240,21 @@ def prior_of(record: Record, with_outcomes: bool) -> Record:
     )
 
 
+def with_program(
+    model: Source | BugsSource, data: Any, settings: Mapping[str, Any]
+) -> tuple[Source, Any, Mapping[str, Any]]:
+    if isinstance(model, Source):
+        return model, data, settings
+    from minippl.workflow.bugs import for_simulation
+
+    return *for_simulation(model, data, settings), {}
+
+
 def simulate(
-    model: Source, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
+    model: Source | BugsSource, data: Any, draws: Any, fix: Any, seed: Any, settings: Mapping[str, Any]
 ) -> Record:
     count, seed = _DRAWS.read(draws), seed_or_random(seed)
+    model, data, settings = with_program(model, data, settings)
     simulator = Simulator(model, read_inputs(model, data, settings, seed), "simulation")
     replay, warnings = simulator.replay, simulator.warnings
     state = simulator.draw(count, {} if fix is None else read_values(fix), seed)
@@ -247,6 +264,8 @@ def simulate(
         state, leaks.stale(replay.roles, replay.roles.observed), Workspace((seed, 4)), (1, count), warnings
     )
     record = replay.bound.record({}, method="simulation", seed=seed, layout="independent")
+    if model.program.translated:  # which only data tell in BUGS
+        record = record._replace(settings={"outcomes": replay.outcomes})
     inputs = {
         name: datum
         for name, datum in record.data.items()

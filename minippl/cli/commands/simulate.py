@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from minippl.api.fit import Simulation
     from minippl.data.reading import read_values
-    from minippl.workflow.simulation import require_data_outcomes, simulate
+    from minippl.workflow.simulation import require_data_outcomes, simulate, with_program
 
     model, files = load_model(arguments), [each for each in arguments.fix if not isinstance(each, tuple)]
     if arguments.output:
@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.write_data, [*inputs_of(arguments, model), *files])
         if Path(arguments.write_data).suffix.lower() != ".json":
             raise OptionError(f"The data set is JSON, so end the name {arguments.write_data} in .json.")
-        require_data_outcomes(model._source, "a simulated data set")
+        source = with_program(model._source, arguments.data, settings_of(arguments))[0]
+        require_data_outcomes(source, "a simulated data set")
     fix: dict[str, Any] = {}
     for each in arguments.fix:
         fix |= read_values(dict([each]) if isinstance(each, tuple) else each)

@@ -31,6 +31,7 @@ DEVIANCE = "deviance"
 
 
 class Request(NamedTuple):
+    script: Script
     data: Mapping[str, np.ndarray]  # with NaN for NA
     has_deviance: bool = False
     outcomes: frozenset[str] = frozenset()  # they count as data even where none of their elements is given
@@ -42,8 +43,8 @@ class Translation(NamedTuple):
     missing: dict[str, np.ndarray]
 
 
-def translate(script: Script, request: Request) -> Translation:
-    data, has_deviance, outcomes = request
+def translate(request: Request) -> Translation:
+    script, data, has_deviance, outcomes = request
     with deep_recursion(), np.errstate(all="ignore"):
         graph, made = graph_of(script, data)
         stores = Stores(graph, outcomes)
