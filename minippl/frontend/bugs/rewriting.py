@@ -274,7 +274,9 @@ class _Rewriter:
                 for side, end in enumerate((lower, upper))
             )
         gap = self.own(self.fresh("gap"))
-        kept = relation._replace(is_substitution=True)
+        kept = relation._replace(
+            is_substitution=True, bounds="C" if statement in graph.censoring else relation.bounds
+        )
 
         def substituted(value: tree.Expression) -> Relation:
             return self.defines(relation.target, value)._replace(is_substitution=True)

@@ -82,6 +82,7 @@ def graph_of(script: Script, given: Mapping[str, np.ndarray]) -> tuple[Graph, fr
         for name, variable in shapes.items():  # the sizes stay as they were
             data.setdefault(name, np.full(variable.shape, np.nan))
         graph = Graph(Nodes(script, relations, data))
+        graph.order  # noqa: B018
         for name, variable in shapes.items():
             if name in graph.nodes.variables:
                 graph.nodes.variables[name].is_data = variable.is_data

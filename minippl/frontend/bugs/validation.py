@@ -176,6 +176,8 @@ class _Instances:
         elif "r" in spelling.arguments:
             return
         else:
+            least, greatest = self.graph.intervals.of(node, self.counters)  # a factor of 0 settles it too
+            value = np.where(np.isnan(value) & (least == greatest)[:, None], least[:, None], value)
             most = self.value(trials) if trials else 1 if spelling.upper == 1 else -1
             columns, is_impossible = (
                 np.zeros(seen.shape, int),
