@@ -59,8 +59,8 @@ def read_new_data(
     parameters = leaves_of(program.declarations("parameters"))
     variables = variables_of(program.declarations("data"))
     growing, renewed, steady = (
-        names_read(size for leaf in parameters if program.root(leaf.name) in names for size in leaf.sizes)
-        for names in (keep, new, {program.root(leaf.name) for leaf in parameters} - new - keep)
+        names_read(size for leaf in parameters if root(leaf.name) in names for size in leaf.sizes)
+        for names in (keep, new, {root(leaf.name) for leaf in parameters} - new - keep)
     )
     renewed -= growing | steady
     coded = group_sizes(model) - renewed

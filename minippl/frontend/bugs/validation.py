@@ -60,7 +60,8 @@ class _Instances:
         return element_name(node.span.text, ())
 
     def quoted(self, node: tree.Expression, row: int, column: int = 0) -> str:
-        value = f"{self.value(node)[row, column]:.10g}"
+        least = self.graph.intervals.of(node, self.counters)[0][row]  # for an unknown times 0
+        value = f"{np.fmax(self.value(node)[row, column], least):.10g}"
         return (
             value if isinstance(node, tree.Literal) else f"{self.named(node, row, column)}, which is {value}"
         )

@@ -129,6 +129,8 @@ class Pruned(Rewritten):
 
     def record(self, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
         record = super().record(draws, **fields)
+        if self.original.lowered.program.translated:  # it says itself which elements are undefined
+            return record
         is_undefined, undefined = self.unused & ~self.is_bounded, dict(record.undefined)
         for part in (
             each for each in _parts_with(self.original, is_undefined) if each.name in record.variables
