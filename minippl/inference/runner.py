@@ -86,6 +86,8 @@ class _Position(NamedTuple):
 class _Runner:
     def __init__(self, job: Job, extras: Extras, progress: Progress) -> None:
         self._job, self._extras, self._progress = job, extras, progress
+        # It does not hold the runner, whose memory would then wait for the garbage collector.
+        self._show_warm_up = partial(progress.show, "Warming up", total=1)
         self._outputs, run = Outputs(job.model, job.run.keep), job.run
         self.earlier = extras.resume.shape[1] if extras.resume else 0
         self._outputs.require_room(run.chains, self.earlier + run.draws)
@@ -132,9 +134,6 @@ class _Runner:
             init = [{name: kept[name][chain, -1] for name in kept} for chain in range(job.run.chains)]
             self._prepare(job._replace(run=job.run._replace(init=init, seed=job.run.seed + self.earlier)))
             return self.trials.warm_up()
-
-    def _show_warm_up(self, share: float) -> None:
-        self._progress.show("Warming up", share, 1)
 
     def extend(self, length: int) -> None:
         """The clock decides only where the rounds end, which changes no draw."""

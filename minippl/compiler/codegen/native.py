@@ -138,14 +138,17 @@ class Native:
         """The call, ready to be made many times at little cost."""
         passed: list[Any] = []
         layout = describe_arguments(arguments, passed)
+        call, library = self._instances.get(layout) or self._instance(layout, passed)
+        return lambda alive=(library, arguments): call(workspace.address, None, *passed)  # type: ignore[misc]
+
+    def _instance(self, layout: tuple[Any, ...], passed: list[Any]) -> tuple[Any, Any]:
         with self._lock:
             if layout not in self._instances:
                 library = jit.Library(self._object_code(layout))
                 types = [ctypes.c_double if isinstance(each, float) else ctypes.c_int64 for each in passed]
                 prototype = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, *types)
                 self._instances[layout] = prototype(library["entry0"]), library
-        call, library = self._instances[layout]
-        return lambda alive=(library, arguments): call(workspace.address, None, *passed)  # type: ignore[misc]
+            return self._instances[layout]
 
     def _object_code(self, layout: tuple[Any, ...]) -> bytes:
         def make() -> bytes:
