@@ -45,7 +45,7 @@ def test_plot_and_report(minippl):
 
 
 def test_example_lists_and_copies_but_never_overwrites(minippl):
-    assert len(minippl("example").out.splitlines()) == len(list(MODELS.glob("*.ppl")))
+    assert len(minippl("example").out.splitlines()) == len([*MODELS.glob("*.ppl"), *MODELS.glob("*.bug")])
     assert minippl("example", "robust").out.split() == ["robust.ppl", "robust.csv"]
     assert Path("robust.csv").read_bytes() == (MODELS / "robust.csv").read_bytes()
     assert minippl("example", "robust").status == 0

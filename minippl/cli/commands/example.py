@@ -17,14 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    models = {path.stem: path for path in sorted(folder("models").glob("*.ppl"))}
+    models = {
+        path.stem: path for path in sorted(folder("models").iterdir()) if path.suffix in (".ppl", ".bug")
+    }
     if arguments.name is None:
         width = max(map(len, models))
         for name, path in models.items():
             comment = path.read_text(encoding="utf-8").partition("\n")[0]
-            print(f"{name:{width}}  {comment.removeprefix('// ')}")
+            print(f"{name:{width}}  {comment.lstrip('/# ')}")
         note("Copy one into this folder with `minippl example NAME`.")
-    elif model := models.get(arguments.name.removesuffix(".ppl")):
+    elif model := models.get(arguments.name.removesuffix(".ppl").removesuffix(".bug")):
         data = [path for path in model.parent.glob(f"{model.stem}.*") if path != model]
         copies = _copy([model, *data], arguments.output)
         print(*copies, sep="\n")
