@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 import minippl
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.rewrites.eliminate import junction
+from minippl.rewrites.eliminate import junction, windows
 from minippl.rewrites.eliminate.plan import eliminate
 
 HEAD = "data { int N; vector[N] y; array[N] int k; }"
@@ -198,3 +198,28 @@ def test_auto_reports_the_summed_unknown_as_if_it_had_been_sampled():
         row = fit.summary()[f"z[{n}]"]
         assert abs(row["mean"] - exact) < 5 * row["mcse"]
     assert fit["z"].dtype.kind == "i"
+
+
+def test_a_long_change_point_is_summed_by_running_sums():
+    k = np.random.default_rng(0).poisson([3] * 20 + [1] * 20)
+    body = "for (t in 1:N) k[t] ~ poisson(t <= z - 1 ? a : b * (t > 5));"
+    model = condition(POINT, body, {"y": k, "k": k}).native
+    found = eliminate(model).model
+    assert found.schedule.sums.shape[1] < 4 * len(k)
+    assert_equals_enumeration(model, found)
+
+
+def test_a_chain_that_reaches_a_rim_widens_its_windows(monkeypatch):
+    """With the rate integrated out, the unseen part of the count is negative binomial."""
+    monkeypatch.setattr(windows, "_DEVIATIONS", 0)
+    source = """parameters { real<lower=0> rate; int<lower=0> n; }
+    model { rate ~ gamma(2, 0.1); n ~ poisson(rate); 3 ~ binomial(n, 0.2); }"""
+    posterior = minippl.Model(source).condition()
+    fit = posterior.sample(seed=1, chains=2, progress=False)
+    assert min(fit.diagnostics["widenings"]) > 0
+    row, exact = fit.summary()["n"], stats.nbinom(5, 0.3 / 1.1, loc=3)
+    assert abs(row["mean"] - exact.mean()) < 5 * row["mcse"]
+    halves = posterior.sample(
+        resume=posterior.sample(seed=1, chains=2, draws=500, progress=False), progress=False
+    )
+    assert np.array_equal(halves["n"], fit["n"])

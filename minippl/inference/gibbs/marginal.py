@@ -24,13 +24,13 @@ from minippl.runtime.bound import Bound
 _TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
 _TRIAL_EFFORT = Effort(gain=0.1, gradients=80, total=_TRIAL_STARTS + 1)
 _WIDENING = 1.25
+_MIXES_PRIORS = "the sum would be a mixture whose parts NUTS cannot cross between"
 
 
 def summed_out(model: Bound) -> Attempt:
     """What NUTS need not see. The same model and data always get the same windows."""
 
-    def settle() -> Attempt:
-        kept = _mixing_priors(model)
+    def settle(kept: frozenset[str]) -> Attempt:
         attempt, workspace = eliminate(model, kept), Workspace(0)
         u = np.zeros(model.dim)
         while (found := attempt.model) and found.windows.is_open.any():
@@ -45,7 +45,9 @@ def summed_out(model: Bound) -> Attempt:
         return Attempt(None, {})
     settled = model.once(summed_out, list[Attempt])  # the trial's threads need the lock that `once` holds
     if not settled:
-        settled.append(settle())
+        kept = _mixing_priors(model)
+        found, reasons = settle(kept)
+        settled.append(Attempt(found, {**reasons, **dict.fromkeys(kept, _MIXES_PRIORS)}))
     return settled[0]
 
 

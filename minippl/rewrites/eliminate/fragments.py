@@ -64,6 +64,12 @@ class Fragment:
     variate: Value | None = None  # of a likelihood term: the load of its outcome, if data say which
 
     @property
+    def straight_line(self) -> Block:
+        """Its block, with the marks of factors dissolved."""
+        lines = (each.body if isinstance(each, Factor) else [each] for each in self.block)
+        return [each for line in lines for each in line if each in self.statements]
+
+    @property
     def accumulates(self) -> bool:
         """Whether it has a last reference: to what the element held before."""
         return not self.sinks and isinstance(self.root, Store) and self.root.adds

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.arrays import Stored
-from minippl.compiler.ir.builder import TRUE
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.nodes import (
     INT,
     REAL,
     Buffer,
     Check,
-    Factor,
     Function,
     Statement,
     Store,
@@ -72,82 +70,72 @@ class _Copy(Replay, Duplicator):
 class _Family:
     """The loops over the rows of one fragment."""
 
-    def __init__(self, owner: _Rows, fragment: Fragment, shape: Shape, words: Stored, runs: Stored) -> None:
-        self.owner, self.fragment, self.shape, self.words, self.runs = owner, fragment, shape, words, runs
-        self.count = words.shape[1]
-        self.shared = shape.shared
+    def __init__(self, rows: _Rows, fragment: Fragment, shape: Shape, words: Stored, runs: Stored) -> None:
+        self.rows, self.fragment, self.shape, self.words, self.runs = rows, fragment, shape, words, runs
+        self.count, self.line = words.shape[1], fragment.straight_line
         self.prepared = {each: arrays.empty(self.count, type=each.type) for each in self._fixed_values()}
         with builder.loop(0, self.count) as row:
-            copy = self._copy(row, row, [], list(self.prepared), ())
+            copy = self._at(row, row)
+            self._emit(copy, list(self.prepared), ())
             for value, column in self.prepared.items():
                 column[row] = copy.value(value)
 
-    def _straight_line(self) -> list[Statement]:
-        lines = (each.body if isinstance(each, Factor) else [each] for each in self.fragment.block)
-        return [each for line in lines for each in line if each in self.fragment.statements]
-
     def _fixed_values(self) -> list[Value]:
         """What the point does not change, such as a log factorial, is worked out when data are bound."""
-        fragment, line = self.fragment, self._straight_line()
-        moving = [each for each in fragment.outer if each in self.owner.fragments.deferred]
-        moving = list(dependents(line, [*moving, *fragment.references]))
-        own = (key for i, key in enumerate(fragment.keys) if i not in self.shared)
-        fixed = dependents(line, own).difference(moving)
-        users = (
-            each
-            for each in walk(line)
-            if each in fragment.statements and (each not in fixed or each in fragment.sinks)
-        )
+        fragment, line = self.fragment, self.line
+        moving = dependents(line, [*(fragment.outer & self.rows.fragments.deferred), *fragment.references])
+        own = (key for i, key in enumerate(fragment.keys) if i not in self.shape.shared)
+        fixed = dependents(line, own) - moving - {*fragment.sinks}
+        users = (each for each in walk(line) if each in fragment.statements and each not in fixed)
         wanted = {operand for each in users for operand in each.operands}
         return [each for each in line if isinstance(each, Value) and each in fixed and each in wanted]
 
-    def _copy(
-        self, row: Value, first: Value, sinks: list[Statement], values: list[Value], given: Iterable[Value]
-    ) -> _Copy:
-        fragment, rest = self.fragment, self.owner.rest
-        copy = _Copy(self.owner.fragments, rest.flat, sinks)
+    def _word(self, operand: int, row: Value, first: Value) -> Value:
+        """`first` is the first row of the run."""
+        word: Value = self.words[operand, first if operand in self.shape.shared else row]
+        return word
+
+    def _at(self, row: Value, first: Value) -> _Copy:
+        rest = self.rows.rest
+        copy = _Copy(self.rows.fragments, rest.flat, self.fragment.sinks)
         copy.values, copy.buffers, copy.softens = dict(rest.values), dict(rest.buffers), True
-        for i, each in enumerate([*fragment.keys, *fragment.references]):
-            word = self.words[i, first if i in self.shared else row]
-            if i < len(fragment.keys):
-                copy.values[each] = (
-                    ops.from_bits(word) if each.type == REAL else builder.convert(word, each.type)
-                )
-            elif sinks or values != list(self.prepared):
-                value = self.owner.values[word]
-                copy.values[each] = value if each.type == REAL else ops.truncate(value)
-        copy.values |= {each: builder.convert(self.prepared[each][row], each.type) for each in given}
-        needed = needed_by(self._straight_line(), [*sinks, *values], given) - set(given)
-        copy.needed = needed & fragment.statements
-        self._total = builder.cell(REAL, 0.0)
-        copy.add = lambda term: builder.store(self._total, 0, term, adds=True)
-        copy.block(self._straight_line())
+        for i, key in enumerate(self.fragment.keys):
+            word = self._word(i, row, first)
+            copy.values[key] = ops.from_bits(word) if key.type == REAL else builder.convert(word, key.type)
         return copy
+
+    def _emit(self, copy: _Copy, wanted: Sequence[Statement], given: Collection[Value]) -> None:
+        copy.needed = (needed_by(self.line, wanted, given) - {*given}) & self.fragment.statements
+        copy.wanted &= {*wanted}
+        copy.block(self.line)
+
+    def _value(self, row: Value, first: Value) -> Value:
+        fragment, copy, values = self.fragment, self._at(row, first), self.rows.values
+        for i, load in enumerate(fragment.references, len(fragment.keys)):
+            value = values[self._word(i, row, first)]
+            copy.values[load] = value if load.type == REAL else ops.truncate(value)
+        copy.values |= {each: builder.convert(own[row], each.type) for each, own in self.prepared.items()}
+        before = len(fragment.keys) + len(fragment.references)
+        total = builder.cell(REAL, values[self._word(before, row, first)] if fragment.accumulates else 0.0)
+        copy.add = lambda term: builder.store(total, 0, term, adds=True)
+        if fragment.sinks:
+            self._emit(copy, fragment.sinks, self.prepared)
+        elif isinstance(fragment.root, Store):
+            self._emit(copy, [fragment.root.value], self.prepared)
+            copy.add(copy.value(fragment.root.value))
+        result: Value = builder.load(total)
+        return result
 
     def each_row(self, take: Callable[[Value, Value], None]) -> None:
         """`take` gets the number and the value of each."""
-        fragment = self.fragment
-
-        def emit(row: Value, first: Value) -> None:
-            if fragment.sinks:
-                self._copy(row, first, fragment.sinks, [], self.prepared)
-                take(row, builder.load(self._total))
-                return
-            assert isinstance(fragment.root, Store)
-            value = self._copy(row, first, [], [fragment.root.value, TRUE], self.prepared).value(
-                fragment.root.value
-            )
-            before = self.owner.values[self.words[len(fragment.keys) + len(fragment.references), row]]
-            take(row, before + value if fragment.accumulates else ops.real(value))
-
-        if not self.shared:
+        if not self.shape.shared:
             with builder.loop(0, self.count) as row:
-                emit(row, row)
+                take(row, self._value(row, row))
             return
         with builder.loop(0, self.runs.size - 1) as run:
             first = self.runs[run]
             with builder.loop(first, self.runs[run + 1]) as row:
-                emit(row, first)
+                take(row, self._value(row, first))
 
 
 class _Rows:

@@ -6,13 +6,13 @@ of operands that it has to be evaluated at. So equal terms are evaluated once, h
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from minippl.compiler.ir.nodes import Check, Factor, Statement, Store, Value
+from minippl.compiler.ir.nodes import Check, Store, Value
 from minippl.rewrites.eliminate import operations
 from minippl.rewrites.eliminate.columns import distinct, expand, hashed, starts_of
 from minippl.rewrites.eliminate.fragments import Fragment
@@ -284,7 +284,7 @@ class Tabulation:
             return known.get(node, np.asarray(float(node.data) if node.op == "const" else np.nan))
 
         total = np.zeros(words.shape[1])
-        for node in _straight_line(fragment):
+        for node in fragment.straight_line:
             if isinstance(node, Value) and operations.is_simple(node.op):
                 arguments = node.args[:1] if node.op == "partials" else node.args
                 known[node] = operations.partly_known(node, [value(each) for each in arguments])
@@ -298,12 +298,6 @@ class Tabulation:
         before = self._known.all[words[-1]] if fragment.accumulates else total
         stored = before + value(fragment.root.value)
         return np.where(np.isfinite(stored), stored, np.nan)
-
-
-def _straight_line(fragment: Fragment) -> Iterator[Statement]:
-    for node in fragment.block:
-        body = node.body if isinstance(node, Factor) else [node]
-        yield from (each for each in body if each in fragment.statements)
 
 
 def _groups(nodes: np.ndarray, first: int) -> list[np.ndarray]:
