@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,16 +104,20 @@ def calibrate(
     record = replay.bound.record({}, method="", seed=seed)._replace(
         variables=replay.variables(state, replay.parameters, (1, count))
     )
-    names = {name: element_names(record, name) for name in replay.parameters}
+    is_used = {name: ~replay.undefined[replay.places[name].tags] for name in replay.parameters}
+    names = {name: list(compress(element_names(record, name), used)) for name, used in is_used.items()}
+    ranks = np.array([each.ranks for each in finished])[
+        :, np.concatenate([*is_used.values(), np.ones(int(bool(replay.terms)), bool)])
+    ]
     names |= {LIKELIHOOD: [LIKELIHOOD]} if replay.terms else {}
     warnings = [*dict.fromkeys(simulator.warnings), *_warnings(finished, faults, count)]
     method = ", ".join(dict.fromkeys(each.method for each in finished))
-    return Calibration(model.name, method, seed, names, np.array([each.ranks for each in finished]), warnings)
+    return Calibration(model.name, method, seed, names, ranks, warnings)
 
 
 def _data_set(replay: Replay, truth: State) -> Dataset:
     """Gaps among given values stay, since they are part of the problem that the method has to solve."""
-    gaps = {name: each for name, each in replay.dataset.missing.items() if not each.all()}
+    gaps = replay.ignored | {name: each for name, each in replay.nulls.items() if not each.all()}
     values = replay.dataset.values | {name: truth.shaped(replay.places[name])[0] for name in replay.outcomes}
     if replay.model.program.translated:
         return Dataset({name: np.array(each, order="C") for name, each in values.items()}, gaps, {})
@@ -182,6 +187,9 @@ def _rank(task: _Task) -> _Outcome | InferenceError:
 def _quantities(replay: Replay, truth: State, fit: Result) -> tuple[np.ndarray, np.ndarray]:
     """The parameters and the log likelihood: at the truth, and with a row for each draw."""
     state = State(*map(np.concatenate, zip(truth, replay.fitted(fit._record, slice(None)), strict=True)))
+    for name in fit._record.undefined.keys() & replay.parameters:  # which have no draws
+        positions = list(fit._record.undefined[name])
+        state.of(replay.places[name])[:, positions] = truth.of(replay.places[name])[:, positions]
     columns = [state.of(replay.places[name]) for name in replay.parameters]
     if replay.terms:
         is_point = find_points(replay, truth)[1]

@@ -42,7 +42,7 @@ from minippl.workflow.replay import (
 )
 from minippl.workflow.rows import call_every_row, require_room, seed_or_random
 from minippl.workflow.simulation import require_drawable, require_no_leaks
-from minippl.workflow.summaries import changed_summaries, with_constants
+from minippl.workflow.summaries import summaries, with_constants
 
 _PURPOSE = "prediction"
 
@@ -81,9 +81,11 @@ def predict(
     )
     old = Replay(model_of(record), dataset_of(record))
     replay = Replay(model, dataset := dataset._replace(seed=record.data_seed))
-    if held := changed_summaries(old, replay):
-        replay = Replay(with_constants(model, held), dataset)
-        names = listed([f"`{name}`" for name in held])
+    held, changed = summaries(old, replay)
+    replay = Replay(with_constants(model, held), dataset) if held else replay
+    dataset = replay.dataset
+    if changed:
+        names = listed([f"`{name}`" for name in changed])
         warnings.append(
             f"The new rows would change {names}, so the values in the fit are used: the draws go with them."
         )
@@ -108,11 +110,10 @@ def predict(
     variables |= replay.variables(state, drawn, record.shape)
     derived = replay.derived(state, stale, workspace, record.shape, warnings)
     predicted, variables = list(variables if is_scored else variables | derived), variables | derived
-    made = replay.bound.record({}, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
+    made = replay.record(variables, method=_PURPOSE, seed=seed, layout=record.layout, warnings=warnings)
     named = {"outcomes": replay.outcomes} if program.translated else {}  # which only data tell in BUGS
-    inputs = {name: datum for name, datum in made.data.items() if name not in {*variables, *dataset.missing}}
     return Predicted(
-        made._replace(variables=variables, data=inputs, settings=named),
+        made._replace(settings=named),
         predicted,
         _density(replay, state, spoilt) if is_scored else {},
     )
@@ -194,6 +195,12 @@ def _parameters(
         values = np.zeros((count, *place.shape), draws.dtype)
         values[:, *shared] = draws.reshape(count, *old)[:, *shared]
         state.of(place)[:], flags[shared] = values.reshape(count, -1), 0
+    if wanted.any():
+        replay.set_padding()
+        blank, is_unused = replay.blank(1), replay.undefined & (wanted > 0)
+        for place in (replay.places[name] for name in replay.parameters):
+            np.copyto(state.of(place), blank.of(place), where=is_unused[place.tags])
+        wanted[is_unused] = 0
     drawn = [name for name in replay.parameters if wanted[replay.places[name].tags].any()]
     if drawn:
         fixed = set(replay.parameters) - set(drawn)

@@ -75,7 +75,12 @@ def generate_quantities(
     return record._replace(
         variables=kept | derived,
         source=model.program.text,
-        data={name: each._replace(missing=dataset.missing.get(name)) for name, each in given.items()},
+        data={
+            name: each._replace(
+                missing=dataset.missing.get(name), ignored=record.data.get(name, each).ignored
+            )
+            for name, each in given.items()
+        },
         labels=dataset.labels,
         warnings=warnings,
         weighted=weighted,

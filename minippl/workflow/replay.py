@@ -24,6 +24,7 @@ from minippl.runtime.bound import Bound
 from minippl.runtime.outputs import dimension_names
 from minippl.runtime.source import Source, source_of
 from minippl.workflow.absent import with_stand_ins
+from minippl.workflow.padding import ignored_nulls, undefined_elements
 from minippl.workflow.rows import call_every_row, call_rows, why_rejected
 
 _ROLES: dict[str, Role] = {
@@ -114,19 +115,24 @@ def dataset_of(record: Record) -> Dataset:
 
 
 class Replay:
-    """`dataset` may have gaps in its outcomes. The model is bound to stand-ins for them."""
+    """The model is bound to stand-ins for the data's `nulls`. Those that are not `ignored` are missing."""
 
     def __init__(self, model: Source, dataset: Dataset) -> None:
         self.model, self.dataset, self.roles = model, dataset, roles_in(model)
         self.terms = self.roles.variate_terms
         filled = with_stand_ins(model.program, dataset)._replace(seed=dataset.seed)
+        self.nulls, self.ignored = dataset.missing, ignored_nulls(model, dataset, self.roles.observed)
+        missing = {name: mask & ~self.ignored.get(name, np.False_) for name, mask in self.nulls.items()}
+        self.dataset = dataset = dataset._replace(
+            missing={n: mask for n, mask in missing.items() if mask.any()}
+        )
         self.bound = bound = Bound(model.compiler(frozenset()), filled, model.name, checks_density=False)
         observed = outcomes.outcome_leaves(bound.lowered)
         shapes = [(each.leaf, each.shape) for each in bound.unknowns]
         self.places, self._template = lay_out([*shapes, *map(self._with_shape, observed)], 1)
         self.parameters, self.outcomes = list(bound.lowered.unknowns), [leaf.name for leaf in observed]
         self.tag_count = 1 + self._template.reals.size + self._template.ints.size
-        self.gaps = np.zeros(self.tag_count, bool)
+        self.gaps, self.undefined = np.zeros((2, self.tag_count), bool)
         for name, value in self.constants(self.outcomes).items():
             self._template.of(self.places[name])[:] = value.ravel()
             self.gaps[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
@@ -165,8 +171,43 @@ class Replay:
             if name not in record.variables:
                 raise unknown_variable(record, name)
             columns = state.of(self.places[name])
-            columns[:] = record.whole(name, record.variables[name].draws[picked]).reshape(columns.shape)
+            whole = record.whole(name, record.variables[name].draws[picked]).reshape(columns.shape)
+            np.copyto(
+                columns, np.nan_to_num(whole, posinf=np.inf, neginf=-np.inf), "unsafe", ~np.isnan(whole)
+            )
         return state
+
+    def set_padding(self) -> None:
+        """Give the unused elements that no prior can draw a value in each blank state, and note them."""
+        bound, reals = self.bound, self.bound.constrained_dim
+        is_undefined, values = undefined_elements(bound)
+        np.copyto(self._template.reals[0, :reals], values[:reals], where=is_undefined[:reals])
+        np.copyto(
+            self._template.ints[0, : bound.discrete_dim], values[reals:], "unsafe", is_undefined[reals:]
+        )
+        first_int = 1 + self._template.reals.size
+        self.undefined[1 : 1 + reals] = is_undefined[:reals]
+        self.undefined[first_int : first_int + bound.discrete_dim] = is_undefined[reals:]
+
+    def record(self, variables: dict[str, Variable], **fields: Any) -> Record:
+        """Of draws that are not a fit's. It holds the data that were not drawn."""
+        made = self.bound.record({}, **fields)
+        inputs = {
+            name: datum
+            for name, datum in made.data.items()
+            if name not in {*variables, *self.dataset.missing}
+        }
+        for name in inputs.keys() & self.ignored.keys():
+            inputs[name] = inputs[name]._replace(
+                missing=self.ignored[name], ignored=np.flatnonzero(self.ignored[name]).tolist()
+            )
+        masks = {name: self.undefined[place.tags] for name, place in self.places.items()} | self.ignored
+        undefined = {
+            name: np.flatnonzero(mask).tolist()
+            for name, mask in masks.items()
+            if name in variables and name not in self.model.program.completions and mask.any()
+        }
+        return made._replace(variables=variables, data=inputs, undefined={**made.undefined, **undefined})
 
     def by_slot(self, closure: Closure, state: State, workspace: Workspace, *more: np.ndarray) -> np.ndarray:
         """What a function of `graph/points.py` writes, with NaN in the slots that it does not reach."""

@@ -47,11 +47,16 @@ def data_set(simulation: Result, draw: int) -> dict[str, Any]:
         return bugs.data_set(
             record, request.script, {name: simulation[name][0, draw] for name in request.outcomes}
         )
-    values = {name: datum.values for name, datum in record.data.items()}
+    values = {
+        name: datum.values if datum.missing is None else np.where(datum.missing, np.nan, datum.values)
+        for name, datum in record.data.items()
+    }
     declared = model.program.declarations("data")
     names = {each.name for each in declared}
     values |= {name: simulation[name][0, draw] for name in simulation if model.program.root(name) in names}
-    data = {name: each.tolist() for name, each in values.items()} | dict(record.labels)
+    data = {name: np.where(np.isnan(each), None, each).tolist() for name, each in values.items()} | dict(
+        record.labels
+    )
     try:
         read_data(declared, data)
     except DataError as fault:
@@ -112,6 +117,7 @@ class Simulator:
         self.keeps_censoring = keeps_censoring and bool(_censoring(self.replay.roles))
         self.warnings: list[str] = []
         self.replay.bound.require_split(purpose)
+        self.replay.set_padding()
 
     def _require_outcomes(self) -> None:
         roles = self.replay.roles
@@ -188,7 +194,7 @@ class Simulator:
     def _given(self, fix: Mapping[str, np.ndarray]) -> tuple[State, np.ndarray]:
         """A row with the fixed parameters, and flags by tag for the others."""
         replay = self.replay
-        given, free = replay.blank(1), np.ones(replay.tag_count, np.int64)
+        given, free = replay.blank(1), (~replay.undefined).astype(np.int64)
         for name in fix:
             if name not in replay.parameters:
                 hint = f"The parameters are {listed(replay.parameters, 20)}."
@@ -263,12 +269,7 @@ def simulate(
     variables |= replay.derived(
         state, leaks.stale(replay.roles, replay.roles.observed), Workspace((seed, 4)), (1, count), warnings
     )
-    record = replay.bound.record({}, method="simulation", seed=seed, layout="independent")
+    record = replay.record(variables, method="simulation", seed=seed, layout="independent")
     if model.program.translated:  # which only data tell in BUGS
         record = record._replace(settings={"outcomes": replay.outcomes})
-    inputs = {
-        name: datum
-        for name, datum in record.data.items()
-        if name not in {*variables, *replay.dataset.missing}
-    }
-    return record._replace(variables=variables, data=inputs, warnings=list(dict.fromkeys(warnings)))
+    return record._replace(warnings=list(dict.fromkeys(warnings)))

@@ -20,8 +20,8 @@ from minippl.workflow.replay import Replay
 _MOST_ELEMENTS = 5000  # each is written into the program
 
 
-def changed_summaries(old: Replay, new: Replay) -> dict[str, np.ndarray]:
-    """The fit's values of the transformed data that sum up its rows, where the new rows give others."""
+def summaries(old: Replay, new: Replay) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The fit's values of the transformed data that sum up its rows, and which the new rows change."""
     roles, rows, leaves = new.roles, row_sizes(new.model), constant_leaves(new.bound.lowered)
     by_row = {each.name for each in leaves if names_read(each.sizes) & rows}
     assignments = (each for top in new.model.program.blocks["transformed data"] for each in top.walk())
@@ -38,12 +38,13 @@ def changed_summaries(old: Replay, new: Replay) -> dict[str, np.ndarray]:
     }
     names -= {*by_row, *unpacked, *new.dataset.values, *roles.computed_from(roles.observed)}
     before = old.constants(names)
-    return {
-        name: before[name]
-        for name, after in new.constants(before).items()
-        if before[name].shape == after.shape and 0 < after.size <= _MOST_ELEMENTS
-        if not is_close(before[name], after)
+    after = new.constants(before)
+    held = {
+        name: each
+        for name, each in before.items()
+        if each.shape == after[name].shape and 0 < each.size <= _MOST_ELEMENTS and np.isfinite(each).all()
     }
+    return held, [name for name, each in held.items() if not is_close(each, after[name])]
 
 
 def with_constants(model: Source, values: Mapping[str, np.ndarray]) -> Source:

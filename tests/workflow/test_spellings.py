@@ -178,6 +178,21 @@ def test_a_summary_of_the_outcomes_is_refused_or_named():
         minippl.Model(fit._record.source).simulate({"y": Y})
 
 
+def test_padding_is_passed_over():
+    model = minippl.Model("""
+        data { array[2] int n; array[2, 2] real x; array[2, 2] int y; } parameters { array[2, 2] real b; }
+        model { for (i in 1:2) for (j in 1:n[i]) { b[i, j] ~ normal(x[i, j], 1); y[i, j] ~ poisson(2); } }""")
+    inputs, is_padding = {"n": [2, 1], "x": [[1, 2], [3, None]]}, [[False, False], [False, True]]
+    drawn = model.simulate(inputs, seed=1)
+    assert_follows(drawn["b"][0, :, 1, 0], stats.norm(3).cdf)
+    assert np.isnan(drawn["b"][0, 0]).tolist() == np.isnan(drawn["y"][0, 0]).tolist() == is_padding
+    data = drawn.data_set()
+    assert data["x"] == inputs["x"] and data["y"][1][1] is None
+    fit = model.condition(data).sample(draws=10, seed=1, progress=False)
+    assert first_points(fit)["y"] == pytest.approx(stats.poisson.logpmf([*data["y"][0], data["y"][1][0]], 2))
+    assert np.isnan(fit.predict(inputs, new="b")["y"][0, 0]).tolist() == is_padding
+
+
 def test_calibration_is_given_the_censored_values():
     model = minippl.Model("""data { real y; real c; } parameters { real m; real<upper=c> below; }
         model { m ~ normal(0, 1); y ~ normal(m, 1); below ~ normal(m, 1);
