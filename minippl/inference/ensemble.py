@@ -87,6 +87,10 @@ class _Walker:
         self._warm_up(self._chain.trial_length)
         return self._standing()
 
+    @property
+    def is_ready(self) -> bool:
+        return self.share == 1 and not self._trace
+
     def _standing(self) -> Standing | None:
         standing = self._chain.standing() if self._chain.trial_length else None
         return standing and standing._replace(point=self._chain.position())
@@ -148,8 +152,9 @@ class _Walker:
         return [*self._start, *(each.random_state for each in self.workspaces), *self._chain.state()]
 
     def _snapshot(self) -> Snapshot:
-        words = np.concatenate([*(each.view(np.int64).ravel() for each in self._state()), [0]])
-        words[-1] = _checksum(words[:-1])
+        state = b"".join([each.tobytes() for each in self._state()])
+        words = np.frombuffer(bytearray(state) + bytes(8), np.int64)
+        words[-1] = _checksum(words)
         return Snapshot(words, self._chain.diagnostics(), self._outputs.faults[:1])
 
     def _restore(self, words: np.ndarray) -> None:
@@ -189,6 +194,8 @@ class Local:
         return dict(zip(chains, found, strict=True))
 
     def start(self, states: Sequence[np.ndarray | None], show: Show) -> list[Snapshot]:
+        if all(each.is_ready for each in self._walkers):  # which is worth no thread
+            return [each.start(None) for each in self._walkers]
         return self._each(lambda i: self._walkers[i].start(states[i]), len(states), show)
 
     def draw(self, into: Table, show: Show) -> list[Snapshot]:

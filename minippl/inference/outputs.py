@@ -28,7 +28,7 @@ class Outputs:
     def __init__(self, model: Bound, keep: Sequence[str] | None) -> None:
         self._model = model
         no_points = np.empty((0, model.dim)), np.empty((0, model.discrete_dim), np.int64)
-        empty = model.generate_draws(*no_points, Workspace())
+        empty = model.once((Outputs, model), lambda: model.generate_draws(*no_points, Workspace()))
         for name in keep or ():
             if name not in empty:
                 raise OptionError(

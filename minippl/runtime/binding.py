@@ -142,11 +142,12 @@ class Binding:
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """What is worked out from the model and these data, the first time that it is asked for."""
-        with self._lock:
-            if key not in self._made:
-                self._made[key] = make()
-            made: Made = self._made[key]
-            return made
+        if key not in self._made:
+            with self._lock:
+                if key not in self._made:
+                    self._made[key] = make()
+        made: Made = self._made[key]
+        return made
 
     def closure(self, build: Build, *options: Hashable) -> Closure:
         """The function that `build(lowered, *options)` makes, compiled and bound to the data."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from minippl import forking
 from minippl.compiler.codegen.native import Compiled, compile_functions
@@ -56,6 +56,8 @@ class Compiler:
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """The result of a step of compilation, such as an analysis, worked out the first time."""
+        if key in self._made:  # the lock costs more than many of a small run's steps
+            return cast("Made", self._made[key])
         with self._lock:
             if key not in self._made:
                 before, start = self.seconds, time.perf_counter()

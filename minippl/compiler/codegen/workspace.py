@@ -86,6 +86,8 @@ class Workspace:
     def take_tally(self) -> list[tuple[int, Failure]]:
         """How often each check has failed since this was last asked, with one example."""
         rows = self._words[TALLY:][: TALLY_ROWS * TALLY_WIDTH].reshape(TALLY_ROWS, TALLY_WIDTH)
+        if not np.count_nonzero(rows[:, 0]):
+            return []
         found = [
             (int(row[0]), Failure(_message(row[1], row[3:]), int(row[2]), False))
             for row in rows[rows[:, 0] > 0]
@@ -104,7 +106,8 @@ class Workspace:
             return 0
         self._chunks.append(chunk)
         start = -(-chunk.ctypes.data // ALIGNMENT) * ALIGNMENT
-        self._words[[TOP, START, END]] = start, start, start + chunk.size - 2 * ALIGNMENT
+        self._words[TOP] = self._words[START] = start
+        self._words[END] = start + chunk.size - 2 * ALIGNMENT
         return start
 
     def _receive(self, channel: int, text: str) -> None:

@@ -37,11 +37,11 @@ _MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gra
 
 class Metric(NamedTuple):
     scale: Any
-    rank: Any  # one int: the rows of the correction, which is dense if they are as many as the scales
+    rank: np.ndarray  # one int: the rows of the correction, which is dense if they are as many as the scales
     corrections: Any  # two matrices (rank, width): a dense one's transpose and itself, or else two factors
-    most_rank: Any  # beyond which a correction is dense
-    most_directions: Any
-    dim: Any
+    most_rank: int  # beyond which a correction is dense
+    most_directions: int
+    dim: int
 
 
 def new_metric(dim: int, form: str) -> Metric:
@@ -86,7 +86,7 @@ def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stor
 
 
 @routine
-def fit_metric(metric: Metric, history: Stored, newest: int, count: int, corrects: Any) -> float:
+def fit_metric(metric: Metric, history: Stored, newest: int, count: int, corrects: int) -> float:
     """Fit to the last `count` draws and gradients in a ring (2, capacity, width).
 
     Returns the root mean square change in the logs of the scales. It is infinite if the draws only crept

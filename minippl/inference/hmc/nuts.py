@@ -121,8 +121,8 @@ class NutsChain(Chain):
     def _approach(self) -> None:
         """Far from the posterior, as with data in very small units, trajectories make a poor optimiser."""
         sampler, gradient, (_, dim, z) = self._sampler, self._closures[0], self._sampler.target
-        gradient(self._workspace, sampler.point[0], z, sampler.point[1])
-        if np.abs(sampler.point[1]).max() > _STEEP:
+        gradient(self._workspace, sampler.point[0], z, slope := sampler.point[1])
+        if math.hypot(*slope.tolist()) > _STEEP:
             from minippl.inference.optimize.lbfgs import Effort, climb
 
             # It stops well short of the mode, which may be the neck of a funnel.

@@ -65,7 +65,10 @@ def recent_draws(warmup: Warmup, dim: int) -> Recent:
     rows = np.arange(max(recorded // 3, recorded - capacity), recorded) % capacity
     densities = warmup.densities[rows]
     last = densities[-max(3, len(rows) // 3) :]
-    low = np.flatnonzero(densities < last.mean() - 4.5 * max(last.std(), (dim / 2) ** 0.5))
+    level = last.sum() / len(last)
+    low = np.flatnonzero(
+        densities < level - 4.5 * max((last - level) @ (last - level) / len(last), dim / 2) ** 0.5
+    )
     draws, gradients = warmup.history[:, rows[low[-1] + 1 if len(low) else 0 :], :dim]
     return Recent(draws, gradients, counts[_STEPS] / max(counts[_SINCE_FIT], 1), int(counts[_DIVERGED]))
 
