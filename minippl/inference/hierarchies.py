@@ -21,10 +21,10 @@ from minippl.runtime.bound import Bound
 _FIRST_LOOK = 100  # iterations; each later look is after twice as many
 _FEWEST_DRAWS = 20
 _MOST_TRIALS = 6
-_POOR_EFFICIENCY, _LONG_TRAJECTORY = 0.012, 25
-_DEAREST = (
-    3  # the most that an integrated leapfrog may cost, in whole iterations of the chain that it may replace
-)
+_POOR_EFFICIENCY = 0.012  # effective draws for each gradient
+_LONG_TRAJECTORY = 25
+_TRUST_OVER_FUNNEL = 10.0  # a short run looks at its best while it keeps out of a funnel's neck
+_DEAREST = 3  # the most that an integrated leapfrog may cost, in iterations of the chain that it may replace
 
 
 def prepare_rewrites(model: Bound) -> None:
@@ -60,30 +60,34 @@ class _Trial:
         self.done, self.left = self.done + count, self.chain.warm_up(count)
 
     def look(self, z: np.ndarray) -> bool:
-        """Whether there are enough draws to judge by."""
+        """Whether there are enough draws to judge by. There are none if the chain was stopped."""
+        if self.chain.diagnostics()["warmup"] < self.done:
+            return False
         self.recent: Recent = self.chain.recent()
         self.z, draws = z.copy(), self.recent.draws
         self.u = self.points(draws, z) if self.weights.any() else draws
-        return len(self.u) >= _FEWEST_DRAWS
+        return len(self.u) >= _FEWEST_DRAWS and bool(np.isfinite(self.u).all())
+
+    def catch_up(self, z: np.ndarray) -> bool:
+        """Run to the first look. These iterations come on top of those that the runner counts."""
+        self.warm_up(_FIRST_LOOK)
+        return self.look(z)
 
     def points(self, v: np.ndarray, z: np.ndarray) -> np.ndarray:
-        u = np.empty((len(v), self.weights.shape[1] - 1))
+        u = np.full((len(v), self.weights.shape[1] - 1), np.nan)
         self.coordinates.leave(np.ascontiguousarray(v), np.tile(z, (len(v), 1)), u)
         return u
 
     @property
     def is_slow(self) -> bool:
-        return self.efficiency() < _POOR_EFFICIENCY or self.recent.diverged > 1
+        return self.efficiency(self.u.var(axis=0)) < _POOR_EFFICIENCY
 
-    def efficiency(self, variance: np.ndarray | None = None) -> float:
+    @np.errstate(all="ignore")
+    def efficiency(self, variance: np.ndarray) -> float:
         """Effective draws of the slowest unknown for each gradient, going by the size of its jumps."""
-        if len(self.u) < _FEWEST_DRAWS:
-            return 0.0
-        variance = self.u.var(axis=0) if variance is None else variance
-        jump = min((np.mean(np.diff(self.u, axis=0) ** 2, axis=0) / (variance + 1e-300)).min(), 2.0)
-        return float(
-            jump / (4 - jump) / self.recent.steps / self.coordinates.cost / (1 + self.recent.diverged / 2)
-        )
+        jump = np.fmin.reduce(np.mean(np.diff(self.u, axis=0) ** 2, axis=0) / variance, initial=2.0)
+        cost = max(self.recent.steps, 1) * self.coordinates.cost * (1 + self.recent.diverged)
+        return float(jump / (4 - jump) / cost)
 
 
 class AdaptiveChain(Chain):
@@ -152,21 +156,21 @@ class AdaptiveChain(Chain):
             present.warm_up(step)
             count -= step
             if is_open and present.done == look and present.left and present.look(self._z):
-                if (
-                    self._may_integrate
-                    and self._integration
-                    and self._integration.is_promising(present.recent)
-                ):
-                    self._choose([present], is_slow=True)
-                trials = self._centring_trials()
-                self._choose(trials, is_slow=len(trials) > 2 or (look > _FIRST_LOOK and trials[-1].is_slow))
+                self._reconsider()
         return self._present.left
 
-    def _add(self, trials: list[_Trial], trial: _Trial) -> bool:
-        """Its iterations are extra. The result is whether it has enough draws to judge by."""
-        trials.append(trial)
-        trial.warm_up(_FIRST_LOOK)
-        return trial.look(self._z)
+    def _reconsider(self) -> None:
+        integration, is_late = self._integration, self._present.done > _FIRST_LOOK
+        if integration and self._may_integrate and integration.is_promising(self._present.recent):
+            self._try_integrating(_TRUST_OVER_FUNNEL)
+        trials = self._centring_trials()
+        best = self._best_of(trials)
+        if best is self._present and len(trials) > 1:
+            self._trials_left = 0
+        self._present, self._z[:] = best, best.z
+        # An early chain from a far start may be slow only because its metric is poor.
+        if self._may_integrate and (is_late or len(trials) > 1) and best.is_slow:
+            self._try_integrating(3.0)
 
     def _centring_trials(self) -> list[_Trial]:
         """The present chain, and others that each start where the last one is."""
@@ -183,48 +187,35 @@ class AdaptiveChain(Chain):
                 if not (centring.centred and self._best_of(trials).recent.steps > _LONG_TRAJECTORY):
                     break
                 weights = centring.non_centred(weights)
-            if not self._add(trials, self._new_trial(weights, self._position_of(last))):
+            trial = self._new_trial(weights, self._position_of(last))
+            if not trial.catch_up(self._z):
                 break
+            trials.append(trial)
             if len(trials) > 2 and self._best_of(trials) is trials[0]:
                 break
         return trials
 
-    def _choose(self, trials: list[_Trial], is_slow: bool) -> None:
-        best = self._best_of(trials)
-        if best is self._present and len(trials) > 1:
-            self._trials_left = 0
-        if is_slow and self._may_integrate:
-            self._may_integrate = False
-            if trial := self._integrated(best):
-                self._add([], trial)
-                if self._best_of([best, trial]) is trial:
-                    best, self._trials_left = trial, 0
-        self._present, self._z[:] = best, best.z
-
-    def _integrated(self, rival: _Trial) -> _Trial | None:
-        integration = self._integration
+    def _try_integrating(self, trust: float) -> None:
+        integration, rival, self._may_integrate = self._integration, self._present, False
         if not (integration and integration.plan) or integration.plan.cost > _DEAREST * rival.recent.steps:
-            return None
+            return
         probes, u = integration.probes(rival.u), self._position_of(rival)
         if integration.coordinates(probes, self._gradient, self._workspace).draws(u, 1) is None:
-            return None
+            return
         trial = self._new_trial(_integrating(probes), u)
-        return trial if _size(trial.chain.state()) <= _size(self._first.chain.state()) else None
+        if _size(trial.chain.state()) <= _size(self._first.chain.state()) and trial.catch_up(self._z):
+            before, after = _efficiencies([rival, trial])
+            if trust * after > before:
+                self._present, self._trials_left = trial, 0
 
     def _best_of(self, trials: list[_Trial]) -> _Trial:
         if len(trials) == 1:
             return trials[0]
-        variance = np.concatenate([each.u for each in trials]).var(axis=0)
-
-        def trust(trial: _Trial) -> float:
-            """A short run looks at its best while it keeps out of a funnel's neck, if it has one."""
-            if _integrates(trial.weights):
-                return 3.0
-            if trial is self._first:
-                return 0.1 if self._centring and self._centring.centred else 1.0
-            return 1.0 if trial is trials[-1] or _integrates(trials[-1].weights) else 0.6
-
-        return max(reversed(trials), key=lambda each: trust(each) * each.efficiency(variance))
+        merits = _efficiencies(trials)
+        merits[1:-1] *= 0.6  # their weights were found wanting
+        if trials[0] is self._first and self._centring and self._centring.centred:
+            merits[0] /= _TRUST_OVER_FUNNEL
+        return trials[merits.argmax()]
 
     def _position_of(self, trial: _Trial) -> np.ndarray:
         u: np.ndarray = trial.points(trial.chain.position()[0][None], self._z)[0]
@@ -269,11 +260,16 @@ class AdaptiveChain(Chain):
         return found
 
 
+def _efficiencies(trials: list[_Trial]) -> np.ndarray:
+    """Against the spread of them all, since a chain that explores little underestimates its own."""
+    variance = np.concatenate([each.u for each in trials]).var(axis=0)
+    return np.array([each.efficiency(variance) for each in trials])
+
+
 def _gains(trials: list[_Trial]) -> bool:
     """Whether the last one is clearly the best."""
-    variance = np.concatenate([each.u for each in trials]).var(axis=0)
-    *earlier, last = (each.efficiency(variance) for each in trials)
-    return last > 1.3 * max(earlier)
+    *earlier, last = _efficiencies(trials)
+    return bool(last > 1.3 * max(earlier))
 
 
 def _integrating(probes: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
 _WIDEST = 24  # clique, where each gradient needs a factorisation
 _WIDEST_ONCE = 400  # where every unknown goes
 _SMALL = 12  # elements, among which sparsity is not worth looking for
-_MOST_POOLING = 0.4  # the share of the spread among leaves that is just their own uncertainty
+_LEAST_SPREAD = 3.0  # among leaves that are not strongly pooled, as a multiple of each one's own variance
 _GRADIENT_SHARE = 0.6  # of a leapfrog's cost, the rest of which falls with the dimension
-_OPERATIONS_PER_TERM = 12  # in a gradient
+_OPERATIONS_PER_TERM = 4  # in a gradient
 
 
 class Plan(NamedTuple):
@@ -125,8 +126,11 @@ class Integration:
             owned = (dependence(graph, name) for name in self.names)
             return any(len(scope) > 1 for each in owned for scope in each.sinks.values())
         slots = self._slots(next(each for each in self.parts if each.name in self.names))
-        within = np.mean(1 / (recent.gradients[:, slots].var(axis=0) + 1e-300))
-        return bool(within > _MOST_POOLING * recent.draws[:, slots].var(axis=1).mean())
+        precision, spread = (
+            np.mean(recent.gradients[:, slots] ** 2, axis=1),
+            recent.draws[:, slots].var(axis=1),
+        )
+        return bool(np.mean(precision * spread < _LEAST_SPREAD) > 0.5)
 
     def probes(self, u: np.ndarray) -> np.ndarray:
         """A centre and a step for each unknown, from some draws."""
@@ -200,6 +204,8 @@ class Integrated(Coordinates):
 
         self.cost, self.log_volume = plan.cost, -normal.ENTROPY * len(plan.slots)
         self._kept, self._workspace, self._whole = split.kept, workspace, gradient
+        marginal: Callable[..., object]
+        self._draw_back: Callable[..., float]
         if plan.family.is_normal:
             marginal, self._draw_back = normal.marginal, normal.draw_back
             self._tied: tuple[object, ...] = normal.normal_of(split, plan.pattern)

@@ -83,8 +83,9 @@ def _as_prior(factor: Factor) -> Prior | None:
         return None
     if not (term.distribution.location_scale or term.distribution.is_standard):
         return None
-    is_difference = isinstance(variate, Value) and variate.op == "sub"
-    return Prior(factor, *variate.operands) if is_difference else Prior(factor, variate)
+    if isinstance(variate, Value) and variate.op == "sub":
+        return Prior(factor, *variate.args)
+    return Prior(factor, variate)
 
 
 class Effects:

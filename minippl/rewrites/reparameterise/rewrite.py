@@ -22,7 +22,7 @@ class Reparameterised(Rewritten):
         self.centring = centring
 
 
-def reparameterise(model: Bound) -> Rewritten | None:
+def reparameterise(model: Bound) -> Reparameterised | None:
     if not (model.dim > 1 and may_have_effects(model.lowered)):
         return None
     from minippl.rewrites.reparameterise.centring import Centring
