@@ -71,7 +71,7 @@ def _leak_warnings(replay: Replay) -> list[str]:
         f"`{name}` is censored, but its distribution has no tails, so it is left out."
         for name in sorted(roles.censored.keys() - roles.integrable)
     ]
-    for leak in islice(leaks.into_left_out_points(roles, summed), 1):
+    for leak in islice(leaks.into_left_out_points(replay, summed), 1):
         found.append(
             f"`{leak.name}` ({leak.span}) is taken from all the outcomes, so a point that is left out still "
             "shapes the fit, and LOO may be too high whatever Pareto k says."

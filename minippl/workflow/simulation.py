@@ -95,7 +95,7 @@ def require_no_leaks(replay: Replay, drawn: Collection[str], purpose: str) -> No
     missing = replay.dataset.missing
     for name in (each for each in missing if each not in replay.roles.observed):
         raise DataError(f"`{name}` has missing elements, but no statement gives it a distribution")
-    for leak in leaks.into_draws(replay.roles, missing, drawn):
+    for leak in leaks.into_draws(replay, missing, drawn):
         raise leak.fault(purpose)
 
 
@@ -148,7 +148,7 @@ class Simulator:
         """Draws of the prior alone, beside the given outcomes."""
         replay, bound = self.replay, self.replay.bound
         require_room(count, replay.tag_count)
-        for leak in leaks.into_priors(replay.roles, replay.roles.observed, replay.parameters):
+        for leak in leaks.into_priors(replay, replay.roles.observed, replay.parameters):
             raise leak.fault(self.purpose)
         bound.prior.require_statements(self.purpose, ())
         (given, free), state = self._given({}), replay.blank(count)
@@ -162,7 +162,7 @@ class Simulator:
         require_room(count, replay.tag_count)
         given, free = self._given(fix)
         drawn_names = set(replay.parameters) - set(fix)
-        for leak in leaks.into_draws(replay.roles, replay.roles.observed, drawn_names, self.keeps_censoring):
+        for leak in leaks.into_draws(replay, replay.roles.observed, drawn_names, self.keeps_censoring):
             raise leak.fault(self.purpose)
         bound.prior.require_statements(self.purpose, fix)
         completer, workspace = Completer(replay, free, fix, seed, self.keeps_censoring), Workspace((seed, 3))

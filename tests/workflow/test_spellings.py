@@ -178,6 +178,17 @@ def test_a_summary_of_the_outcomes_is_refused_or_named():
         minippl.Model(fit._record.source).simulate({"y": Y})
 
 
+def test_a_prior_may_read_an_element_that_is_never_drawn():
+    source = (
+        """data { vector[2] y; } parameters { real m; } model { m ~ normal(y[1], 1); y[2] ~ normal(m, 1); }"""
+    )
+    assert_follows(
+        minippl.Model(source).simulate({"y": [5, 0]}, seed=1)["y"][..., 1], stats.norm(5, 2**0.5).cdf
+    )
+    with pytest.raises(minippl.ModelError, match="`y` is taken from"):
+        minippl.Model(source.replace("y[1]", "y[2]")).simulate({"y": [5, 0]})
+
+
 def test_padding_is_passed_over():
     model = minippl.Model("""
         data { array[2] int n; array[2, 2] real x; array[2, 2] int y; } parameters { array[2, 2] real b; }
