@@ -109,7 +109,7 @@ class _Counter(Rewriter):
         distribution, result = factor.term.distribution, builder.const(0.0)
         if distribution is None or not all(isinstance(each, Value) for each in factor.arguments):
             return result
-        (variate, *rest), *cuts = truncation_bounds(factor.term, list(map(self.value, factor.arguments)))
+        (variate, *rest), *cuts = truncation_bounds(factor.term, list(map(self.argument, factor.arguments)))
         for ends in (distribution.limits(*rest), cuts):
             for sign, end in zip((1, -1), ends, strict=True):
                 result += 0.0 if end is None else ops.maximum(sign * (ops.real(end) - variate), 0.0)

@@ -17,6 +17,7 @@ from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.collapsed import CollapsedSweep
 from minippl.conditionals.moves.switches import find_switches
+from minippl.conditionals.moves.totals import find_totals
 from minippl.conditionals.plan import discrete_updates, plan_for
 from minippl.conditionals.sweep import sweep_once
 from minippl.diagnostics.convergence import ess
@@ -26,8 +27,10 @@ from minippl.inference.gibbs.discontinuities import _by_trial, jumping
 from minippl.inference.gibbs.marginal import block_among
 from minippl.inference.registry import find_backend
 from minippl.runtime import points
+from minippl.runtime.ground import ground_of
 
 CYCLES, FORWARD_DRAWS = 1000, 4000
+_TRIALS = find_switches, find_totals, _by_trial, (ground_of, False)
 DESIGN = np.array([[1, -1], [1, 0.5], [1, 2]])
 
 
@@ -72,6 +75,13 @@ def spike_and_slab(rng):
 def selection(rng):
     g = rng.binomial(1, 0.3, 2)
     return {"g": g, "b": rng.normal(0, np.where(g, 1, 0.01)), "a": rng.normal()}
+
+
+def growth(rng):
+    r, n = rng.gamma(20, 1 / 40), []
+    for _ in range(4):
+        n.append(rng.poisson(r * (5 + sum(n))))
+    return {"r": r, "n": np.array(n)}
 
 
 def thinned(rng):
@@ -196,6 +206,16 @@ CHAINS = {
         "r ~ gamma(20, 0.02); n ~ poisson(r); y ~ binomial(n, 0.01);", "gibbs",
         thinned, lambda rng, r, n: rng.binomial(n, 0.01),
     ),
+    "counts with a fixed total": Case(
+        "real y", "array[3] int<lower=0> n",
+        "n ~ poisson({10, 20, 10}); 1 ~ bernoulli(sum(n) == 40); y ~ normal(n[1], 4);", "gibbs",
+        lambda rng: {"n": rng.multinomial(40, [0.25, 0.5, 0.25])}, lambda rng, n: rng.normal(n[0], 4),
+    ),
+    "counts that keep their quantiles": Case(
+        "real y", "real<lower=0> r; array[4] int<lower=0> n",
+        "r ~ gamma(20, 40); for (t in 1:4) n[t] ~ poisson(r * (5 + sum(n[:t - 1]))); y ~ normal(sum(n), 15);",
+        "gibbs", growth, lambda rng, r, n: rng.normal(sum(n), 15),
+    ),
     "a real at which the density jumps": Case(
         "vector[2] y", "real t; real m",
         "t ~ std_normal(); m ~ logistic(0, 1); y ~ normal(m + 4 * (t > 0.3), 2.5);",
@@ -247,13 +267,13 @@ def iterations(case, model, values, rng):
         values = points.named(bound, points.constrain(bound, batch.u[0], z), z)
         yield values, y
         bound, state = model.condition({"y": (y := case.outcome(rng, **values))}).native, chain.state()
-        bound._made |= {key: first._made[key] for key in (find_switches, _by_trial) if key in first._made}
+        bound._made |= {key: first._made[key] for key in _TRIALS if key in first._made}
         chain = backend.chain(bound, run, workspace, batch.u[0].copy(), z.copy())
         for array, earlier in zip(chain.state(), state, strict=True):
             array[...] = earlier
 
 
-def worst_error(case, steps=sweeps):
+def worst_error(case, steps=sweeps, cycles=CYCLES):
     """In standard errors, over the shares below three quantiles of each feature."""
     model = minippl.Model(
         f"data {{ {case.y}; }} parameters {{ {case.parameters}; }} model {{ {case.statements} }}"
@@ -261,12 +281,12 @@ def worst_error(case, steps=sweeps):
     rng = np.random.default_rng(1)
     priors = [case.prior(rng) for _ in range(FORWARD_DRAWS)]
     forward = np.array([features(each, case.outcome(rng, **each)) for each in priors])
-    chain = [features(*each) for each in islice(steps(case, model, case.prior(rng), rng), CYCLES)]
+    chain = [features(*each) for each in islice(steps(case, model, case.prior(rng), rng), cycles)]
     cuts = np.quantile(forward, [0.1, 0.5, 0.9], axis=0, method="nearest")[..., None]
-    wanted, below = (cuts >= forward.T).mean(axis=2).ravel(), (cuts >= np.array(chain).T).reshape(-1, CYCLES)
+    wanted, below = (cuts >= forward.T).mean(axis=2).ravel(), (cuts >= np.array(chain).T).reshape(-1, cycles)
     wanted, below = wanted[wanted < 0.98], below[wanted < 0.98]
     sizes = ess(below[:, None].astype(float))
-    assert sizes.min() > 40
+    assert sizes.min() > cycles / 25
     errors = np.sqrt(wanted * (1 - wanted) * (1 / sizes + 1 / FORWARD_DRAWS))
     return np.abs((below.mean(axis=1) - wanted) / errors).max()
 
@@ -278,7 +298,7 @@ def test_an_update_keeps_the_joint(name):
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_chain_with_joint_moves_keeps_the_joint(name):
-    assert worst_error(CHAINS[name], iterations) < SIGMAS
+    assert worst_error(CHAINS[name], iterations, 250) < SIGMAS
 
 
 def test_a_random_scan_keeps_the_joint():

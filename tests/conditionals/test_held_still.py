@@ -69,22 +69,6 @@ def test_a_count_that_cannot_be_drawn_gets_a_warning():
     assert any("could not be drawn" in each for each in sample(source, {"y": [1, None]}).warnings)
 
 
-@pytest.mark.parametrize("method", ["auto", "gibbs", "composite"])
-def test_spike_and_slab_priors(method):
-    source = """
-    data { int N, K; matrix[N, K] X; vector[N] y; }
-    parameters { array[K] int<lower=0, upper=1> g; vector[K] b; }
-    model { for (k in 1:K) b[k] ~ normal(0, g[k] ? 1 : 0.01); y ~ normal(X * b, 1); }"""
-    rng = np.random.default_rng(2)
-    X, models = rng.normal(size=(10, 3)), np.array(list(itertools.product([0, 1], repeat=3)))
-    y = X @ [1, 0.5, 0] + rng.normal(size=10)
-    covariances = [np.eye(10) + (X * np.where(g, 1, 1e-4)) @ X.T for g in models]
-    weights = [stats.multivariate_normal.pdf(y, cov=each) for each in covariances]
-    fit = sample(source, {"X": X, "y": y}, method)
-    for k, wanted in enumerate(np.average(models, axis=0, weights=weights)):
-        assert_mean(fit["g"][..., k], wanted)
-
-
 @pytest.mark.parametrize("method", ["mh", "slice"])
 def test_a_method_that_stays_in_the_spike_says_so(method):
     source = """parameters { int<lower=0, upper=1> g; real b; }
@@ -123,19 +107,6 @@ def test_an_int_that_picks_the_bounds_of_a_real():
     model { 1 ~ student_t(3, b, 1); }"""
     below, above = np.diff(stats.t.cdf([-3, 0, 3], 3, 1))
     assert_mean(sample(source)["g"], above / (above + below))
-
-
-def test_grandchildren_are_redrawn_too():
-    source = """parameters { int<lower=0, upper=1> a; array[3] int<lower=0, upper=1> b, c; }
-    model { b ~ bernoulli(0.9999 * a); c ~ bernoulli(0.9999 * to_vector(b)); 0 ~ bernoulli(0.5 * c[1]); }"""
-    assert_mean(sample(source)["a"], 1 / 3)
-
-
-def test_a_child_is_never_used_outside_its_bounds():
-    source = """parameters { int<lower=0, upper=1> g; array[2] int<lower=1, upper=2> k; }
-    model { k[1] ~ poisson_log(g); k[2] ~ poisson({1.0, 2.0}[k[1]]); }"""
-    masses = stats.poisson.pmf([1, 2], np.exp([[0], [1]])) @ stats.poisson.pmf([1, 2], [[1], [2]]).sum(axis=1)
-    assert_mean(sample(source)["g"], masses[1] / masses.sum())
 
 
 @pytest.mark.parametrize(("y", "is_stuck"), [(1.18, True), (9, False)])

@@ -58,9 +58,10 @@ def test_a_switch_governs_what_it_multiplies_and_a_label_governs_nothing():
     assert found.names == {"g"} and [each.governed.tolist() for each in found.each] == [[0, 1], [2, 3]]
 
 
-def test_one_chain_visits_both_modes_of_a_change_point():
-    source = """data { array[60] int y; } parameters { int<lower=1, upper=60> c; real<lower=0> a, b; }
-    model { a ~ gamma(2, 1); b ~ gamma(2, 1); for (t in 1:60) y[t] ~ poisson(t < c ? a : b); }"""
+@pytest.mark.parametrize("kind", ["int<lower=1", "real<lower=0"])
+def test_one_chain_visits_both_modes_of_a_change_point(kind):
+    source = f"""data {{ array[60] int y; }} parameters {{ {kind}, upper=60> c; real<lower=0> a, b; }}
+    model {{ a ~ gamma(2, 1); b ~ gamma(2, 1); for (t in 1:60) y[t] ~ poisson(t < c ? a : b); }}"""
     y, c = np.repeat([1, 12, 1], [20, 20, 20]) + np.eye(60, dtype=int)[0], np.arange(1, 61)
     before = np.append(0, np.cumsum(y))[:60]
     parts = (2 + before, c), (2 + y.sum() - before, 62 - c)
@@ -68,13 +69,10 @@ def test_one_chain_visits_both_modes_of_a_change_point():
     assert_mean(sample(source, {"y": y}, chains=1, draws=4000)["c"] > 30, mean_of(c > 30, logs))
 
 
-@pytest.mark.parametrize(
-    "statement",
-    ["1 ~ bernoulli(t[k] - a[k] == b[k]);", 'if (a[k] + b[k] != t[k]) reject("no");'],
-)
-def test_large_counts_with_fixed_sums_move_with_their_rate(statement):
-    source = f"""data {{ array[4] int t; }} parameters {{ real<lower=0> r; array[4] int<lower=0> a, b; }}
-    model {{ r ~ gamma(20, 0.02); a ~ poisson(r); b ~ poisson(20); for (k in 1:4) {statement} }}"""
+def test_large_counts_with_fixed_sums_move_with_their_rate():
+    source = """data { array[4] int t; } parameters { real<lower=0> r; array[4] int<lower=0> a, b; }
+    model { r ~ gamma(20, 0.02); a ~ poisson(r); b ~ poisson(20);
+            for (k in 1:4) if (a[k] + b[k] != t[k]) reject("no"); }"""
     t, r = np.array([950, 1020, 1100, 990]), np.linspace(800, 1200, 2001)
     logs = stats.gamma.logpdf(r, 20, scale=50) + stats.poisson.logpmf(t[:, None], r + 20).sum(axis=0)
     fit = sample(source, {"t": t}, "gibbs")

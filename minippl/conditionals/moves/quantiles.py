@@ -104,7 +104,7 @@ def carry(lowered: Lowered, names: frozenset[str]) -> Function:
 
 
 @kernel
-def _carried(distribution: Any, rest: Any, quantile: Stored, count: int, keeps: int) -> int:
+def _carried(distribution: Any, rest: Any, quantile: Stored, count: int, keeps: Any) -> int:
     if keeps:
         quantile[()] = _quantile(distribution, rest, count)
         builder.require(_EXTREME < quantile[()] < 1 - _EXTREME, "")

@@ -152,7 +152,7 @@ class _Survey:
         own = self.drops(axes)
         self.has_met_wall = not np.isfinite(own).all()
         diagonal = np.where(np.isfinite(own).all(axis=1), own.sum(axis=1), wall)
-        is_real = axes[:, : len(self._point[1].reals)].any(axis=1)
+        is_real = np.asarray(axes[:, : len(self._point[1].reals)].any(axis=1))
         kept = (diagonal > 0) & (np.isfinite(own).all(axis=1) | ~is_real)
         axes, curvature = axes[kept], np.diag(diagonal[kept])
         if len(axes) < 2 or is_real[kept].all():

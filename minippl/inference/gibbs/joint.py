@@ -15,12 +15,14 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
 from minippl.conditionals.moves.jumps import Jumps, few_ints
+from minippl.conditionals.moves.leaps import leaps_for
 from minippl.conditionals.moves.quantiles import Quantiles, accumulating
 from minippl.conditionals.moves.shifts import Shifts, counts_among
 from minippl.conditionals.moves.switches import Switch, Switches, candidates, find_switches, no_switches
 from minippl.conditionals.moves.totals import Totals, Transfers, find_totals, may_have_totals
 from minippl.conditionals.plan import Update
 from minippl.conditionals.updates.steps import Step
+from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.starts import any_point
 from minippl.results.names import listed
 
@@ -114,6 +116,7 @@ class JointMoves:
         self.jumps = Jumps(model, switches, few) if few or switches.each else None
         if self.jumps:
             self._moves.append(self.jumps)
+        self._moves += leaps_for(model, jumping(model))
         if totals := totals_of(model, swept):
             self._moves.append(Transfers(model, totals))
         if counts := counts_among(model, swept):

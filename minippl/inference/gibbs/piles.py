@@ -27,7 +27,7 @@ def piles(model: Bound, record: Record) -> Iterator[str]:
     if not all(each.name in record.variables for each in model.unknowns):
         return
     for part in model.unknowns:
-        if part.is_discrete and not part.is_missing and math.prod(part.shape):
+        if part.is_discrete and not part.is_missing and math.prod(part.shape) > 0:
             found = (_pile(model, record, part, side) for side in ("upper", "lower"))
             yield from [each for each in found if each][:1]
 

@@ -169,7 +169,7 @@ class _Probe:
         (u, z), (least, most) = self.draws.take(np.argmax(self.densities)), self.seen
         if not self.densities.max() > -np.inf:
             return leads[:0]
-        batch = Batch(*(np.tile(each, (_GIBBS_SWEEPS, 1)) for each in (u, z, u[:0])), 1)
+        batch = Batch(np.tile(u, (_GIBBS_SWEEPS, 1)), np.tile(z, (_GIBBS_SWEEPS, 1)), np.empty((0, 0)), 1)
         try:
             chain = GibbsChain(self.model, self.worker.workspace, u.copy(), z.copy(), _GIBBS_SWEEPS)
             chain.warm_up(_GIBBS_SWEEPS)
