@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from minippl.inference.backend import Method
@@ -12,6 +12,8 @@ from minippl.results.names import listed
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
+
+_SWITCHES = "NUTS could not cross between the parts of the mixture"
 
 
 class Choice(NamedTuple):
@@ -30,23 +32,37 @@ def choose(model: Bound) -> tuple[Method, str]:
 
 
 def choice_for(model: Bound) -> Choice:
-    """The same model and data always get the same choice."""
-    if held := jumping(model):
-        names = listed([f"`{each}`" for each in sorted(held)])
-        reason = f"the density jumps as {names} changes, which gradients do not see"
-        rest = [each for each in model.unknowns if not each.is_discrete and each.name not in held]
-        return Choice("gibbs" if _are_conjugate(model, rest) else "composite", reason)
-    if not model.discrete_dim:
+    """The same model and data always get the same choice.
+
+    Ints are summed out wherever elimination finds that affordable, since NUTS then mixes as if they were not
+    there. Otherwise exact draws of the reals cost less than NUTS, and NUTS less than slices.
+    """
+    held = jumping(model)
+    if not (model.discrete_dim or held):
         return Choice("nuts", "every unknown is continuous")
     if not model.dim:
         return Choice("gibbs", "every unknown is discrete")
     from minippl.inference.gibbs.marginal import summed_out
 
-    if found := summed_out(model).model:
-        return Choice("composite", f"{found.line}, and drawn back after each NUTS step", found.updates)
-    if _are_conjugate(model, [each for each in model.unknowns if not each.is_discrete]):
-        return Choice("gibbs", "every continuous unknown has a conjugate conditional")
-    return Choice("composite", "the discrete unknowns need Gibbs updates and the others suit NUTS")
+    smooth = [each for each in model.unknowns if not each.is_discrete and each.name not in held]
+    found, kept = summed_out(model) if model.discrete_dim and smooth else (None, {})
+    causes = [f"the density jumps with {_quoted(held)}, which gradients do not see"] if held else []
+    for reason in dict.fromkeys(kept.values()):
+        names = [name for name, each in kept.items() if each == reason]
+        causes.append(f"{_quoted(names)} cannot be summed out ({reason or _SWITCHES})")
+    if found:
+        causes.insert(0, f"{found.line}, and drawn back after each NUTS step")
+        return Choice("composite", "; ".join(causes), found.updates)
+    others = "other " * bool(held)
+    if _are_conjugate(model, smooth):
+        rest = [f"every {others}continuous unknown has a conjugate conditional"] * bool(smooth)
+        return Choice("gibbs", ", and ".join([*causes, *rest]))
+    causes = causes or ["the discrete unknowns need Gibbs updates"]
+    return Choice("composite", ", and ".join([*causes, f"the {others}continuous unknowns suit NUTS"]))
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return listed([f"`{each}`" for each in sorted(names)])
 
 
 def _are_conjugate(model: Bound, parts: list[Part]) -> bool:

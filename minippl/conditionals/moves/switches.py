@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _NUDGE = 1e-6
 _DIRECTIONS, _SAMPLED = 4, 6
 _LEAST_RATIO, _LEAST_PRODUCT = 2.5, 25.0  # of curvatures: for one real, and over all that a switch governs
-_LEAST_SHIFT = 4.0  # of a prior, in standard deviations
+_LEAST_SHIFT = 1e-3  # of a prior, in standard deviations: the reals that shift it may be far from typical
 _LEAST_CORRELATION, _DORMANT = 0.25, 0.02
 _MOST_COMPANIONS, _MOST_CORRELATED = 12, 1000
 _MOST_SWITCHES = 5000
@@ -139,7 +139,7 @@ class _Probe:
         bases = [self.with_all_at(part, step) for step in (0, FEW_VALUES)]
         places, children = range(part.values.start, part.values.stop), np.zeros(self.bound.dim, bool)
         for other in self.bound.unknowns:
-            if not other.is_discrete and governs(self.bound, part, other):
+            if other.is_parameter and not other.is_discrete and governs(self.bound, part, other):
                 children[other.free] = True
         sampled = random.Random(0).sample(places, min(len(places), _SAMPLED))
         effects = (np.min([self.effect(z, place, children) for z in bases], axis=0) for place in sampled)

@@ -44,16 +44,14 @@ class Totals(NamedTuple):
 
 def may_have_totals(bound: Bound, updates: list[Update]) -> bool:
     """Whether some term reads several of these ints, and no real."""
-    of_reals, seen = terms_of(bound, *(each.name for each in bound.unknowns if not each.is_discrete)), set()
+    of_reals = terms_of(bound, *(each.name for each in bound.unknowns if not each.is_discrete))
+    seen: set[Any] = set()
     for update in updates:
         scopes, own = dependence_for(bound, update.part.name), terms_of(bound, update.part.name) - of_reals
         several = (sink for sink, scope in scopes.sinks.items() if len(scope) > 1 or scope == EVERY)
-        if (
-            own & seen
-            or scopes.is_by_rows
-            or own & {scopes.graph.factor_of(each) or each for each in several}
-        ):
-            return bool(own)
+        shared = own if scopes.is_by_rows else {scopes.graph.factor_of(each) or each for each in several}
+        if own & (seen | shared):
+            return True
         seen |= own
     return False
 
