@@ -1,6 +1,5 @@
 """Models in which two unknowns pin each other, so that changing one at a time gets nowhere."""
 
-import itertools
 import pickle
 
 import numpy as np
