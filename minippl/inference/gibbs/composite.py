@@ -128,6 +128,8 @@ class _CompositeChain(AdaptiveChain):
             self._coordinates.draw(batch, super().draw)
         else:
             super().draw(batch)
+        if self._sweep:  # it shows a funnel beside the log density, which here moves with the sweep
+            batch.stats[:, list(Nuts.stats).index("steepness")] = np.nan
 
     def state(self) -> Sequence[np.ndarray]:
         parts = (each for each in (self._sweep, self._moves, self._coordinates) if each)

@@ -150,7 +150,8 @@ class _Probe:
         jumping = {each.place for each in switches_of(model).each}
         for lead, step in self.rng.permutation(moves)[:_WEIGHED_MOVES] if present > -np.inf else ():
             # The error grows with the dimensions. Where a jump has been tried, only much mass is believed.
-            least = _LEAST_DESPITE_JUMPS if lead in jumping else _LEAST_LOG_ODDS - 0.25 * model.dim**0.5
+            error = 0.25 * model.dim**0.5 + model.dim / 25
+            least = _LEAST_DESPITE_JUMPS + error if lead in jumping else _LEAST_LOG_ODDS - error
             if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > present + least:
                 return np.array([lead])
         return leads[:0]
@@ -159,8 +160,10 @@ class _Probe:
         """Roughly, from a warm-up of NUTS with the ints held still."""
         workspace, options = self.worker.workspace, {each.name: each.default for each in Nuts.options}
         is_possible = self.model.gradient(workspace, u, z, np.empty(len(u))) > -np.inf
-        chain = NutsChain(self.model.gradient, u.copy(), z, workspace, SHORTEST, options)
-        chain.warm_up(SHORTEST * is_possible)
+        for _ in range(2):  # the way there would spoil the first one's metric
+            chain = NutsChain(self.model.gradient, u.copy(), z, workspace, SHORTEST, options)
+            chain.warm_up(SHORTEST * is_possible)
+            u = chain.position()[0]
         failure = workspace.take_failure()
         return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
 
