@@ -12,8 +12,7 @@ from minippl.data.dataset import Dataset
 from minippl.data.variables import variables_of
 from minippl.errors import ModelError
 from minippl.frontend import tree
-from minippl.frontend.bugs.nodes import computed_from
-from minippl.frontend.bugs.syntax import Script
+from minippl.frontend.bugs.syntax import Script, computed_from
 from minippl.frontend.bugs.translation import DEVIANCE, Request
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed

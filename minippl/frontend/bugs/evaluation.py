@@ -98,6 +98,9 @@ def distinct(node: tree.Node, counters: np.ndarray) -> tuple[np.ndarray, np.ndar
 class Evaluator:
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
+        self._settled: dict[
+            Reference, tuple[np.ndarray, np.ndarray]
+        ] = {}  # the latest counters and positions
 
     def variable(self, node: Reference) -> Variable:
         if name_of(node) not in self.variables:
@@ -168,6 +171,8 @@ class Evaluator:
 
     def index(self, index: tree.Expression | tree.Range, counters: np.ndarray, size: int = 0) -> np.ndarray:
         """The values of one index, of shape (instance, value). An empty one runs to `size`."""
+        if isinstance(index, Counter):
+            return counters[index.depth, :, None].astype(float)
         if not isinstance(index, tree.Range):
             value = _whole_numbers(self.value(index, counters), index)
             if value.ndim > 2:
@@ -186,6 +191,8 @@ class Evaluator:
 
         Where an index is not known they are -1, unless `widen` says which values it can take.
         """
+        if node in self._settled and self._settled[node][0] is counters:
+            return self._settled[node][1]
         variable, indices = self.variable(node), indices_of(node)
         shape = variable.shape
         if not indices:
@@ -198,6 +205,7 @@ class Evaluator:
             raise ModelError(message, node.span)
         axes = [self.index(each, counters, size) for each, size in zip(indices, shape, strict=True)]
         self._require_inside(node, axes)
+        is_settled = not any(np.isnan(each).any() for each in axes)
         for at, (index, size) in enumerate(zip(indices, shape, strict=True)):
             if (
                 widen
@@ -211,10 +219,14 @@ class Evaluator:
             raise ModelError(
                 f"with its loops, this reads more than {4 * MOST_ELEMENTS:,} elements", node.span
             )
-        found = np.zeros(1)
+        axes = [each.astype(np.int64) for each in axes] if is_settled else axes
+        found = np.zeros(1, np.int64)
         for axis, size in zip(axes, shape, strict=True):
             found = found[..., None] * size + (axis - 1).reshape(len(axis), *[1] * (found.ndim - 1), -1)
-        return np.where(np.isnan(found), -1, found).astype(np.int64)
+        if not is_settled:
+            return np.where(np.isnan(found), -1, found).astype(np.int64)
+        self._settled[node] = counters, found
+        return found
 
     def _require_inside(self, node: Reference, axes: list[np.ndarray]) -> None:
         variable = self.variable(node)

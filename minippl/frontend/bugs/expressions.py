@@ -148,6 +148,8 @@ class Expressions:
         elif self._substitutes and (formula := self._formula(read, place)):
             return formula
         code = self.indexed(self.store_for(variable, read.elements, read.sources), node, place)
+        if code.rank:
+            return code
         known = variable.values[read.elements & (variable.drawn < 0)]
         is_open = not all(each.is_constant for each in read.sources)
         code.is_non_negative = not (known < 0).any() and (

@@ -31,6 +31,7 @@ class Graph(Dependences):
             if each.relation.bounds == "C"
             or (each.relation.bounds == "I" and not self._has_known_arguments(each))
         }
+        self._varying: dict[Variable, np.ndarray] = {}
         self._is_varying = np.zeros(len(nodes.statements) + 1, bool)
         self._is_varying[[each.number for each in self.computing]] = True
 
@@ -41,7 +42,9 @@ class Graph(Dependences):
 
     def varying(self, variable: Variable) -> np.ndarray:
         """Those that the model computes."""
-        return self._is_varying[variable.assigned]
+        if variable not in self._varying:
+            self._varying[variable] = self._is_varying[variable.assigned]
+        return self._varying[variable]
 
     def fixed(self, variable: Variable) -> np.ndarray:
         """Data and constants."""

@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
-from minippl.errors import ModelError
+from minippl.errors import DataError, ModelError
 from minippl.frontend import tree
 from minippl.frontend.bugs.code import Code
 from minippl.frontend.bugs.functions import FUNCTIONS, REFUSED, Function
-from minippl.frontend.bugs.syntax import Relation, Script
+from minippl.frontend.bugs.syntax import Relation, Script, name_of, references
 from minippl.library import registry
 from minippl.library.bugs import table
 from minippl.library.bugs.table import OBSERVABLE, SPELLINGS, Argument, Spelling
@@ -28,6 +28,20 @@ def check_names(script: Script) -> None:
             if isinstance(node, tree.Call):
                 function = function_of(node)
                 _require_arity(node, function.arity or max(len(node.arguments), 1))
+
+
+def require_definitions(relations: Iterable[Relation], known: set[str]) -> None:
+    mentions = [
+        each for relation in relations for root in relation.expressions() for each in references(root)
+    ]
+    absent = sorted(
+        (each for each in mentions if name_of(each) not in known), key=lambda each: each.span.start
+    )
+    if absent:
+        name, *others = dict.fromkeys(map(name_of, absent))
+        also = f"The same goes for {', '.join(f'`{each}`' for each in others[:20])}." if others else None
+        hint = "\n".join(filter(None, [suggestion(name, sorted(known)), also])) or None
+        raise DataError(f"`{name}` is not in the data, and no statement defines it", absent[0].span, hint)
 
 
 def _check_distribution(relation: Relation) -> None:

@@ -20,8 +20,16 @@ from minippl.frontend.bugs.evaluation import (
     grouped,
     squeezed,
 )
-from minippl.frontend.bugs.names import spelling_of, suggestion
-from minippl.frontend.bugs.syntax import Loop, Reference, Relation, Script, indices_of, name_of, references
+from minippl.frontend.bugs.names import require_definitions, spelling_of
+from minippl.frontend.bugs.syntax import (
+    Loop,
+    Relation,
+    Script,
+    indices_of,
+    name_of,
+    references,
+    structural_names,
+)
 from minippl.library.bugs.table import OBSERVABLE
 
 _MOST_FOLDS = 100  # a recurrence on data that is longer than this is left to the compiled model
@@ -64,7 +72,7 @@ class Nodes(Evaluator):
     ) -> None:
         super().__init__()
         self.statements: list[Statement] = []
-        self.structural = _structural(relations)
+        self.structural = structural_names(relations)
         self._draw, self._loops = draw, dict[tuple[Loop, ...], np.ndarray]({(): ONCE})
         self._sizes = {name_of(each): each for each in script.sizes}
         self._changes: dict[str, int] = {}  # how often each variable has gained values
@@ -72,7 +80,8 @@ class Nodes(Evaluator):
         waiting: dict[str, list[Relation]] = {}
         for relation in relations:
             waiting.setdefault(relation.name, []).append(relation)
-        self._take(script, relations, data, waiting)
+        self._take(script, relations, data)
+        require_definitions([each for each in relations if self._may_run(each)], {*data, *waiting})
         while True:
             stuck = {name: fault for name in waiting if (fault := self._try_to_define(name, waiting[name]))}
             has_changed = self._fold() or len(stuck) < len(waiting)
@@ -90,19 +99,9 @@ class Nodes(Evaluator):
         script: Script,
         relations: Sequence[Relation],
         data: Mapping[str, np.ndarray],
-        defined: Mapping[str, object],
     ) -> None:
         roots = [*(each for relation in relations for each in relation.expressions())]
         mentions = [each for root in roots for each in references(root)]
-        absent = {name_of(each): each for each in mentions[::-1] if name_of(each) not in {*data, *defined}}
-        if absent:
-            name, *others = sorted(absent, key=lambda each: absent[each].span.start)
-            lines = [suggestion(name, [*defined, *data])]
-            lines.append(
-                (others and f"The same goes for {', '.join(f'`{each}`' for each in others[:20])}.") or None
-            )
-            message = f"`{name}` is not in the data, and no statement defines it"
-            raise DataError(message, absent[name].span, "\n".join(filter(None, lines)) or None)
         ranks, declared_with = script.ranks(), [each for root in script.sizes for each in references(root)]
         spans = {name_of(each): each.span for each in [*declared_with, *mentions[::-1]]}
         for name, value in data.items():
@@ -136,6 +135,12 @@ class Nodes(Evaluator):
         return tuple(sizes)
 
     # Loops and shapes
+
+    def _may_run(self, relation: Relation) -> bool:
+        try:
+            return bool(self.counters(relation.loops).shape[1])
+        except Unresolved:
+            return True
 
     def counters(self, loops: tuple[Loop, ...]) -> np.ndarray:
         if loops not in self._loops:
@@ -265,10 +270,10 @@ class Nodes(Evaluator):
             if seen in tries[-1:] or is_long:
                 continue
             tries.append(seen)
+            is_fresh = len(statement.pending) == statement.count
+            counters = statement.counters if is_fresh else statement.counters[:, statement.pending]
             try:
-                groups = list(
-                    grouped(partial(self._sides, relation), statement.counters[:, statement.pending])
-                )
+                groups = list(grouped(partial(self._sides, relation), counters))
             except Unresolved:
                 continue
             if self._store(statement, groups):
@@ -337,27 +342,3 @@ def given_and_assigned(variable: Variable, position: int, statement: Statement) 
     return DataError(
         message, statement.relation.target.span, "Leave it out of the data, or make it NA there."
     )
-
-
-def _structural(relations: Sequence[Relation]) -> set[str]:
-    """The variables whose values shape the graph."""
-    roots: list[tree.Node] = []
-    for relation in relations:
-        roots += [*indices_of(relation.target), *(each.over for each in relation.loops)]
-        nodes = (each for root in relation.right() for each in root.walk())
-        roots += [each for each in nodes if isinstance(each, tree.Range) or getattr(each, "name", "") == ":"]
-    return computed_from(roots, relations)
-
-
-def computed_from(roots: Sequence[tree.Node], relations: Sequence[Relation]) -> set[str]:
-    """The names in these expressions, and those that they are worked out from by <-."""
-    definitions: dict[str, list[tree.Node]] = {}
-    for relation in (each for each in relations if not each.is_stochastic):
-        definitions.setdefault(relation.name, []).append(relation.value)
-    found: set[str] = set()
-    pending: list[Reference] = [each for root in roots for each in references(root)]
-    while pending:
-        if (name := name_of(pending.pop())) not in found:
-            found.add(name)
-            pending += [each for root in definitions.get(name, []) for each in references(root)]
-    return found

@@ -45,7 +45,7 @@ class _Links(NamedTuple):
 
 
 class Cycle(ModelError):
-    statements: list[Statement]
+    statements: list[Statement]  # all that depend on each other
 
 
 def statements_of(steps: Iterable[Step]) -> list[Statement]:
@@ -188,5 +188,5 @@ def _cycle(dependences: Dependences, cycle: Listed) -> Cycle:
     span = cycle.statements[cycle.which[0]].relation.span
     hint = "The order of statements means nothing in BUGS, and no node can be its own ancestor."
     fault = Cycle(f"there is a cycle: {names[0]} depends on {chain}", span, hint)
-    fault.statements = [cycle.statements[each] for each in set(cycle.which.tolist())]
+    fault.statements = cycle.statements
     return fault

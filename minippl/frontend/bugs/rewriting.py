@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from minippl.errors import DataError, ModelError
 from minippl.frontend import tree
+from minippl.frontend.bugs.bounds import is_declarable, moving_bounds, tightest_bound
 from minippl.frontend.bugs.evaluation import grouped
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.names import spelling_of
+from minippl.frontend.bugs.neighbours import count_islands, pairs_of
 from minippl.frontend.bugs.nodes import Statement
-from minippl.frontend.bugs.syntax import Counter, Loop, Reference, Relation, indices_of, name_of, references
+from minippl.frontend.bugs.phrases import Phrases
+from minippl.frontend.bugs.syntax import Reference, Relation, indices_of, name_of
 from minippl.library.bugs.table import OBSERVABLE
-
-Term = tree.Expression | float
 
 
 def rewritten(graph: Graph, data: dict[str, np.ndarray]) -> dict[int, list[Relation]]:
@@ -29,19 +29,18 @@ def rewritten(graph: Graph, data: dict[str, np.ndarray]) -> dict[int, list[Relat
     return found
 
 
-class _Rewriter:
+class _Rewriter(Phrases):
     def __init__(
         self,
         graph: Graph,
         statement: Statement,
         taken: set[str],
         data: dict[str, np.ndarray],
-        solved: dict[str, np.ndarray],
+        solved: dict[str, np.ndarray],  # the elements that a sum fixes
     ) -> None:
-        self.graph, self.statement, self.taken, self.data, self.solved = graph, statement, taken, data, solved
-        self.relation, self.variable = statement.relation, graph.nodes.of(statement)
+        super().__init__(graph, statement, taken, data)
+        self.graph, self.solved = graph, solved
         self.name, self.arguments = self.relation.distribution.name, self.relation.distribution.arguments
-        self.span, self.is_open = self.relation.span, graph.unknown(self.variable)[statement.firsts]
 
     def relations(self) -> list[Relation] | None:
         if self.name in OBSERVABLE:
@@ -57,56 +56,6 @@ class _Rewriter:
         if spelling_of(self.relation).kind == "simplex" and self._is_irregular():
             return self._gammas()
         return self._apart() if not self._fits() else self._from_bounds()
-
-    # Making syntax
-
-    def term(self, value: Term) -> tree.Expression:
-        return value if isinstance(value, tree.Expression) else tree.Literal(self.span, float(value))
-
-    def call(self, name: str, *arguments: Term) -> tree.Call:
-        return tree.Call(self.relation.value.span, name, list(map(self.term, arguments)))
-
-    def range(self, lower: Term, upper: Term) -> tree.Range:
-        return tree.Range(self.span, self.term(lower), self.term(upper))
-
-    def fresh(self, word: str) -> str:
-        name = f"{self.relation.name}.{word}"
-        while name in self.taken:
-            name += "."
-        self.taken.add(name)
-        return name
-
-    def own(self, name: str, *last: Term | tree.Range) -> Reference:
-        """The part of a new variable that belongs to the instance."""
-        indices: list[tree.Expression | tree.Range] = []
-        for depth, least in enumerate(self.statement.counters.min(axis=1)):
-            counter = Counter(self.span, depth)
-            indices.append(counter if least == 1 else self.call("-", counter, least - 1))
-        indices += [each if isinstance(each, tree.Range) else self.term(each) for each in last]
-        base = tree.Name(self.relation.target.span, name)
-        return tree.Index(base.span, base, indices) if indices else base
-
-    def table(self, word: str, values: np.ndarray) -> tree.Name:
-        self.data[name := self.fresh(word)] = values.astype(float)
-        return tree.Name(self.span, name)
-
-    def defines(self, target: Reference, value: Term, *inner: Loop) -> Relation:
-        return Relation(self.span, target, self.term(value), (*self.relation.loops, *inner))
-
-    def draws(self, target: Reference, distribution: tree.Call, *inner: Loop) -> Relation:
-        return self.defines(target, distribution, *inner)._replace(is_stochastic=True)
-
-    def inner(self, last: Term) -> tuple[Loop, Counter]:
-        return Loop(self.span, "k", self.call(":", 1, last)), Counter(self.span, len(self.relation.loops))
-
-    def gives(self, value: Term) -> list[Relation]:
-        """The unobserved instances become this value, and the others stay."""
-        definition = self.defines(self.relation.target, value)
-        if self.is_open.all():
-            return [definition]
-        return [definition._replace(only="unobserved"), self.relation._replace(only="observed")]
-
-    # The rewrites
 
     def _function(self) -> list[Relation]:
         return self.gives(self.relation.value)
@@ -270,7 +219,7 @@ class _Rewriter:
         is_closed = [bool(np.isfinite(each).all()) for each in ends]
         if statement not in graph.censoring:
             lower, upper = (
-                end or (_bound(graph, statement, side) if is_closed[side] else None)
+                end or (tightest_bound(statement, side) if is_closed[side] else None)
                 for side, end in enumerate((lower, upper))
             )
         gap = self.own(self.fresh("gap"))
@@ -303,7 +252,7 @@ class _Rewriter:
             areas, first = len(values[0]), np.arange(len(values[0]) - 1)
             second, weights = first + 1, np.ones(len(first))
         else:
-            areas, (first, second, weights) = len(values[2]), _pairs(self.relation, *values)
+            areas, (first, second, weights) = len(values[2]), pairs_of(self.relation, *values)
         is_linked = np.isin(np.arange(areas), [first, second])
         places = np.cumsum(is_linked) if self.is_open.any() else np.arange(1, areas + 1)
         named = {
@@ -312,7 +261,7 @@ class _Rewriter:
             "to": places[second],
             "weights": weights,
         }
-        freedom = areas - _count_islands(areas, first, second)
+        freedom = areas - count_islands(areas, first, second)
         call = self.call("pairs of", *(self.table(*each) for each in named.items()), freedom, tau)
         if places[-1] == areas:
             return [self.relation._replace(value=call)]
@@ -334,79 +283,3 @@ class _Rewriter:
 
 def _is_discrete(statement: Statement) -> bool:
     return statement.relation.distribution.name in OBSERVABLE or spelling_of(statement.relation).is_discrete
-
-
-def _candidates(relation: Relation, side: int) -> list[Term]:
-    spelling = spelling_of(relation)
-    end = (spelling.lower, spelling.upper)[side]
-    arguments = dict(zip(spelling.arguments, relation.distribution.arguments, strict=True))
-    own = [arguments[end]] if isinstance(end, str) else [] if callable(end) or np.isinf(end) else [end]
-    return [*own, *filter(None, [(relation.lower, relation.upper)[side]])]
-
-
-def _bound(graph: Graph, statement: Statement, side: int) -> tree.Expression:
-    """The tightest of the support's end and the statement's own bound."""
-    span = statement.relation.span
-    ends = [
-        each if isinstance(each, tree.Expression) else tree.Literal(span, float(each))
-        for each in _candidates(statement.relation, side)
-    ]
-    return tree.Call(span, ("max", "min")[side], ends) if len(ends) > 1 else ends[0]
-
-
-def moving_bounds(graph: Graph, statement: Statement) -> list[tree.Expression | None]:
-    """Each end of an unknown's support, if it depends on another node."""
-    return [
-        _bound(graph, statement, side)
-        if any(
-            isinstance(each, tree.Node) and not graph.is_fixed(statement, each)
-            for each in _candidates(statement.relation, side)
-        )
-        else None
-        for side in (0, 1)
-    ]
-
-
-def is_declarable(graph: Graph, statement: Statement) -> bool:
-    """Whether a scalar's moving bounds read only data and other scalar parameters."""
-    reads = [
-        graph.reads[statement].get(each)
-        for end in moving_bounds(graph, statement)
-        if end
-        for each in references(end)
-    ]
-    return not graph.nodes.of(statement).shape and all(
-        read and (graph.is_constant(read) or (not read.variable.shape and graph.unknown(read.variable).all()))
-        for read in reads
-    )
-
-
-def _pairs(
-    relation: Relation, adjacent: np.ndarray, weights: np.ndarray, counts: np.ndarray
-) -> Sequence[np.ndarray]:
-    if (
-        not len(adjacent) == len(weights) == counts.sum()
-        or not np.isin(adjacent, np.arange(len(counts)) + 1).all()
-    ):
-        hint = "adj lists each area's neighbours in turn, with one weight each, and num counts them."
-        raise DataError("the neighbours of `car.normal` do not fit together", relation.span, hint)
-    first, second = np.repeat(np.arange(len(counts)), counts.astype(int)), adjacent.astype(int) - 1
-    listed = dict(zip(zip(first.tolist(), second.tolist(), strict=True), weights.tolist(), strict=True))
-    for (i, j), weight in listed.items():
-        if listed.get((j, i)) != weight:
-            message = (
-                f"area {i + 1} has the neighbour {j + 1}, but not the other way round with the same weight"
-            )
-            raise DataError(message, relation.span)
-    return first[first < second], second[first < second], weights[first < second]
-
-
-def _count_islands(areas: int, first: np.ndarray, second: np.ndarray) -> int:
-    from minippl.frontend.bugs.order import components
-
-    names = list(range(areas))
-    neighbours: dict[int, list[int]] = {each: [] for each in names}
-    for i, j in zip(first.tolist(), second.tolist(), strict=True):
-        neighbours[i].append(names[j])
-        neighbours[j].append(names[i])
-    return len(components(neighbours))

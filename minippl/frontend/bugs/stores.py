@@ -16,8 +16,8 @@ from minippl.frontend.bugs.code import LARGEST_INT, Code
 from minippl.frontend.bugs.evaluation import Variable
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.names import spelling_of
-from minippl.frontend.bugs.nodes import Statement, computed_from
-from minippl.frontend.bugs.syntax import Counter, indices_of, name_of, references
+from minippl.frontend.bugs.nodes import Statement
+from minippl.frontend.bugs.syntax import Counter, computed_from, indices_of, name_of, references
 from minippl.library.bugs.table import OBSERVABLE, Spelling
 from minippl.library.types import KINDS, Type
 
@@ -33,7 +33,7 @@ class Store(NamedTuple):
 
 
 def _are_ints(values: np.ndarray) -> bool:
-    return bool(((values % 1 == 0) & (abs(values) <= LARGEST_INT)).all())
+    return bool((values == np.floor(values)).all() and (abs(values) <= LARGEST_INT).all())
 
 
 class Stores:

@@ -6,7 +6,7 @@ An operator is a call of its symbol.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from minippl.errors import Span
 from minippl.frontend import tree
 
 Reference = tree.Name | tree.Index
+Term = tree.Expression | float
 
 
 @dataclass(eq=False, repr=False)
@@ -103,3 +104,27 @@ def references(root: tree.Node, skipped: tuple[str, ...] = ()) -> Iterator[Refer
 def depths_in(root: tree.Node) -> list[int]:
     """Those of the counters that it mentions."""
     return sorted({each.depth for each in root.walk() if isinstance(each, Counter)})
+
+
+def structural_names(relations: Sequence[Relation]) -> set[str]:
+    """The variables whose values shape the graph."""
+    roots: list[tree.Node] = []
+    for relation in relations:
+        roots += [*indices_of(relation.target), *(each.over for each in relation.loops)]
+        nodes = (each for root in relation.right() for each in root.walk())
+        roots += [each for each in nodes if isinstance(each, tree.Range) or getattr(each, "name", "") == ":"]
+    return computed_from(roots, relations)
+
+
+def computed_from(roots: Sequence[tree.Node], relations: Sequence[Relation]) -> set[str]:
+    """The names in these expressions, and those that they are worked out from by <-."""
+    definitions: dict[str, list[tree.Node]] = {}
+    for relation in (each for each in relations if not each.is_stochastic):
+        definitions.setdefault(relation.name, []).append(relation.value)
+    found: set[str] = set()
+    pending: list[Reference] = [each for root in roots for each in references(root)]
+    while pending:
+        if (name := name_of(pending.pop())) not in found:
+            found.add(name)
+            pending += [each for root in definitions.get(name, []) for each in references(root)]
+    return found

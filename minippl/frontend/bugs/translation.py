@@ -10,7 +10,8 @@ import numpy as np
 
 from minippl.errors import ModelError
 from minippl.frontend import tree
-from minippl.frontend.bugs.code import LARGEST_INT, Code
+from minippl.frontend.bugs.bounds import is_declarable, moving_bounds
+from minippl.frontend.bugs.code import Code
 from minippl.frontend.bugs.densities import Densities
 from minippl.frontend.bugs.dependences import Dependences
 from minippl.frontend.bugs.evaluation import Variable
@@ -18,7 +19,7 @@ from minippl.frontend.bugs.expressions import Place
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.nodes import Nodes
 from minippl.frontend.bugs.order import Listed, Step, schedule, statements_of
-from minippl.frontend.bugs.rewriting import is_declarable, moving_bounds, rewritten
+from minippl.frontend.bugs.rewriting import rewritten
 from minippl.frontend.bugs.stores import Stores
 from minippl.frontend.bugs.syntax import Script, name_of, references
 from minippl.frontend.bugs.validation import validate
@@ -28,6 +29,7 @@ from minippl.library.bugs.table import OBSERVABLE
 from minippl.library.types import REAL
 
 DEVIANCE = "deviance"
+_NO_BOUND = 2.0**62  # of an int, as the lowering has it
 
 
 class Request(NamedTuple):
@@ -181,18 +183,18 @@ def _static_bounds(stores: Stores, variable: Variable) -> list[Code | None]:
         ends = np.array([np.maximum(ends[0], limits[0]), np.minimum(ends[1], limits[1])])
     unknown = graph.unknown(variable)
     if store.kind == "int":  # the others have one value
-        ends = np.clip([np.ceil(ends[0]), np.floor(ends[1])], -LARGEST_INT, LARGEST_INT)
+        ends = np.clip([np.ceil(ends[0]), np.floor(ends[1])], -_NO_BOUND, _NO_BOUND)
         held = np.where(stores.holds(variable), variable.values, ends[0, unknown].min())
         ends[:, ~unknown] = held[~unknown]
         if (varying := graph.varying(variable)).any():  # a fit holds their values in these places
-            least, most = np.clip(graph.intervals.of_variable(variable), -LARGEST_INT, LARGEST_INT)
+            least, most = np.clip(graph.intervals.of_variable(variable), -_NO_BOUND, _NO_BOUND)
             ends[:, varying] = [[np.floor(least)], [np.ceil(most)]]
     else:
         ends[:, ~unknown] = [[-np.inf], [np.inf]]
     found: list[Code | None] = []
     for word, values in zip(("lower", "upper"), ends, strict=True):
         if (values == values[0]).all():
-            is_open = np.isinf(values[0]) or (store.kind == "int" and abs(values[0]) == LARGEST_INT)
+            is_open = np.isinf(values[0]) or (store.kind == "int" and abs(values[0]) == _NO_BOUND)
             found.append(None if is_open else Code.number(values[0], variable.span))
         else:
             values = values.astype(np.int64) if store.kind == "int" else values

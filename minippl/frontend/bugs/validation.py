@@ -115,7 +115,9 @@ class _Instances:
     def _check_values(self, name: str, argument: Argument, node: tree.Expression) -> None:
         value = self.value(node)
         faulty = (value < argument.lower) | (value > argument.upper) | np.isinf(value)
-        faulty |= (argument.is_strict & (value == argument.lower)) | (argument.is_whole & (value % 1 > 0))
+        faulty |= (argument.is_strict & (value == argument.lower)) | (
+            argument.is_whole & (value > np.floor(value))
+        )
         for row, column in np.argwhere(faulty)[:1]:
             child = self.variable.element(self.positions.reshape(self.seen.shape)[row, 0])
             message = f"the {name} of {self.call.name} must be {argument.description}, but for {child} it is"
@@ -125,7 +127,7 @@ class _Instances:
         spelling, seen, name = spelling_of(self.relation), self.seen, self.call.name
         arguments = dict(zip(spelling.arguments, self.call.arguments, strict=True))
         if spelling.is_discrete:
-            self.refuse(seen % 1 > 0, lambda *_: f"{name} gives only whole numbers")
+            self.refuse(seen > np.floor(seen), lambda *_: f"{name} gives only whole numbers")
         for end, is_beyond, words in (
             (spelling.lower, np.less, "below"),
             (spelling.upper, np.greater, "above"),
@@ -177,8 +179,9 @@ class _Instances:
         elif "r" in spelling.arguments:
             return
         else:
-            least, greatest = self.graph.intervals.of(node, self.counters)  # a factor of 0 settles it too
-            value = np.where(np.isnan(value) & (least == greatest)[:, None], least[:, None], value)
+            if isinstance(node, tree.Call) and node.name == "*":  # a factor of 0 settles it too
+                least, greatest = self.graph.intervals.of(node, self.counters)
+                value = np.where(np.isnan(value) & (least == greatest)[:, None], least[:, None], value)
             most = self.value(trials) if trials else 1 if spelling.upper == 1 else -1
             columns, is_impossible = (
                 np.zeros(seen.shape, int),

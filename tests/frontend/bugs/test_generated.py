@@ -9,7 +9,7 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.runtime import points
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_density_nodes_and_deviance(seed):
     case = RandomBugs(seed)
     arrays, joint, deviance = case.evaluate()

@@ -52,7 +52,7 @@ def test_bounds_that_move():
     top ~ dunif(0, 2)  below ~ dunif(0, top)  y ~ dnorm(below, 1e-8)
     x[1] ~ dunif(0, 1)  for (k in 2:3) { x[k] ~ dunif(x[k - 1], 1) }
     e[1] ~ dexp(1)  e[2] ~ dexp(2) T(e[1], )  e[3] ~ dbeta(1, 1) T(, x[1])
-    o[1] ~ dexp(1) I(, o[2])  o[2] ~ dexp(1) I(o[1], )
+    o[1] ~ dexp(1) I(, o[2])  o[2] ~ dexp(1) I(o[1], o[3])  o[3] ~ dexp(1) I(o[2], )
     """
     expected = {
         "top": 1,
@@ -61,8 +61,8 @@ def test_bounds_that_move():
         "e[1]": 1,
         "e[2]": 1.5,
         "e[3]": 0.25,
-        "o[1]": 0.5,
-        "o[2]": 1.5,
+        "o[1]": 1 / 3,
+        "o[2]": 5 / 6,
     }
     assert_means(fit(body, {"y": 0}, target_accept=0.95), expected)
 
@@ -117,6 +117,7 @@ def test_an_element_that_nothing_defines_has_no_row():
     for (i in rows) { z[i, first[i]] <- 1
       for (t in (first[i] + 1):2) { z[i, t] ~ dbern(p)  y[i, t] ~ dbern(z[i, t]) } }
     d[2] <- 2 * p
+    for (j in 1:0) { never[j] ~ dnorm(absent, 1) }
     """
     fitted = fit(body, {"rows": [2, 1], "first": [1, 2], "y": [[NA, 1], [NA, NA]]})
     assert set(fitted.summary()) == {"p", "z[1,1]", "z[1,2]", "z[2,2]", "d[2]"} and fitted.warnings == []
