@@ -171,4 +171,4 @@ def test_a_normal_posterior_gets_independent_draws(unit):
 def test_an_improper_normal_posterior_is_left_to_nuts():
     x = np.linspace(0, 1, 9)
     posterior = REGRESSION.condition({"X": np.c_[x, 1 - x], "y": x, "sd": 1})
-    assert not any("independently" in line for line in order.lines(order.rewritten(posterior.native)))
+    assert not any("independent" in line for line in order.lines(order.rewritten(posterior.native)))

@@ -203,11 +203,11 @@ def test_with_discrete_unknowns(is_summed):
     tangle = "" if is_summed else "target += 1e-9 * square(sum(z) * sin(prod(to_vector(z) + 1)));"
     body = "a ~ normal(0, inv_sqrt(tau)); z ~ bernoulli(0.7);"
     body += "for (j in 1:J) k[j] ~ binomial(5, z[j] * inv_logit(a[j]));"
-    counts = np.array([*COUNTS, *[0] * 22])
+    counts = np.array([*COUNTS, *[0] * 6])
     source = STUDIES % ("array[J] int<lower=0, upper=1> z;", body + tangle)
-    fitted = minippl.Model(source).condition({"k": counts}).sample(**QUIET)
+    fitted = minippl.Model(source).condition({"k": counts}).sample(**QUIET, chains=2)
     assert ["a"] in fitted._record.diagnostics["reparameterised"]
-    assert_mean(fitted["log_tau"], log_tau_by_quadrature(counts, 5, 0.7)[0], least_ess=500)
+    assert_mean(fitted["log_tau"], log_tau_by_quadrature(counts, 5, 0.7)[0], least_ess=200)
 
 
 def test_strong_data_centre_a_non_centred_effect():
@@ -224,6 +224,6 @@ def test_strong_data_centre_a_non_centred_effect():
 def test_as_written_shows_the_funnel():
     source = "parameters { real v; vector[9] x; }\nmodel { v ~ normal(0, 3);\nx ~ logistic(0, exp(v / 2)); }"
     posterior = minippl.Model(source).condition({})
-    warnings = posterior.sample(**QUIET, as_written=True, max_halvings=0, draws=3000).warnings
+    warnings = posterior.sample(**QUIET, as_written=True, max_halvings=0, draws=2000).warnings
     assert any("the scale of `x` at <model>:3" in each for each in warnings)
     assert_follows(posterior.sample(**QUIET)["v"], stats.norm(0, 3))

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from minippl.graph.ground import Lists
 
 _WIDEST = 24  # clique, where each gradient needs a factorisation
-_WIDEST_ONCE = 400  # where every unknown goes
-_SMALL = 12  # elements, among which sparsity is not worth looking for
+_WIDEST_ONCE = 150  # where every unknown goes. Among so few, sparsity is not worth looking for
+_MOST_READS = 2**22
 _LEAST_SPREAD = 3.0  # among leaves that are not strongly pooled, as a multiple of each one's own variance
 _GRADIENT_SHARE = 0.6  # of a leapfrog's cost, the rest of which falls with the dimension
 _OPERATIONS_PER_TERM = 4  # in a gradient
@@ -91,12 +91,12 @@ class Integration:
 
     def _plan_for(self, parts: list[Part], widest: int) -> Plan | None:
         names, slots = [each.name for each in parts], np.concatenate([self._slots(each) for each in parts])
-        if len(slots) <= _SMALL and self.is_total:
+        if len(slots) <= _WIDEST_ONCE and self.is_total:
             return Plan(names, self.family, slots, dense(len(slots)), 1.0)
         ground = self.model.ground
         numbers = np.full(ground.element_count, -1)
         numbers[np.r_[tuple(each.values for each in parts)]] = np.arange(len(slots))
-        reads = ground.reads(numbers >= 0)
+        reads = ground.reads(numbers >= 0, most=_MOST_READS)
         if reads is None:
             return None
         reads = reads._replace(elements=numbers[reads.elements])

@@ -22,7 +22,7 @@ class Integrable(Rewritten):
         names = listed([f"`{each.name}`" for each in model.unknowns if each.name in integration.names])
         line, updates = f"If NUTS is slow, warm-up tries integrating out {names}.", {}
         if integration.is_total:
-            line = f"Drawing {names} independently, as the posterior is normal."
+            line = f"Integrated out {names}. The posterior is normal, so the draws are independent."
             updates = dict.fromkeys(integration.names, "drawn exactly, together with every other unknown")
         super().__init__(model, model, line, updates)
         self.integration = integration
