@@ -36,6 +36,7 @@ def sum_out(replay: Replay, record: Record, is_point: np.ndarray, scores: np.nda
     probed = np.linspace(0, len(scores) - 1, _PROBED_DRAWS, dtype=int)
 
     def make(task: Task) -> LeaveOneOut:
+        task = task._replace(windows=task.windows.spanning(task.mixed_counts))
         return LeaveOneOut(task, partial(_slots, replay, task, is_point))
 
     for _ in range(_WIDENINGS):

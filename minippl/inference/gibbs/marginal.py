@@ -19,12 +19,15 @@ from minippl.inference.optimize.lbfgs import Effort, climb
 from minippl.inference.starts import any_point
 from minippl.results.names import listed
 from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate, whole_ranges
+from minippl.rewrites.eliminate.windows import Windows
 from minippl.runtime.bound import Bound
 
 _TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
 _TRIAL_EFFORT = Effort(gain=0.1, gradients=80, total=_TRIAL_STARTS + 1)
 _WIDENING = 1.25
 _MIXES_PRIORS = "the sum would be a mixture whose parts NUTS cannot cross between"
+_WIDEST_SCAN, _SCANNED_VALUES = 2**11, 2**17  # for a mixed count, and for all of them
+_MOST_NEGLECTED = 1e-4  # of the log density at the mode
 
 
 def summed_out(model: Bound) -> Attempt:
@@ -36,8 +39,7 @@ def summed_out(model: Bound) -> Attempt:
         while (found := attempt.model) and found.windows.is_open.any():
             z = run_interruptibly(workspace, lambda: _trial(found, u, workspace))
             if z is not None and not found.windows.is_at_rim(z).any():
-                placed = eliminate(model, kept, found.windows.around(z))
-                return placed if placed.model and placed.model.names == found.names else attempt
+                return attempt._replace(model=_placed(found, u, z, workspace) or found)
             attempt = eliminate(model, kept, found.windows.widened(2))
         return attempt
 
@@ -49,6 +51,28 @@ def summed_out(model: Bound) -> Attempt:
         found, reasons = settle(kept)
         settled.append(Attempt(found, {**reasons, **dict.fromkeys(kept, _MIXES_PRIORS)}))
     return settled[0]
+
+
+def _placed(found: Eliminated, u: np.ndarray, z: np.ndarray, workspace: Workspace) -> Eliminated | None:
+    """Between the modes of a mixed count no draw nears a rim, so far wider windows show where they are."""
+    mixed, width = found.mixed_counts, min(_SCANNED_VALUES // found.windows.is_open.sum(), _WIDEST_SCAN)
+    far = _within(found, found.windows.spanning(mixed, 2, width)) if mixed else None
+    if far and (more := _trial(far, u, workspace)) is not None:
+        z = more
+    windows = found.windows.around(z).spanning(mixed)
+    while (placed := _within(found, windows)) and far and windows.is_open.any():
+        near, whole = (each.gradient(workspace, u, z[-1], np.empty_like(u)) for each in (placed, far))
+        if not whole - near > _MOST_NEGLECTED or (wider := windows.spanning(mixed, 1.5)).key == windows.key:
+            break
+        windows = wider
+    return placed or far
+
+
+def _within(found: Eliminated, windows: Windows) -> Eliminated | None:
+    """The same elements summed over other windows, unless that costs too much."""
+    kept = frozenset(each.name for each in found.unknowns).difference(found.names)
+    other = eliminate(found.original, kept, windows).model
+    return other if other and np.array_equal(other.is_eliminated, found.is_eliminated) else None
 
 
 def _mixing_priors(model: Bound) -> frozenset[str]:
@@ -135,12 +159,7 @@ class _WindowedChain(Chain):
     def _widen(self) -> None:
         while len(self._models) <= self._widenings[0]:
             last = self._models[-1]
-            wider = eliminate(
-                last.original,
-                frozenset(each.name for each in last.unknowns).difference(last.names),
-                last.windows.widened(_WIDENING),
-            ).model
-            if wider is None or not np.array_equal(wider.is_eliminated, last.is_eliminated):
+            if (wider := _within(last, last.windows.widened(_WIDENING))) is None:
                 raise InferenceError(
                     f"The values of {listed(last.names)} have too long a tail to be summed over.",
                     hint="The posterior may be improper. Give a firmer prior, or use --as-written.",

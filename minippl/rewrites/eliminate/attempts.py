@@ -58,6 +58,14 @@ class Task(NamedTuple):
     def places(self) -> np.ndarray:
         return _origins(self.model, self.fragments.names) > 0
 
+    @property
+    def mixed_counts(self) -> list[slice]:
+        """The places of those that share a term with a label, and so may have a mode for each label."""
+        parts = {each.name: each.values for each in self.model.unknowns if each.is_discrete}
+        counts = {name for name in self.fragments.names if self.windows.is_open[parts[name]].any()}
+        scopes = (set(self.fragments.names_in(each.root)) for each in self.fragments.terms)
+        return [parts[name] for name in counts & {name for own in scopes if own - counts for name in own}]
+
     def tabulate(self, keeps_terms: bool = False) -> Tabulation:
         model, (_, record, kinds), windows = self
         recording = model.once(record, lambda: _record(model, record, self.fragments.names))

@@ -36,7 +36,7 @@ class Eliminated(Rewritten):
         way = _way(self.schedule, self.windows.is_open.any())
         line = f"{listed([f'`{each}`' for each in self.names])} can be summed out {way}"
         super().__init__(task.model, task.model, line, dict.fromkeys(self.names, way))
-        self.redraw = self._drawing(False)
+        self.redraw, self.mixed_counts = self._drawing(False), task.mixed_counts
 
     @cached_property
     def gradient(self) -> Closure:  # type: ignore[override]

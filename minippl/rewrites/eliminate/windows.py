@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,14 @@ class Windows:
         spread = np.maximum(z.std(axis=0), 0.5)
         margin = np.ceil(_DEVIATIONS * spread + _LEAST_MARGIN).astype(np.int64)
         return self._reaching(z.min(axis=0) - margin, z.max(axis=0) + margin)
+
+    def spanning(self, places: Iterable[slice], factor: float = 1, width: int = 0) -> Windows:
+        """In each place they run from the least value to the highest end of any, or further if so asked."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        for place in (each for each in places if self.is_open[each].any()):
+            lower[place], highest = self.least[place], upper[place][self.is_open[place]].max()
+            upper[place] = lower[place] + np.maximum(factor * (highest - lower[place]), width)
+        return self._reaching(lower, np.maximum(upper, self.upper))
 
     def is_at_rim(self, z: np.ndarray) -> np.ndarray:
         """For each element of each draw."""

@@ -1,0 +1,41 @@
+"""A count whose prior depends on a label has a mode for each label, and its window must hold them all."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import minippl
+from minippl.workflow.pointwise import log_likelihood
+
+SOURCE = """
+data { int S; array[S, 2] int y; vector[2] rate; real p; }
+parameters { real<lower=0, upper=1> psi; array[S] int<lower=0, upper=1> z; array[S] int<lower=0> N; }
+model {
+  z ~ bernoulli(psi);
+  for (i in 1:S) { N[i] ~ poisson(rate[z[i] + 1]); y[i] ~ binomial(N[i], p); }
+}
+generated quantities { int total = sum(N); }
+"""
+COUNTS = np.arange(400)
+
+
+@pytest.mark.parametrize(("rate", "p"), [((0.0, 60.0), 0.03), ((3.0, 100.0), 0.01)])
+def test_every_mode_is_summed_in_the_fit_and_in_leave_one_out(rate, p):
+    rng = np.random.default_rng(1)
+    y = rng.binomial(rng.poisson(rng.choice(rate, 30))[:, None], p, (30, 2))
+    posterior = minippl.Model(SOURCE).condition({"y": y, "rate": rate, "p": p})
+    fit = posterior.sample(chains=2, seed=1, jobs=1, progress=False)
+    visits = stats.binom.pmf(y[:, :, None], COUNTS, p)
+
+    def prior(psi):
+        return (1 - psi) * stats.poisson.pmf(COUNTS, rate[0]) + psi * stats.poisson.pmf(COUNTS, rate[1])
+
+    grid = np.linspace(0, 1, 401)[1:-1, None]
+    sites, sums = (prior(grid) * each @ visits.prod(axis=1).T for each in (1, COUNTS))
+    weights = sites.prod(axis=1) / sites.prod(axis=1).sum()
+    for name, values in (("psi", grid[:, 0]), ("total", (sums / sites).sum(axis=1))):
+        row = fit.summary()[name]
+        assert abs(row["mean"] - weights @ values) < 4.5 * row["mcse"]
+    first = prior(fit["psi"][0, 0])
+    expected = np.log((visits.prod(axis=1) @ first)[:, None] / (visits[:, ::-1] @ first))
+    np.testing.assert_allclose(log_likelihood(fit)["y"][0, 0].reshape(y.shape), expected, atol=1e-3)
