@@ -88,8 +88,10 @@ def source_of(text: str, name: str) -> Source | BugsSource:
     return source_from(parse_model(text, f"<{name}>"), name)
 
 
-def _source_again(text: str, name: str, request: Request | None) -> Source | BugsSource:
-    return translated(request, name)[0] if request else source_of(text, name)
+def _source_again(text: str, name: str, request: Request | None) -> Source:
+    source = translated(request, name)[0] if request else source_of(text, name)
+    assert isinstance(source, Source)
+    return source
 
 
 def _bind_again(source: Source, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool) -> Bound:

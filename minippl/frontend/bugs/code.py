@@ -26,6 +26,10 @@ _COMPARISONS = {
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 
 
+def node_of(code: Code | None) -> tree.Expression | None:
+    return code.node if code else None
+
+
 class Code:
     """An expression, with the type that the checker will find. `head` and `operands` say how it was made."""
 
@@ -94,8 +98,7 @@ class Code:
         """Each pick is an int, an array of them, or the ends of a range."""
         span, dims = self.node.span, self.type.dims
         indices = [
-            each.node if isinstance(each, Code) else tree.Range(span, *(end and end.node for end in each))
-            for each in picks
+            each.node if isinstance(each, Code) else tree.Range(span, *map(node_of, each)) for each in picks
         ]
         kept = [not isinstance(each, Code) or each.rank > 0 for each in picks]
         kept += [True] * (self.rank - len(picks))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minippl.frontend import tree
-from minippl.frontend.bugs.code import Code
+from minippl.frontend.bugs.code import Code, node_of
 from minippl.frontend.bugs.expressions import Place
 from minippl.frontend.bugs.names import as_variate, converted, log_density, spelling_of
 from minippl.frontend.bugs.statements import Statements
@@ -74,7 +74,7 @@ class Densities(Statements):
                     self.graph.values(statement, end) - self.graph.intervals.support(statement, False)[side]
                 )
                 end = None if ((beyond >= 0) if side else (beyond <= 0)).all() else end
-            code = end and self.code(end, place)
+            code = self.code(end, place) if end else None
             if code and spelling_of(relation).is_discrete and not code.is_int:
                 code = code.apply(("ceil", "floor")[side]).whole()
             found.append(code)
@@ -171,7 +171,7 @@ def _tilde(
     relation = place.statement.relation
     name, arguments = (spelling.name, arguments) if any(ends) else simplest(spelling.name, arguments)
     density = tree.Call(relation.value.span, name, [each.node for each in (variate, *arguments)])
-    return tree.Tilde(relation.span, density, *(each and each.node for each in ends))
+    return tree.Tilde(relation.span, density, *map(node_of, ends))
 
 
 def _log_mass(spelling: Spelling, arguments: Sequence[Code], ends: Ends) -> Code:

@@ -50,7 +50,7 @@ class Variable:
 
     def element(self, position: int) -> str:
         indices = np.unravel_index(position, self.shape) if self.shape else ()
-        return element_name(self.name, [each + 1 for each in indices])
+        return element_name(self.name, [int(each) + 1 for each in indices])
 
 
 def element_name(name: str, indices: Sequence[float]) -> str:
@@ -139,8 +139,8 @@ class Evaluator:
                     result = np.where(np.isnan(each), np.nan, result)
                 return result
             if node.name in (":", "rep"):
-                for each in node.arguments[node.name == "rep" :]:
-                    self.whole(each, counters)
+                for size in node.arguments[node.name == "rep" :]:
+                    self.whole(size, counters)
             right = node.arguments[-1]
             is_row = isinstance(right, tree.Call) and right.name == "t" and len(shapes[-1]) == 1
             if node.name == "%*%" and is_row and shapes[0]:  # JAGS has no outer product either

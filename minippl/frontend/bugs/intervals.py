@@ -131,7 +131,7 @@ class Intervals:
                 self.nodes.value(each, counters)[0].size if name == "sum" else 1 for each in node.arguments
             ]
             totals = [sum(n * each[side] for n, each in zip(counts, parts, strict=True)) for side in (0, 1)]
-            return totals[0], totals[1]
+            return np.asarray(totals[0]), np.asarray(totals[1])
         if name == "-":
             return low - other_high, high - other_low
         if name == "unary -":

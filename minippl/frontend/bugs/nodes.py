@@ -156,7 +156,7 @@ class Nodes(Evaluator):
         over, count = loop.over, outer.shape[1]
         if isinstance(over, tree.Call) and over.name == ":":
             first, last = np.empty((2, count), np.int64)
-            for rows, ends in grouped(partial(self.ends, *over.arguments), outer):
+            for rows, ends in grouped(partial(self.ends, over.arguments[0], over.arguments[1]), outer):
                 first[rows], last[rows] = ends
             lengths = np.maximum(last - first + 1, 0)
             if lengths.sum() > MOST_ELEMENTS:
@@ -290,7 +290,9 @@ class Nodes(Evaluator):
         require_same_shape(relation, positions.shape[1:], value.shape[1:])
         return positions, np.broadcast_to(value, positions.shape)
 
-    def _store(self, statement: Statement, groups: list[tuple[np.ndarray, tuple[np.ndarray, ...]]]) -> bool:
+    def _store(
+        self, statement: Statement, groups: Sequence[tuple[np.ndarray, tuple[np.ndarray, ...]]]
+    ) -> bool:
         variable, is_settled = self.of(statement), np.zeros(len(statement.pending), bool)
         for rows, (positions, value) in groups:
             known = ~np.isnan(value).reshape(len(value), -1).any(axis=1)

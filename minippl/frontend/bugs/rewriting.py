@@ -11,7 +11,7 @@ from minippl.frontend import tree
 from minippl.frontend.bugs.bounds import is_declarable, moving_bounds, tightest_bound
 from minippl.frontend.bugs.evaluation import grouped
 from minippl.frontend.bugs.graph import Graph
-from minippl.frontend.bugs.names import spelling_of
+from minippl.frontend.bugs.names import has_tails, spelling_of
 from minippl.frontend.bugs.neighbours import count_islands, pairs_of
 from minippl.frontend.bugs.nodes import Statement
 from minippl.frontend.bugs.phrases import Phrases
@@ -24,8 +24,15 @@ def rewritten(graph: Graph, data: dict[str, np.ndarray]) -> dict[int, list[Relat
     taken, found = {*graph.nodes.variables, *data}, {}
     solved: dict[str, np.ndarray] = {}
     for statement in graph.drawing:
-        if relations := _Rewriter(graph, statement, taken, data, solved).relations():
+        rewriter = _Rewriter(graph, statement, taken, data, solved)
+        if relations := rewriter.relations():
             found[id(statement.relation)] = relations
+        elif latent := rewriter.between_unknown_cuts():
+            phrases = Phrases(graph, latent, taken, data)
+            found |= {
+                id(statement.relation): [],
+                id(latent.relation): _by_quantile(phrases, statement.relation),
+            }
     return found
 
 
@@ -56,6 +63,29 @@ class _Rewriter(Phrases):
         if spelling_of(self.relation).kind == "simplex" and self._is_irregular():
             return self._gammas()
         return self._apart() if not self._fits() else self._from_bounds()
+
+    def between_unknown_cuts(self) -> Statement | None:
+        """That of the continuous unknowns which this `dinterval` alone cuts, if it is in the same loop."""
+        graph, statement = self.graph, self.statement
+        subject = self.arguments[0] if self.name == "dinterval" else None
+        if not isinstance(subject, Reference) or graph.is_known(statement, self.arguments[1]):
+            return None
+        latent, *others = graph.reads[statement][subject].sources or [statement]
+        relation = latent.relation
+        if others or not relation.is_stochastic or relation.bounds or _is_discrete(latent):
+            return None
+        cutting = [
+            each
+            for each in graph.readers(relation.name)
+            if getattr(each.relation.value, "name", "") in OBSERVABLE
+        ]
+        is_plain = (
+            has_tails(spelling_of(relation)) and not any(moving_bounds(graph, latent)) and len(cutting) == 1
+        )
+        if not is_plain or relation.loops != self.relation.loops or relation.only or self.relation.only:
+            return None
+        is_each = np.array_equal(graph.nodes.positions(subject, statement.counters).ravel(), latent.elements)
+        return latent if is_each and graph.unknown(graph.nodes.of(latent))[latent.elements].all() else None
 
     def _function(self) -> list[Relation]:
         return self.gives(self.relation.value)
@@ -158,7 +188,7 @@ class _Rewriter(Phrases):
         shape = self.call("+", self.own(shapes, k), self.call("==", self.own(shapes, k), 0))
         kept = self.call("*", self.own(gammas, whole), self.call(">", self.own(shapes, whole), 0))
         return [
-            self.defines(self.own(shapes, whole), *self.arguments),
+            self.defines(self.own(shapes, whole), self.arguments[0]),
             self.draws(self.own(gammas, k), self.call("dgamma", shape, 1), loop),
             *self.gives(self.call("/", kept, self.call("sum", kept))),
         ]
@@ -279,6 +309,25 @@ class _Rewriter(Phrases):
                 f"this argument of `{self.name}` must be data, and the same throughout a loop", node.span
             )
         return groups[0][0].ravel()
+
+
+def _by_quantile(latent: Phrases, cutting: Relation) -> list[Relation]:
+    """The node is its quantile within the interval that is seen, and the interval has its probability."""
+    name, arguments = latent.relation.distribution.name[1:], latent.relation.distribution.arguments
+    call, seen, given = latent.call, cutting.target, cutting.distribution.arguments[1]
+    cuts, count = latent.fresh("cut"), call("length", given)
+    below, mass, share, term = (latent.own(latent.fresh(each)) for each in ("below", "mass", "gap", "term"))
+    lower = call(f"p{name}", latent.own(cuts, call("max", seen, 1)), *arguments)
+    upper = call(f"p{name}", latent.own(cuts, call("min", call("+", seen, 1), count)), *arguments)
+    return [
+        latent.defines(latent.own(cuts, latent.range(1, count)), given),
+        latent.defines(below, call("ifelse", call(">", seen, 0), lower, 0)),
+        latent.defines(mass, call("-", call("ifelse", call("<", seen, count), upper, 1), below)),
+        latent.defines(term, 0),
+        latent.draws(term, call("dloglik", call("log", mass)))._replace(is_substitution=True),
+        latent.draws(share, call("dunif", 0, 1)),
+        *latent.gives(call(f"q{name}", call("+", below, call("*", share, mass)), *arguments)),
+    ]
 
 
 def _is_discrete(statement: Statement) -> bool:

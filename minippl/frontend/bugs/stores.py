@@ -12,7 +12,7 @@ import numpy as np
 
 from minippl.errors import Span
 from minippl.frontend import tree
-from minippl.frontend.bugs.code import LARGEST_INT, Code
+from minippl.frontend.bugs.code import LARGEST_INT, Code, node_of
 from minippl.frontend.bugs.evaluation import Variable
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.names import spelling_of
@@ -72,7 +72,7 @@ class Stores:
             if relation.is_substitution or (
                 relation.is_stochastic and relation.distribution.name in OBSERVABLE
             ):
-                roots += [relation.target, relation.value]
+                roots += [relation.target, *relation.right()]
             elif relation.is_stochastic:
                 spelling = spelling_of(relation)
                 pairs = zip(spelling.arguments.values(), relation.distribution.arguments, strict=True)
@@ -167,7 +167,7 @@ class Stores:
 
     def _name_sizes(self) -> dict[tuple[str, int], str]:
         """An axis that a loop over 1:N covers has size N."""
-        found = {}
+        found: dict[tuple[str, int], str] = {}
         for relation in (each.relation for each in self.graph.nodes.statements):
             for node in (each for root in relation.expressions() for each in references(root)):
                 for axis, index in enumerate(indices_of(node)):
@@ -198,8 +198,8 @@ class Stores:
         ]
         outer = store.code(span).type.dims
         declared = tree.SizedType(span, store.kind, sizes[:outer], sizes[outer : outer + 1])
-        declared.lower, declared.upper = lower and lower.node, upper and upper.node
-        return tree.Declaration(span, store.name, declared, value and value.node)
+        declared.lower, declared.upper = node_of(lower), node_of(upper)
+        return tree.Declaration(span, store.name, declared, node_of(value))
 
     def data_block(self) -> list[tree.Statement]:
         return [self.declare(each) for each in sorted(self._held, key=lambda each: bool(each.variable.shape))]

@@ -52,7 +52,8 @@ def translate(request: Request) -> Translation:
         stores = Stores(graph, outcomes)
         program = _program(script, stores, has_deviance, made)
     program.translated = request
-    for name in data.keys() - stores.data.keys() - graph.nodes.variables.keys():  # so that a fit holds them
+    unread = (data.keys() & script.ranks().keys()) - graph.nodes.variables.keys()
+    for name in sorted(unread):  # the data block's inputs, which a fit has to hold
         span = next(
             each.span for root in _roots(script) for each in references(root) if name_of(each) == name
         )
@@ -155,7 +156,9 @@ def _parameters(stores: Stores) -> list[tree.Statement]:
         if variable not in stores.parameters or variable in found or not statement.relation.is_stochastic:
             continue
         store = stores.own[variable]
-        bounds = _static_bounds(stores, variable) if store.kind in ("int", "real", "vector") else [None, None]
+        bounds: list[Code | None] = [None, None]
+        if store.kind in ("int", "real", "vector"):
+            bounds = _static_bounds(stores, variable)
         if store.kind == "real" and is_declarable(graph, statement):
             for side, end in enumerate(moving_bounds(graph, statement)):
                 read = {graph.nodes.variable(each) for each in references(end)} if end else set()

@@ -136,7 +136,7 @@ class _Instances:
                 self._refuse_beyond(arguments[end], is_beyond, f"{name} gives nothing {words} its {end},")
                 continue
             vector = next((arguments[each] for each in arguments if spelling.arguments[each].rank), None)
-            limit = end(self.value(vector).shape[1]) if callable(end) and vector else end
+            limit = end(self.value(vector or self.call).shape[1]) if callable(end) else end
             self.refuse(is_beyond(seen, limit), lambda *_: f"{name} gives nothing {words} {limit:g}")  # noqa: B023
         if self.statement not in self.graph.censoring:
             self._refuse_beyond(self.relation.lower, np.less, "it is truncated below at")

@@ -67,6 +67,14 @@ def test_bounds_that_move():
     assert_means(fit(body, {"y": 0}, target_accept=0.95), expected)
 
 
+def test_cut_points_may_be_unknown():
+    body = "for (i in 1:3) { k[i] ~ dinterval(t[i], edge)  t[i] ~ dexp(1) }  edge ~ dexp(1)"
+    fitted = fit(body, {"k": [0, 1, 1]})
+    edge = (1 / 9 - 1 / 16) / (1 / 3 - 1 / 4)
+    assert_means(fitted, {"edge": edge, "t[2]": edge + 1})
+    assert fitted.method == "nuts" and (fitted["t"][..., 0] < fitted["edge"]).all()
+
+
 def test_sums_are_kept():
     body = """
     a ~ dnorm(0, 1)  b ~ dnorm(0, 1 / 3)  total ~ dsum(a, b)
