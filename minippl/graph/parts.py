@@ -27,7 +27,7 @@ def log_vague(x: Any) -> Any:
 class Splitting(Collector):
     """Adds each term to the cell of its part. The term of a missing element belongs to the prior.
 
-    A variate that is only partly missing stays in the likelihood. Its gaps get a vague prior, which the
+    A variate that is only partly missing stays in the likelihood. Its nulls get a vague prior, which the
     likelihood gives back, so that the parts still add up and the prior keeps its mass.
     """
 
@@ -36,7 +36,7 @@ class Splitting(Collector):
         self.lowered = lowered
         self.sums = {part: builder.cell(REAL, 0.0, part) for part in PARTS}
         self.masks: dict[Buffer, Buffer | None] = {}
-        self.is_gap: Any = False
+        self.is_missing: Any = False
 
     def run(self, source: Constrained) -> list[Any]:
         """Emit the model, and give its parts."""
@@ -50,8 +50,8 @@ class Splitting(Collector):
     def add(self, term: Term, value: Any) -> None:
         super().add(term, value)
         if term.role == "likelihood":
-            builder.store(self.sums["prior"], 0, ops.select(self.is_gap, value, 0.0), adds=True)
-            value = ops.select(self.is_gap, 0.0, value)
+            builder.store(self.sums["prior"], 0, ops.select(self.is_missing, value, 0.0), adds=True)
+            value = ops.select(self.is_missing, 0.0, value)
         builder.store(self.sums["prior" if term.role == "neither" else term.role], 0, value, adds=True)
 
     def instance(self, term: Term, arguments: Sequence[Any], check: Callable[[], None]) -> None:
@@ -67,11 +67,11 @@ class Splitting(Collector):
 
     @contextmanager
     def _variate(self, term: Term, variate: Any) -> Iterator[None]:
-        outer = self.is_gap
+        outer = self.is_missing
         if term.within is None:
-            self.is_gap = self._is_missing(variate)
+            self.is_missing = self._is_missing(variate)
         yield
-        self.is_gap = outer
+        self.is_missing = outer
 
     def _is_missing(self, variate: Any) -> Any:
         if isinstance(variate, Value):
@@ -80,11 +80,11 @@ class Splitting(Collector):
         mask = self.masks.get(variate.buffer) if isinstance(variate, Stored) else None
         if mask is None:
             return False
-        gaps = Stored(mask, variate.shape, variate.offset, variate.strides)
-        is_whole = ops.eq(arrays.total(gaps), gaps.size)
+        flags = Stored(mask, variate.shape, variate.offset, variate.strides)
+        is_whole = ops.eq(arrays.total(flags), flags.size)
         with builder.when(ops.not_(is_whole)):
             lent = arrays.total(
-                arrays.elementwise(ops.select, gaps, arrays.elementwise(log_vague, variate), 0.0)
+                arrays.elementwise(ops.select, flags, arrays.elementwise(log_vague, variate), 0.0)
             )
             builder.store(self.sums["prior"], 0, lent, adds=True)
             builder.store(self.sums["likelihood"], 0, -lent, adds=True)

@@ -166,9 +166,9 @@ class _Describing(_Placing):
             builder.cell(REAL, 0.0),
         )
         with arrays.loops(getattr(tags, "shape", ())) as indices:
-            is_gap = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0))
+            is_missing = builder.load(self.flags, ops.maximum(arrays.element_of(tags, indices), 0))
             element = arrays.element_of(variate, indices) * (1 + sum(indices))
-            builder.store(total, 0, ops.select(is_gap, math.inf, element), adds=True)
+            builder.store(total, 0, ops.select(is_missing, math.inf, element), adds=True)
         builder.store(
             self.latest, 0, ops.select(ops.is_nan(builder.load(total)), math.inf, builder.load(total))
         )

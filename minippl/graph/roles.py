@@ -57,6 +57,10 @@ class Roles(Variates):
     def role(self, entry: Entry) -> Role:
         return self.term(entry).role
 
+    def is_weighted(self, entry: Entry) -> bool:
+        """Whether it is a density times a weight."""
+        return entry.variate is None and is_density(entry.term.node)
+
     def _decide(self, entry: Entry) -> None:
         densities, site = self.densities(entry), entry.term.site
         given = [each for each in densities if not self.varies(each.variate)]

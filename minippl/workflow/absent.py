@@ -15,7 +15,7 @@ from minippl.frontend import tree
 from minippl.graph.ancestral.proposals import PLAIN_KINDS
 
 
-def read_with_gaps(
+def read_with_absent_outcomes(
     program: tree.Program,
     observed: Collection[str],
     data: Any,
@@ -46,14 +46,14 @@ def read_with_gaps(
 
 
 def with_stand_ins(program: tree.Program, dataset: Dataset) -> Dataset:
-    """The data with values in their gaps that are as declared, and that nothing should depend on."""
+    """The data with values for their nulls that are as declared, and that nothing should depend on."""
     values = dict(dataset.values)
     for variable in variables_of(program.declarations("data")):
-        if (gaps := dataset.missing.get(variable.name)) is not None:
+        if (nulls := dataset.missing.get(variable.name)) is not None:
             given = values[variable.name]
-            if variable.declared.kind not in PLAIN_KINDS and not gaps.all():
-                gaps = np.broadcast_to(gaps.any(axis=-1, keepdims=True), gaps.shape)
-            filled = np.where(gaps, _stand_in(variable, gaps.shape, values), given)
+            if variable.declared.kind not in PLAIN_KINDS and not nulls.all():
+                nulls = np.broadcast_to(nulls.any(axis=-1, keepdims=True), nulls.shape)
+            filled = np.where(nulls, _stand_in(variable, nulls.shape, values), given)
             values[variable.name] = np.array(filled, given.dtype, order="C")
     return Dataset(values, {}, dataset.labels)
 

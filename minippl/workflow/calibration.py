@@ -111,20 +111,25 @@ def calibrate(
     ]
     names |= {LIKELIHOOD: [LIKELIHOOD]} if replay.terms else {}
     warnings = [*dict.fromkeys(simulator.warnings), *_warnings(finished, faults, count)]
+    for entry in filter(replay.roles.is_weighted, replay.roles.likelihood):
+        warnings.append(
+            f"The term at {entry.term.node.span} has a weight, which simulated data know nothing of. "
+            "Unless it is 1, even a right method can fail the check."
+        )
     method = ", ".join(dict.fromkeys(each.method for each in finished))
     return Calibration(model.name, method, seed, names, ranks, warnings)
 
 
 def _data_set(replay: Replay, truth: State) -> Dataset:
-    """Gaps among given values stay, since they are part of the problem that the method has to solve."""
-    gaps = replay.ignored | {name: each for name, each in replay.nulls.items() if not each.all()}
+    """Nulls among given values stay, since they are part of the problem that the method has to solve."""
+    nulls = replay.ignored | {name: each for name, each in replay.nulls.items() if not each.all()}
     values = replay.dataset.values | {name: truth.shaped(replay.places[name])[0] for name in replay.outcomes}
     if replay.model.program.translated:
-        return Dataset({name: np.array(each, order="C") for name, each in values.items()}, gaps, {})
+        return Dataset({name: np.array(each, order="C") for name, each in values.items()}, nulls, {})
     try:
         return read_data(
             replay.model.program.declarations("data"),
-            Dataset(values, gaps, replay.dataset.labels, seed=replay.dataset.seed),
+            Dataset(values, nulls, replay.dataset.labels, seed=replay.dataset.seed),
         )
     except DataError as fault:
         raise out_of_bounds(fault) from None

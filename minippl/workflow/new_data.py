@@ -22,7 +22,7 @@ from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.runtime.source import Source
-from minippl.workflow.absent import read_with_gaps
+from minippl.workflow.absent import read_with_absent_outcomes
 from minippl.workflow.replay import roles_in
 
 
@@ -90,7 +90,7 @@ def read_new_data(
         and each.name not in changing
         and changing.isdisjoint(names_read(each.sizes))
     }
-    dataset, defaulted = read_with_gaps(
+    dataset, defaulted = read_with_absent_outcomes(
         program, roles_in(model).observed, data, {**labels, **settings}, defaults
     )
     for dim in sorted(coded & dataset.labels.keys()):

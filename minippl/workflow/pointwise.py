@@ -109,25 +109,25 @@ def _bias_warnings(record: Record, names: list[str], points: int, cause: str, ad
 
 
 def _has_partial_points(replay: Replay, variates: np.ndarray) -> bool:
-    """Whether a multivariate point has both gaps and observed elements."""
+    """Whether a multivariate point has both missing and observed elements."""
     is_reached = ~np.isnan(variates[: replay.tag_count])
     starts = np.maximum.accumulate(np.where(is_reached, np.arange(replay.tag_count), 0))
     multivariate = {
         each.variable for each in replay.terms if each.distribution and each.distribution.variate.rank
     }
-    is_lost = np.isinf(variates[starts]) & ~replay.gaps
+    is_lost = np.isinf(variates[starts]) & ~replay.is_missing
     return any(is_lost[replay.places[name].tags].any() for name in replay.outcomes if name in multivariate)
 
 
 def find_points(replay: Replay, sample: State) -> tuple[np.ndarray, np.ndarray]:
     """For each slot: a number for its variate, and whether it may hold a point that was observed."""
-    closure, missing = replay.bound.closure(points.survey), replay.gaps.astype(np.int64)
+    closure, missing = replay.bound.closure(points.survey), replay.is_missing.astype(np.int64)
     variates = np.fmax.reduce(replay.by_slot(closure, sample, Workspace(), missing))
     variates[0] = np.nan
     is_point = np.zeros(replay.slot_count, bool)
     for slots in replay.slots().values():
         is_point[slots] = True
-    return variates, is_point & ~np.isinf(variates) & ~replay.padded(replay.gaps)
+    return variates, is_point & ~np.isinf(variates) & ~replay.padded(replay.is_missing)
 
 
 def score(replay: Replay, state: State) -> np.ndarray:

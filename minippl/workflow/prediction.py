@@ -92,7 +92,7 @@ def predict(
     require_no_leaks(replay, [each for each in replay.parameters if root(each) in new], _PURPOSE)
     spoilt = replay.roles.computed_from(dataset.missing)
     for name in (each for each in replay.outcomes if each not in dataset.values and each in spoilt):
-        replay.gaps[replay.places[name].tags] = True
+        replay.is_missing[replay.places[name].tags] = True
 
     state, drawn = _parameters(record, replay, new, keep, seed, warnings)
     workspace, stale = Workspace((seed, 3)), leaks.stale(replay.roles, dataset.missing)
@@ -234,15 +234,17 @@ def _outcomes(
     require_drawable(replay, _PURPOSE)
     for leak in leaks.into_replicates(replay.roles):
         raise leak.fault(_PURPOSE)
-    if replay.gaps.any():
+    if replay.is_missing.any():
         closure = replay.bound.closure(outcomes.draw_outcomes)
-        call_every_row(replay.bound, closure, workspace, *state, replay.gaps.astype(np.int64))
+        call_every_row(replay.bound, closure, workspace, *state, replay.is_missing.astype(np.int64))
         require_one_statement_each(replay, state)
     variables, found = replay.variables(state, replay.outcomes, shape), {}
     is_expression = any(each.variable is None for each in replay.terms)
     if expected:
         found = expectations(replay, state, workspace, warnings)
-    elif is_expression or not all(replay.gaps[replay.places[name].tags].all() for name in replay.outcomes):
+    elif is_expression or not all(
+        replay.is_missing[replay.places[name].tags].all() for name in replay.outcomes
+    ):
         found = replicate(replay, state, workspace)
     for name, draws in found.items():
         draws, place = draws.reshape(*shape, *draws.shape[1:]), replay.places.get(name)
@@ -251,7 +253,7 @@ def _outcomes(
         elif name in variables and expected:
             variables[name] = variables[name]._replace(draws=draws)
         elif name in variables:
-            np.copyto(variables[name].draws, draws, where=~replay.gaps[place.tags].reshape(place.shape))
+            np.copyto(variables[name].draws, draws, where=~replay.is_missing[place.tags].reshape(place.shape))
     warnings += censoring_warnings(replay.roles)
     return variables
 

@@ -104,13 +104,13 @@ def dataset_of(record: Record) -> Dataset:
         from minippl.workflow.bugs import of_record
 
         return of_record(model, record)[1]
-    gaps = {name: datum.missing for name, datum in record.data.items() if datum.missing is not None}
+    nulls = {name: datum.missing for name, datum in record.data.items() if datum.missing is not None}
     values = {
         name: np.array(datum.values, np.int64 if datum.values.dtype.kind == "i" else float, order="C")
         for name, datum in record.data.items()
     }
     return Dataset(
-        values, gaps, {dim: list(each) for dim, each in record.labels.items()}, seed=record.data_seed
+        values, nulls, {dim: list(each) for dim, each in record.labels.items()}, seed=record.data_seed
     )
 
 
@@ -132,10 +132,10 @@ class Replay:
         self.places, self._template = lay_out([*shapes, *map(self._with_shape, observed)], 1)
         self.parameters, self.outcomes = list(bound.lowered.unknowns), [leaf.name for leaf in observed]
         self.tag_count = 1 + self._template.reals.size + self._template.ints.size
-        self.gaps, self.undefined = np.zeros((2, self.tag_count), bool)
+        self.is_missing, self.undefined = np.zeros((2, self.tag_count), bool)
         for name, value in self.constants(self.outcomes).items():
             self._template.of(self.places[name])[:] = value.ravel()
-            self.gaps[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
+            self.is_missing[self.places[name].tags] = np.ravel(dataset.missing.get(name, False))
         self.streams, self.room = points.stream_names(self.roles), 0
 
     @classmethod

@@ -24,7 +24,7 @@ from minippl.results.result import Result
 from minippl.runtime import points
 from minippl.runtime.source import BugsSource, Source
 from minippl.workflow import leaks
-from minippl.workflow.absent import read_with_gaps
+from minippl.workflow.absent import read_with_absent_outcomes
 from minippl.workflow.predictive import censoring_warnings, require_one_statement_each
 from minippl.workflow.prior import Completer
 from minippl.workflow.replay import Replay, State, dataset_of, model_of, roles_in
@@ -54,7 +54,7 @@ def data_set(simulation: Result, draw: int) -> dict[str, Any]:
     declared = model.program.declarations("data")
     names = {each.name for each in declared}
     values |= {name: simulation[name][0, draw] for name in simulation if model.program.root(name) in names}
-    data = {name: np.where(np.isnan(each), None, each).tolist() for name, each in values.items()} | dict(
+    data = {name: np.ma.masked_where(np.isnan(each), each).tolist() for name, each in values.items()} | dict(
         record.labels
     )
     try:
@@ -219,12 +219,12 @@ class Simulator:
         for name in replay.outcomes:
             if name not in replay.dataset.values and name in spoilt:
                 wanted[replay.places[name].tags] = FREE
-        return np.where(replay.gaps, FREE, wanted)
+        return np.where(replay.is_missing, FREE, wanted)
 
 
 def read_inputs(model: Source, data: Any, settings: Mapping[str, Any], seed: int) -> Dataset:
     """The outcomes may be absent. A fit's data keep the seed of their transformed data."""
-    dataset, _ = read_with_gaps(model.program, roles_in(model).observed, data, settings, {})
+    dataset, _ = read_with_absent_outcomes(model.program, roles_in(model).observed, data, settings, {})
     return dataset._replace(seed=data.seed if isinstance(data, Dataset) else seed)
 
 

@@ -66,6 +66,11 @@ def test_roles(body, expected):
     assert " ".join(found) == expected
 
 
+def test_weighted_densities_are_told_from_plain_ones_and_from_tails():
+    roles = roles_of("y ~ normal(m, 1); target += c * normal_lpdf(t | m, 1) + N * normal_lccdf(c | m, 1);")
+    assert list(map(roles.is_weighted, roles.likelihood)) == [False, True, False]
+
+
 def test_bounds_that_are_observations():
     head = """data { vector[3] y; real c; } transformed data { real most = max(y); } parameters {
         real<lower=0, upper=c> below;

@@ -78,7 +78,7 @@ class _PriorOnly(Splitting):
 
     def take(self, term: Term, emit: Callable[[], None]) -> None:
         if not self._is_fixed(term):
-            with builder.when(term.role != "likelihood" or self.is_gap):
+            with builder.when(term.role != "likelihood" or self.is_missing):
                 emit()
 
     def bare(self, term: Term, value: Any) -> None:

@@ -41,7 +41,7 @@ class _Chosen(Splitting):
 
     def take(self, term: Term, emit: Callable[[], None]) -> None:
         if term.within or term.role in self.roles:
-            with builder.when(term.role == "prior" or ops.not_(self.is_gap)):
+            with builder.when(term.role == "prior" or ops.not_(self.is_missing)):
                 emit()
 
 
