@@ -7,7 +7,7 @@ import numpy as np
 from minippl.errors import InferenceError, OptionError
 from minippl.inference.approximate.resampling import PROPOSALS, Approximation, Normal
 from minippl.inference.backend import Run
-from minippl.inference.optimize.ascent import Objective, Peak, is_on, summit
+from minippl.inference.optimize.ascent import Objective, Peak, is_on, refine_mode
 from minippl.inference.optimize.lbfgs import Effort
 
 _MOST_UNKNOWNS = 2000
@@ -34,7 +34,7 @@ class Laplace(Approximation):
             if tops.value[row] <= floor or len(regular) == _MOST_PEAKS or len(peaks) - len(regular) > 2:
                 break
             if not any(is_on(each, tops.u[row]) for each in peaks):
-                peak = summit(objective, tops.u[row], tops.variance[row])
+                peak = refine_mode(objective, tops.u[row], tops.variance[row])
                 peaks += [] if any(is_on(each, peak.u) for each in regular) else [peak]
         found = []
         for peak in peaks:

@@ -75,7 +75,7 @@ def log_volume(metric: Metric) -> float:
     return float(volume)
 
 
-@kernel
+@routine
 def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stored) -> None:
     """Add `factor` times the correction, or its transpose, applied to `x`."""
     if metric.rank[0] == len(x):

@@ -76,7 +76,7 @@ def rounding(value: float) -> float:
     return 1e-9 + 1e-12 * abs(value)
 
 
-def summit(objective: Objective, u: np.ndarray, variance: np.ndarray) -> Peak:
+def refine_mode(objective: Objective, u: np.ndarray, variance: np.ndarray) -> Peak:
     """Newton's method from the end of a climb. It holds the coordinates whose `variance` is 0."""
     free = np.flatnonzero(variance)
     (value, gradient), sd = objective(u), np.sqrt(variance[free])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.inference.optimize.ascent import Objective, Peak, falls_as_expected, rounding, summit
+from minippl.inference.optimize.ascent import Objective, Peak, falls_as_expected, refine_mode, rounding
 from minippl.inference.optimize.lbfgs import Climbs, Effort
 
 THOROUGH = Effort(gain=1e-10, gradients=5000)
@@ -70,7 +70,7 @@ def examine(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Top:
         # Newton's method would be wasted on coordinates that plainly leave.
         leaving, at_edge = _leaving(objective, peak, is_far), np.zeros(dim, bool)
         if not leaving.any():
-            peak = summit(objective, peak.u, top.variance[0])
+            peak = refine_mode(objective, peak.u, top.variance[0])
             if peak.is_regular:
                 assert peak.factor is not None
                 return Top(peak, peak.factor, escape, _axes(is_edge), none, True)

@@ -82,14 +82,14 @@ def _climb_each(function: _Function, effort: Effort, points: Stored, results: St
         point, there = points[row, :, :width], zeros(2, width)
         last_call, value = calls[0] + effort.gradients, _evaluate(function, point, calls)
         point[VARIANCE] = function.free
-        stored, idle, length, has_ended, probed_at = 0, 3, 0, 0, -math.inf
+        stored, stalls, length, has_ended, probed_at = 0, 3, 0, 0, -math.inf
         while value > -math.inf and calls[0] < last_call:
-            if idle >= 3:
+            if stalls >= 3:
                 # Progress may have stopped only because some coordinate's scale is far off.
                 has_ended = select(value - probed_at < _enough(effort, value), 1, 0)
                 if not has_ended:
                     has_ended = select(_probe(function, point, there, calls) < _enough(effort, value), 1, 0)
-                stored, idle, probed_at = 0, 0, value
+                stored, stalls, probed_at = 0, 0, value
             if length < len(path):
                 path[length, :, :width] = point
                 length += 1
@@ -99,11 +99,11 @@ def _climb_each(function: _Function, effort: Effort, points: Stored, results: St
             expected = dot(direction, point[GRADIENT])
             higher = _search_line(function, point, value, direction, there, calls)
             if higher > value:
-                idle = select(max(higher - value, 0.5 * expected) < _enough(effort, higher), idle + 1, 0)
+                stalls = select(max(higher - value, 0.5 * expected) < _enough(effort, higher), stalls + 1, 0)
                 stored += _move(point, there, history, products, stored % effort.memory)
                 value = higher
             else:
-                idle = 3
+                stalls = 3
         results[row, 0], results[row, 1] = value, has_ended
     return length
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minippl.inference.batches import Points, Worker, joined
-from minippl.inference.optimize.ascent import Objective, Peak, is_on, summit
+from minippl.inference.optimize.ascent import Objective, Peak, is_on, refine_mode
 from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.inference.starts import find_start
 
@@ -100,7 +100,7 @@ def _climbs(worker: Worker) -> list[tuple[Climbs, np.ndarray]]:
 def _visit(objective: Objective, top: Climbs, peaks: list[Peak], visits: list[int]) -> None:
     u = top.u[0]
     if not any(is_on(each, u) for each in peaks):
-        peak = summit(objective, u, top.variance[0])
+        peak = refine_mode(objective, u, top.variance[0])
         u = peak.u
         if not any(is_on(each, u) for each in peaks):
             peaks.append(peak)
