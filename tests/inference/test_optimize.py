@@ -142,3 +142,11 @@ def test_standard_errors_of_many_effects(link):
 def test_a_unit_vector():
     found = optimum("parameters { unit_vector[2] v; } model { target += [3, 4] * v; }")
     assert found.converged and found.values["v"] == pytest.approx([0.6, 0.8])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_highest_of_many_narrow_peaks(seed):
+    source = """parameters { real w; }
+    model { w ~ normal(0, 5); for (t in 1:12) sin(2.3 * t) ~ normal(sin(w * t), 0.3); }"""
+    found = model(source).condition({}).optimize(seed=seed)
+    assert found.estimate["w"] == pytest.approx(2.3, abs=1e-3) and warned(found, "lower peaks")

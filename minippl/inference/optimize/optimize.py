@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _FEW = 100  # parameters, up to which more starts cost little
 _SMALL_DATA = 500  # numbers
+_SCREENED = 500
 _ROUGH = Effort(gain=1e-3, gradients=600)
 _SEED = Option("seed", whole_number(0, 2**63 - 1), 0, "")
 
@@ -99,7 +100,15 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
     elsewhere = ~is_on(top.peak, rough.u) & (np.arange(len(starts)) != rough.value.argmax())
     if top.peak.value == math.inf or not elsewhere.any():
         return report.of(top, None)
-    return report.of(*_with_rival(problem, top, np.vstack([rough.u[elsewhere], spare]), is_bounded))
+    more = np.vstack([rough.u[elsewhere], spare, _screened(problem)])
+    return report.of(*_with_rival(problem, top, more, is_bounded))
+
+
+def _screened(problem: Problem) -> np.ndarray:
+    """The highest of many guesses. In a few dimensions that finds a hill too narrow for a climb to hit."""
+    count, rng = _SCREENED if problem.dim <= 5 else 0, problem.worker.rng
+    guesses = np.geomspace(1, 16, count)[:, None] * rng.uniform(-2, 2, (count, problem.dim))
+    return guesses[np.argsort(-problem.at(guesses)[0])[:8]]
 
 
 def _with_rival(
