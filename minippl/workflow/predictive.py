@@ -41,6 +41,7 @@ def posterior_predictive(fit: Result) -> dict[str, np.ndarray]:
 
 def censoring_warnings(roles: Roles) -> list[str]:
     names = dict.fromkeys([*(each.variable or variate_text(each) for each in roles.tails), *roles.censored])
+    names = dict.fromkeys(each.partition("'")[0] for each in names)  # BUGS's `t` has its limits in `t'above`
     quoted = listed([f"`{name}`" for name in names]) if names else ""
     return [f"Where {quoted} is censored, the draws are of the value before censoring."] if names else []
 
