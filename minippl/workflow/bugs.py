@@ -12,13 +12,15 @@ from minippl.data.dataset import Dataset
 from minippl.data.variables import variables_of
 from minippl.errors import ModelError
 from minippl.frontend import tree
-from minippl.frontend.bugs.syntax import Script, computed_from
+from minippl.frontend.bugs.evaluation import ONCE, Evaluator, Variable
+from minippl.frontend.bugs.syntax import Script, computed_from, depths_in, indices_of, name_of, references
 from minippl.frontend.bugs.translation import DEVIANCE, Request
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.runtime.source import BugsSource, Source, translated
 
+_SUMMARIES = ("mean", "sd", "sum", "min", "max")
 _LATEST: dict[tuple[object, ...], tuple[Source, Dataset]] = {}  # so that a fit's model is compiled once
 
 
@@ -104,8 +106,12 @@ def for_prediction(
         for name in (computed & declared.keys()) - {*outcomes, *by_row, *changing, *data}
         if not declared[name].is_int and not by_row.isdisjoint(_inputs(script, name))
     }
-    if held:
-        warnings.append(f"These keep their values from the fit: {listed(sorted(held), 10)}.")
+    summaries = _Summaries(old[1], by_row, outcomes)
+    script = script._replace(model=[each._replace(value=summaries.held(each.value)) for each in script.model])
+    if kept := sorted({*held, *summaries.found}):
+        warnings.append(f"These keep their values from the fit: {listed(kept, 10)}.")
+    if summaries.changed:
+        warnings.append(f"The draws may not suit {listed(sorted(summaries.changed), 10)} of the new rows.")
     absent = {each for each in outcomes if not _inputs(script, each) <= {*data, *computed}}
     script = script._replace(
         data=[each for each in script.data if each.name not in held | absent],
@@ -113,6 +119,39 @@ def for_prediction(
     )
     data |= {name: old[1].values[name] for name in held}
     return translated(Request(script, data, outcomes=frozenset(outcomes)), model.name, given)
+
+
+class _Summaries(Evaluator):
+    """Replaces a summary of the rows that is written in place, as in `x[i] - mean(x[])`, by the fit's."""
+
+    def __init__(self, old: Dataset, by_row: set[str], outcomes: Collection[str]) -> None:
+        super().__init__()
+        self.values = {
+            name: each for name, each in old.values.items() if name not in {*outcomes, *old.missing}
+        }
+        self.by_row, self.found, self.changed = by_row, set[str](), set[str]()
+
+    def held(self, node: tree.Expression) -> tree.Expression:
+        if not isinstance(node, tree.Call):
+            return node
+        names = {name_of(each) for each in references(node)}
+        if (
+            node.name in _SUMMARIES
+            and not depths_in(node)
+            and names & self.by_row
+            and names <= self.values.keys()
+        ):
+            for name in names:
+                self.variables[name] = Variable(name, node.span, self.values[name].shape, self.values[name])
+            self.found.add(node.span.text)
+            return tree.Literal(node.span, self.value(node, ONCE).item())
+        pooled = [each for each in references(node) if name_of(each) in self.by_row & self.values.keys()]
+        firsts = [(indices_of(each) or [each])[0] for each in pooled]
+        if node.name in _SUMMARIES and any(
+            isinstance(each, tree.Range) and not depths_in(each) for each in firsts
+        ):
+            self.changed.add(node.span.text)
+        return tree.Call(node.span, node.name, list(map(self.held, node.arguments)))
 
 
 def _inputs(script: Script, name: str) -> set[str]:

@@ -11,7 +11,7 @@ LINE = """
 model {
   for (i in 1:N) {
     y.obs[i] ~ dnorm(mu[i], 4)
-    mu[i] <- b.0 + slope * (x[i] - x.bar) + shift[group[i]]
+    mu[i] <- b.0 + slope * (x[i] - x.bar / 2 - mean(x[]) / 2) + shift[group[i]]
   }
   x.bar <- mean(x[])
   shift[1] <- 0
