@@ -175,7 +175,7 @@ def residuals(lowered: Lowered, names: tuple[str, ...], banded: int = 0) -> Stag
         replay.count = builder.cell(INT, 0)
         replay.block(graph.body)
         count = ops.real(builder.load(replay.count))
-    parameters = [replay.slopes.direction, *replay.outs, replay.room, replay.firsts]
+    parameters: list[Value | Buffer] = [replay.slopes.direction, *replay.outs, replay.room, replay.firsts]
     return staged(replay.finish("residuals", parameters, body, count))
 
 

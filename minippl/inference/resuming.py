@@ -37,7 +37,7 @@ def record_to_resume(model: Bound, fit: Any) -> Record:
 
 def _same(a: Datum, b: Datum) -> bool:
     nulls = [np.flatnonzero(each.missing if each.missing is not None else []) for each in (a, b)]
-    if a.values.shape != b.values.shape or not np.array_equal(*nulls):
+    if a.values.shape != b.values.shape or not np.array_equal(nulls[0], nulls[1]):
         return False
     return np.array_equal(np.delete(a.values, nulls[0]), np.delete(b.values, nulls[0]), equal_nan=True)
 

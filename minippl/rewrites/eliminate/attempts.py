@@ -10,7 +10,7 @@ import numpy as np
 from minippl.compiler.codegen.native import Closure, run_interruptibly
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir import builder
-from minippl.compiler.ir.nodes import Factor, For, Function, Statement, walk
+from minippl.compiler.ir.nodes import Factor, For, Function, walk
 from minippl.conditionals.plan import discrete_updates, graph_for
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import DataError
@@ -172,7 +172,8 @@ def ranges_of(model: Bound) -> tuple[np.ndarray, np.ndarray]:
 
 
 def first_windows(model: Bound, least: np.ndarray, most: np.ndarray) -> Windows:
-    counts = {each.term.variable for each in walk(graph_for(model).body) if _has_no_greatest_value(each)}
+    factors = (each for each in walk(graph_for(model).body) if isinstance(each, Factor))
+    counts = {each.term.variable for each in factors if _has_no_greatest_value(each)}
     is_wide = (
         _origins(model, [each.name for each in model.unknowns if each.is_discrete and each.name in counts])
         > 0
@@ -180,12 +181,12 @@ def first_windows(model: Bound, least: np.ndarray, most: np.ndarray) -> Windows:
     return Windows.first(least, most, (most > _UNBOUNDED) | (is_wide & (most - 1.0 * least > _SHORT_RANGE)))
 
 
-def _has_no_greatest_value(node: Statement) -> bool:
-    distribution = node.term.distribution if isinstance(node, Factor) else None
+def _has_no_greatest_value(node: Factor) -> bool:
+    distribution = node.term.distribution
     if distribution is None or not distribution.is_discrete or distribution.variate.rank:
         return False
     with builder.function_body():
-        return distribution.limits(*node.arguments[1 : len(distribution.domains)])[1] is None  # type: ignore[attr-defined]
+        return distribution.limits(*node.arguments[1 : len(distribution.domains)])[1] is None
 
 
 def _as_built(_: Lowered, function: Function) -> Function:

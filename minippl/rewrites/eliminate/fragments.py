@@ -181,7 +181,9 @@ class Fragments:
                 self._add_term(node, inside)
 
     def _add_term(self, node: Statement, inside: list[Statement]) -> None:
-        sinks = [each for each in inside if isinstance(each, Store | Check) and self._is_sink(each)]
+        sinks: list[Statement] = [
+            each for each in inside if isinstance(each, Store | Check) and self._is_sink(each)
+        ]
         sinks = [each for each in sinks if self._is_touched(each) or not getattr(each, "fatal", False)]
         try:
             self.terms.append(self._fragment(node, sinks, sinks))

@@ -33,7 +33,7 @@ class Eliminated(Rewritten):
         schedule, self.is_eliminated = schedule_of(tables := task.tabulate(), task.windows.lower, task.places)
         self._layout, self.schedule = lay_out(task.fragments, tables, schedule)
         self._task, self.windows, self.names = task, task.windows, list(task.fragments.names)
-        way = _way(self.schedule, self.windows.is_open.any())
+        way = _way(self.schedule, bool(self.windows.is_open.any()))
         line = f"{listed([f'`{each}`' for each in self.names])} can be summed out {way}"
         super().__init__(task.model, task.model, line, dict.fromkeys(self.names, way))
         self.redraw, self.mixed_counts = self._drawing(False), task.mixed_counts
