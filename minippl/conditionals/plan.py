@@ -108,7 +108,9 @@ def _colours(bound: Bound, part: Part, pairs: np.ndarray | None, count: int) -> 
         return colouring.colour(pairs, count)
     shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
     size = math.prod(shape[1:])
-    rows, columns = np.divmod(bound.gaps[part.name][0] if part.is_missing else np.arange(count), size)
+    rows, columns = np.divmod(
+        bound.missing_elements[part.name][0] if part.is_missing else np.arange(count), size
+    )
     return np.unique(colouring.colour(pairs, shape[0])[rows] * size + columns, return_inverse=True)[1]
 
 
@@ -143,7 +145,9 @@ def _real_update(bound: Bound, part: Part, ends: tuple[np.ndarray, ...]) -> Upda
     graph = graph_for(bound)
     axes, proof = graph.variables[part.name].unit_axes, proof_for(bound, part.name)
     shape = (math.prod(part.shape[:axes]), *part.shape[axes:])
-    lower, upper = bound.gaps[part.name][1:] if part.is_missing else (each[part.values] for each in ends)
+    lower, upper = (
+        bound.missing_elements[part.name][1:] if part.is_missing else (each[part.values] for each in ends)
+    )
     pairs, scopes = links_of(bound, part), dependence_for(bound, part.name)
     if isinstance(proof, str):
         return Update(part, "slice", None, proof, shape, lower, upper, _colours(bound, part, pairs, shape[0]))

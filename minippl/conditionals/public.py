@@ -276,7 +276,7 @@ def _named(bound: Bound, name: str) -> tuple[Update, np.ndarray]:
     part = update.part
     if part.is_missing:
         units = np.full(bound.dataset.values[part.name].shape, -1)
-        units.flat[bound.gaps[part.name][0]] = np.arange(update.shape[0])
+        units.flat[bound.missing_elements[part.name][0]] = np.arange(update.shape[0])
     else:
         units = np.arange(update.shape[0]).reshape(part.shape[: len(part.shape) + 1 - len(update.shape)])
     if len(update.shape) > 1 and units.ndim < len(index) <= len(part.shape):

@@ -8,14 +8,14 @@ import numpy as np
 
 from minippl.data.arrays import Array, to_array
 from minippl.data.given import Given, quote
-from minippl.data.variables import Variable, evaluate, names_in
+from minippl.data.variables import DataVariable, evaluate, names_in
 from minippl.errors import DataError
 from minippl.frontend import tree
 
 _INT_RANGE = (-(2**31), 2**31 - 1)
 
 
-def with_ranks(variables: list[Variable], given: dict[str, Array]) -> dict[str, Array]:
+def with_ranks(variables: list[DataVariable], given: dict[str, Array]) -> dict[str, Array]:
     """The arrays with their declared numbers of dimensions, and the sizes that can be read off them."""
     present = [(each, given[each.name]) for each in variables if each.name in given]
     short = [(each, a) for each, a in present if a.numbers.size > 1 and a.numbers.ndim < len(each.sizes)]
@@ -33,7 +33,7 @@ def with_ranks(variables: list[Variable], given: dict[str, Array]) -> dict[str, 
     return arrays
 
 
-def with_rank(variable: Variable, array: Array) -> Array:
+def with_rank(variable: DataVariable, array: Array) -> Array:
     """One value passes for an array of one element, and the reverse. Empty arrays wait for their sizes."""
     rank, shape = len(variable.sizes), array.numbers.shape
     if array.numbers.size == 1:
@@ -49,7 +49,7 @@ def with_rank(variable: Variable, array: Array) -> Array:
     raise DataError(f"{array.given} has {_extent(shape)}, but must {wanted} ({variable.place}).", hint=hint)
 
 
-def infer_sizes(variables: list[Variable], arrays: dict[str, Array]) -> None:
+def infer_sizes(variables: list[DataVariable], arrays: dict[str, Array]) -> None:
     """Adds to `arrays` each absent int that can be worked out from the shape of an array that it sizes."""
     scalars = [each for each in variables if each.is_int and not each.sizes]
     known = {
@@ -96,7 +96,7 @@ def _solve(size: tree.Expression, name: str, length: int, known: dict[str, int])
 
 
 def checked(
-    variable: Variable, array: Array, known: dict[str, np.ndarray], arrays: dict[str, Array]
+    variable: DataVariable, array: Array, known: dict[str, np.ndarray], arrays: dict[str, Array]
 ) -> Array:
     """The array in its final shape and type. `known` has the complete variables declared before it."""
     array = _with_shape(variable, array, known, arrays)
@@ -108,7 +108,7 @@ def checked(
     return array
 
 
-def _with_shape(variable: Variable, array: Array, known: dict, arrays: dict[str, Array]) -> Array:
+def _with_shape(variable: DataVariable, array: Array, known: dict, arrays: dict[str, Array]) -> Array:
     for size in variable.sizes:
         _refuse_missing(size, arrays, f"the size of {variable.name} ({variable.place})")
     wanted, shape = [evaluate(size, known) for size in variable.sizes], array.numbers.shape
@@ -131,7 +131,7 @@ def _with_shape(variable: Variable, array: Array, known: dict, arrays: dict[str,
     raise _wrong_shape(variable, array, wanted, arrays)
 
 
-def _wrong_shape(variable: Variable, array: Array, wanted: list, arrays: dict[str, Array]) -> DataError:
+def _wrong_shape(variable: DataVariable, array: Array, wanted: list, arrays: dict[str, Array]) -> DataError:
     shape = array.numbers.shape
     names = dict.fromkeys(name for size in variable.sizes for name in names_in(size) if name in arrays)
     facts = [arrays[name].first(np.array(True)) for name in names if not arrays[name].numbers.ndim]
@@ -156,7 +156,7 @@ def _refuse_missing(expression: tree.Expression, arrays: dict[str, Array], reade
         raise DataError(f"{element} is missing, but {reader} needs it.", hint="Give it a value.")
 
 
-def _check_whole(variable: Variable, array: Array) -> None:
+def _check_whole(variable: DataVariable, array: Array) -> None:
     numbers = array.numbers
     if (fractional := (np.floor(numbers) != numbers) & ~array.missing).any():
         raise DataError(
@@ -169,7 +169,7 @@ def _check_whole(variable: Variable, array: Array) -> None:
         )
 
 
-def _check_bounds(variable: Variable, array: Array, known: dict, arrays: dict[str, Array]) -> None:
+def _check_bounds(variable: DataVariable, array: Array, known: dict, arrays: dict[str, Array]) -> None:
     numbers, declared = array.numbers, variable.declared
     for side, written, holds in (
         ("least", declared.lower, np.greater_equal),
@@ -199,7 +199,7 @@ def _check_bounds(variable: Variable, array: Array, known: dict, arrays: dict[st
             )
 
 
-def _written(variable: Variable) -> str:
+def _written(variable: DataVariable) -> str:
     return f"[{', '.join(size.span.text for size in variable.sizes)}]"
 
 

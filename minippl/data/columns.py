@@ -10,7 +10,7 @@ import numpy as np
 
 from minippl.data.arrays import to_array
 from minippl.data.given import Given, listing
-from minippl.data.variables import Variable
+from minippl.data.variables import DataVariable
 from minippl.errors import DataError
 
 
@@ -19,7 +19,7 @@ def fold(name: str) -> str:
     return re.sub(r"[\s._-]+", "_", name.strip().casefold())
 
 
-def candidates(header: Sequence[str], variables: list[Variable]) -> dict[str, list[int]]:
+def candidates(header: Sequence[str], variables: list[DataVariable]) -> dict[str, list[int]]:
     """The positions of the columns that could fill each variable."""
     names = [each.strip() for each in header]
     declared = {each.name for each in variables}
@@ -37,7 +37,7 @@ def candidates(header: Sequence[str], variables: list[Variable]) -> dict[str, li
     return found
 
 
-def match(header: Sequence[str], variables: list[Variable], origin: str) -> dict[str, list[int]]:
+def match(header: Sequence[str], variables: list[DataVariable], origin: str) -> dict[str, list[int]]:
     """The column of each variable or, for a matrix `X`, its columns `X1`, `X2` and so on."""
     found = candidates(header, variables)
     owners: dict[int, str] = {}
@@ -71,7 +71,7 @@ def in_numbered_order(variable: str, positions: list[int], names: list[str], ori
 
 
 def assemble(
-    variables: list[Variable], columns: dict[str, list[Any]], origin: str, lines: Sequence[int] = ()
+    variables: list[DataVariable], columns: dict[str, list[Any]], origin: str, lines: Sequence[int] = ()
 ) -> dict[str, Given]:
     """The values of the variables, from the columns that `match` found for each."""
     present = [each for each in variables if each.name in columns]
@@ -99,7 +99,7 @@ def _row_labels(given: Given) -> list[str]:
     return list(array.labels)
 
 
-def _fill(variable: Variable, columns: list[Any], origin: str, lines: Sequence[int]) -> Given:
+def _fill(variable: DataVariable, columns: list[Any], origin: str, lines: Sequence[int]) -> Given:
     given = Given(variable.name, columns[0], origin, lines=lines)
     if len(variable.sizes) == 2:
         return stacked(given, columns)

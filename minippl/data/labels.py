@@ -11,7 +11,7 @@ import numpy as np
 
 from minippl.data.arrays import Array, tidy, to_array
 from minippl.data.given import Given, listing, quote
-from minippl.data.variables import Variable
+from minippl.data.variables import DataVariable
 from minippl.errors import DataError
 
 
@@ -24,7 +24,7 @@ def is_label_list(given: Given, bounds_an_index: bool) -> bool:
 
 
 def encode(
-    variables: list[Variable], arrays: dict[str, Array], listed: dict[str, Given]
+    variables: list[DataVariable], arrays: dict[str, Array], listed: dict[str, Given]
 ) -> dict[str, list[str]]:
     """Recodes the labelled `arrays` and fills in their sizes. Returns the labels of each size."""
     indices: dict[str, list[Array]] = {size: [] for size in listed}
@@ -93,7 +93,7 @@ def _order(size: str, labelled: list[Array], listed: Given | None) -> list[str]:
 
 
 def _refuse_unstated_order(
-    size: str, order: list[str], variables: list[Variable], arrays: dict[str, Array]
+    size: str, order: list[str], variables: list[DataVariable], arrays: dict[str, Array]
 ) -> None:
     """Values for each group would be paired with the sorted labels, whatever order they are in."""
     for each in variables:

@@ -16,7 +16,7 @@ from minippl.data.files import DataFile, Text
 from minippl.data.given import Given, listing, near_match, quote
 from minippl.data.labels import encode, is_label_list, is_only_sorted
 from minippl.data.sources import open_file, search, with_options
-from minippl.data.variables import Variable, names_in, variables_of
+from minippl.data.variables import DataVariable, names_in, variables_of
 from minippl.data.wanted import Declared
 from minippl.errors import DataError
 from minippl.frontend import tree
@@ -26,7 +26,7 @@ def read_data(
     declarations: list[tree.Declaration],
     sources: Any,
     settings: Mapping[str, Any] | None = None,
-    fallback: Callable[[Variable, Mapping[str, int]], Any] | None = None,
+    fallback: Callable[[DataVariable, Mapping[str, int]], Any] | None = None,
 ) -> Dataset:
     """The data for a type-checked data block.
 
@@ -109,7 +109,7 @@ def _values(content: Mapping[str, Any], origin: str) -> dict[str, np.ndarray]:
 
 
 def _gather(
-    variables: list[Variable], sources: list[Any], settings: Mapping[str, Any]
+    variables: list[DataVariable], sources: list[Any], settings: Mapping[str, Any]
 ) -> tuple[dict[str, Array], dict[str, Given], list[str], Dataset]:
     """The arrays, the sizes given as lists of labels, all names in the sources, and the remarks on them."""
     wanted, remarks = Declared(variables), Dataset({}, {}, {})
@@ -170,7 +170,7 @@ def add_array(arrays: dict[str, Array], array: Array) -> None:
         raise _conflict(earlier.given, array.given)
 
 
-def _fall_back(variables: list[Variable], arrays: dict[str, Array], fallback: Callable[..., Any]) -> None:
+def _fall_back(variables: list[DataVariable], arrays: dict[str, Array], fallback: Callable[..., Any]) -> None:
     known: dict[str, int] = {}
     for each in variables:
         if each.name not in arrays and (value := fallback(each, known)) is not None:
@@ -193,8 +193,8 @@ def _conflict(one: Given, other: Given) -> DataError:
 
 
 def _lacking(
-    absent: list[Variable],
-    variables: list[Variable],
+    absent: list[DataVariable],
+    variables: list[DataVariable],
     arrays: dict[str, Array],
     names: list[str],
     any_source: bool,

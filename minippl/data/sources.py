@@ -12,7 +12,7 @@ from minippl.data.arrays import library_of
 from minippl.data.dataset import Dataset
 from minippl.data.files import DataFile, Text, read_json
 from minippl.data.given import Found
-from minippl.data.variables import Variable
+from minippl.data.variables import DataVariable
 from minippl.data.wanted import Declared, Wanted
 from minippl.errors import DataError
 
@@ -39,7 +39,7 @@ def with_options(
     return files, rest
 
 
-def find(source: Any, variables: list[Variable]) -> Found:
+def find(source: Any, variables: list[DataVariable]) -> Found:
     return search(source, Declared(variables))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from minippl.frontend import tree
 
 
-class Variable(NamedTuple):
+class DataVariable(NamedTuple):
     """A variable that is not a tuple, or one leaf of a tuple."""
 
     declaration: tree.Declaration
@@ -41,17 +41,17 @@ class Variable(NamedTuple):
         return f"{self.declaration.span.source.name}:{self.declaration.span.line}"
 
 
-def variables_of(declarations: list[tree.Declaration]) -> list[Variable]:
-    return [leaf for each in declarations for leaf in _leaves(Variable(each, each.declared, (), ()))]
+def variables_of(declarations: list[tree.Declaration]) -> list[DataVariable]:
+    return [leaf for each in declarations for leaf in _leaves(DataVariable(each, each.declared, (), ()))]
 
 
-def _leaves(outer: Variable) -> Iterator[Variable]:
+def _leaves(outer: DataVariable) -> Iterator[DataVariable]:
     declared = outer.declared
     sizes = (*outer.sizes, *declared.dims)
     if declared.kind == "tuple":
         for position, item in enumerate(declared.items, 1):
             path = (*outer.path, (len(declared.dims), position))
-            yield from _leaves(Variable(outer.declaration, item, sizes, path))
+            yield from _leaves(DataVariable(outer.declaration, item, sizes, path))
     else:
         is_square = "matrix" in declared.kind or declared.kind.startswith("cholesky")
         own = declared.sizes * 2 if is_square and len(declared.sizes) == 1 else declared.sizes

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from minippl.data import columns
 from minippl.data.given import Given
-from minippl.data.variables import Variable
+from minippl.data.variables import DataVariable
 from minippl.errors import DataError
 from minippl.frontend import tree
 
@@ -35,7 +35,7 @@ class Wanted(Protocol):
 class Declared:
     """The variables of a data block."""
 
-    def __init__(self, variables: list[Variable]) -> None:
+    def __init__(self, variables: list[DataVariable]) -> None:
         self._variables = variables
         self.names = frozenset(name for each in variables for name in (each.name, each.declaration.name))
 

@@ -51,7 +51,7 @@ class Variable:
         self.unknown, self.leaf, self.name = unknown, unknown.leaf, unknown.leaf.name
         self.buffer = Buffer(unknown.leaf.kind, self.name)
         self.buffer.is_settled = True
-        self.kind = "missing" if unknown.gaps else self.leaf.declared.kind
+        self.kind = "missing" if unknown.missing_elements else self.leaf.declared.kind
         self.is_whole = bool(self.leaf.transform) and self.kind not in (*_ORDERED, "missing")
         self.is_single = not (self.leaf.dims if self.is_whole else self.leaf.sizes)
         self.view = Stored(self.buffer, ())
@@ -124,7 +124,7 @@ class _Separate(Constrained):
             *rows, size = view.shape
             with frame.at(leaf.declared), arrays.loops(rows) as row, builder.loop(1, size) as i:
                 builder.require(view.at(*row, i - 1) < view.at(*row, i), f"`{leaf.name}` must be ordered")
-        elif not (unknown.gaps or variable.is_whole) and self.lowered.varies(*ends):
+        elif not (unknown.missing_elements or variable.is_whole) and self.lowered.varies(*ends):
             check_constraints(frame, leaf, value)
         return value
 
@@ -290,7 +290,7 @@ def real_ranges(lowered: Lowered) -> Function:
     with builder.function_body() as body:
         frame = lowered.frame()
         for unknown in lowered.unknowns.values():
-            if unknown.is_discrete or unknown.gaps:
+            if unknown.is_discrete or unknown.missing_elements:
                 continue
             leaf, shape = unknown.leaf, unknown.shape(frame)
             if leaf.declared.kind == "positive_ordered":

@@ -138,12 +138,12 @@ class ScopedReplay(Replay):
 
     def start(self, member: Value) -> None:
         """Emit the joint. `member` is one of the elements that move: all are in the same column."""
-        self._member, gaps = member, self.variable.unknown.gaps
-        if self.scopes.is_by_rows and gaps:
+        self._member, missing_elements = member, self.variable.unknown.missing_elements
+        if self.scopes.is_by_rows and missing_elements:
             self._missing_at = arrays.full(NO_ELEMENT, Stored(self.variable.buffer, self.shape).size)
-            with builder.loop(0, gaps.positions.shape[0]) as i:
-                self._missing_at[gaps.positions[i]] = i
-            self._member = gaps.positions[member]
+            with builder.loop(0, missing_elements.positions.shape[0]) as i:
+                self._missing_at[missing_elements.positions[i]] = i
+            self._member = missing_elements.positions[member]
         self.block(self.graph.body)
 
     def moving_in(self, unit: Value, counts: Value, emit: Callable[[Value], None]) -> None:
@@ -152,7 +152,7 @@ class ScopedReplay(Replay):
             if self.scopes.is_by_rows:
                 size = Stored(self.variable.buffer, self.shape[1:]).size
                 unit = unit * size + self._member % size
-            if self.scopes.is_by_rows and self.variable.unknown.gaps:
+            if self.scopes.is_by_rows and self.variable.unknown.missing_elements:
                 with builder.when(self._missing_at[unit] >= 0):
                     emit(self._missing_at[unit])
             else:

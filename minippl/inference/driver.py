@@ -201,7 +201,7 @@ def is_bounded(model: Bound, part: Part) -> bool:
     if part.is_discrete:
         return bool((np.abs([model.discrete_lower, model.discrete_upper])[:, part.values] < UNBOUNDED).all())
     if part.is_missing:
-        return bool(np.isfinite(model.gaps[part.name][1:]).all())
+        return bool(np.isfinite(model.missing_elements[part.name][1:]).all())
     declared = part.leaf.declared
     return declared.kind in BOUNDED_KINDS or bool(declared.lower and declared.upper)
 

@@ -171,7 +171,7 @@ class _Writer:
 
     def write_unknowns(self, lowered: Lowered, frame: Frame) -> None:
         for name, unknown in lowered.unknowns.items():
-            self.write(frame.missing[name] if unknown.gaps else value_of(frame, unknown.leaf))
+            self.write(frame.missing[name] if unknown.missing_elements else value_of(frame, unknown.leaf))
 
 
 def constrain(lowered: Lowered) -> Function:

@@ -112,10 +112,16 @@ class Lowered:
         captured = names.capture(self.bind.exports)
         self.constants = {name: each_leaf(names.argument, value) for name, value in self.constants.items()}
         self.shapes = {name: [names.value(each) for each in shape] for name, shape in self.shapes.items()}
-        for name, (leaf, *layout, gaps, strides, is_parameter) in self.unknowns.items():
+        for name, (leaf, *layout, missing_elements, strides, is_parameter) in self.unknowns.items():
             offset, free_offset, size = map(names.value, layout)
             self.unknowns[name] = Unknown(
-                leaf, offset, free_offset, size, gaps, tuple(map(names.value, strides)), is_parameter
+                leaf,
+                offset,
+                free_offset,
+                size,
+                missing_elements,
+                tuple(map(names.value, strides)),
+                is_parameter,
             )
         self.dim, self.constrained_dim = names.value(self.dim), names.value(self.constrained_dim)
         self.discrete_range = names.argument(self.discrete_range)
@@ -133,10 +139,12 @@ class Lowered:
         for leaf in [*self.reported["parameters"], *with_nulls]:
             if leaf.name in self.omitted.wholly:
                 continue
-            gaps = None
+            missing_elements = None
             if leaf in with_nulls or leaf.name in self.omitted.partly:
                 count = self.shapes[leaf.name] = [Value("param", INT)]
-                gaps = MissingElements(*(Stored(Buffer(kind, "gaps"), count) for kind in (INT, REAL, REAL)))
+                missing_elements = MissingElements(
+                    *(Stored(Buffer(kind, "missing"), count) for kind in (INT, REAL, REAL))
+                )
             shape = self.shapes[leaf.name]
             with frame.at(leaf.declared):
                 size = arrays.checked_size(shape)
@@ -144,11 +152,11 @@ class Lowered:
                     ZERO
                     if leaf.kind == INT
                     else size
-                    if gaps
+                    if missing_elements
                     else arrays.checked_size(free_shape(leaf, shape))
                 )
             self.unknowns[leaf.name] = Unknown(
-                leaf, ends[leaf.kind], ends["free"], free, gaps, (), leaf not in with_nulls
+                leaf, ends[leaf.kind], ends["free"], free, missing_elements, (), leaf not in with_nulls
             )
             ends[leaf.kind], ends["free"] = ends[leaf.kind] + size, ends["free"] + free
         for node in self.program.declarations("parameters"):
@@ -184,7 +192,7 @@ class Lowered:
             row = self.discrete_range[side]
             part = Stored(row.buffer, shape, row.offset + unknown.offset)
             bound = getattr(unknown.leaf.declared, name)
-            if unknown.gaps or bound is None:
+            if unknown.missing_elements or bound is None:
                 part[()] = default
             elif self.varies(bound):
                 end = self._extreme(frame, bound, side)
@@ -264,7 +272,7 @@ class Lowered:
         shape = shape_of(frame, leaf) if is_parameter else getattr(value_of(frame, leaf), "shape", ())
         if unknown:
             frame.missing[name] = source.value(frame, unknown)
-        whole = completed(frame, name, Stored(given, shape), unknown and unknown.gaps)
+        whole = completed(frame, name, Stored(given, shape), unknown and unknown.missing_elements)
         if name in self.skips:
             whole.buffer.skipped = EVERY_ELEMENT if is_parameter and not unknown else self.skips[name], ZERO
         builder.state.memory.pop(whole.buffer, None)  # so that even a scalar is loaded from its place

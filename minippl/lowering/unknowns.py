@@ -37,7 +37,7 @@ class Unknown(NamedTuple):
     offset: Value  # in x, or in z
     free_offset: Value  # in u
     free_size: Value
-    gaps: MissingElements | None = None
+    missing_elements: MissingElements | None = None
     free_strides: tuple[Value, ...] = ()  # of the arrays of tuples around it, whose members take turns in u
     is_parameter: bool = True
 
@@ -46,7 +46,11 @@ class Unknown(NamedTuple):
         return self.leaf.kind == INT
 
     def shape(self, frame: Frame) -> list[Value]:
-        return list(self.gaps.positions.shape) if self.gaps else shape_of(frame, self.leaf)
+        return (
+            list(self.missing_elements.positions.shape)
+            if self.missing_elements
+            else shape_of(frame, self.leaf)
+        )
 
     def view(self, frame: Frame, flat: Buffer) -> Stored:
         """Its part of x or of z. A scalar's has no axes."""
@@ -63,10 +67,10 @@ def free_shape(leaf: Leaf, shape: Sequence[Value]) -> list[Value]:
 
 def free_view(unknown: Unknown, shape: Sequence[Value], u: Buffer) -> Stored:
     """Its part of u: shaped like the value, or with one last axis for a constrained vector or matrix."""
-    dense = Stored(u, shape if unknown.gaps else free_shape(unknown.leaf, shape))
+    dense = Stored(u, shape if unknown.missing_elements else free_shape(unknown.leaf, shape))
     strides = [*unknown.free_strides, *dense.strides[len(unknown.free_strides) :]]
     view = Stored(u, dense.shape, unknown.free_offset, strides)
-    return view.T if unknown.leaf.declared.kind == "matrix" and not unknown.gaps else view
+    return view.T if unknown.leaf.declared.kind == "matrix" and not unknown.missing_elements else view
 
 
 def _elementwise_transform(
@@ -74,15 +78,27 @@ def _elementwise_transform(
 ) -> tuple[Any, Any, Any] | None:
     """The functions that constrain and unconstrain one element, and the one that gives their arguments."""
     declared = unknown.leaf.declared
-    if (gaps := unknown.gaps) and (declared.offset or declared.multiplier) and unknown.is_parameter:
-        whole = Stored(gaps.positions.buffer, shape_of(frame, unknown.leaf))
+    if (
+        (missing_elements := unknown.missing_elements)
+        and (declared.offset or declared.multiplier)
+        and unknown.is_parameter
+    ):
+        whole = Stored(missing_elements.positions.buffer, shape_of(frame, unknown.leaf))
         scaling, axes = (
             limits(frame, unknown.leaf, whole.shape, _SCALING),
             [*zip(whole.strides, whole.shape, strict=True)],
         )
-        return bounds.scale, bounds.unscale, lambda i: scaling(*(gaps.positions[i] // a % b for a, b in axes))
-    if gaps:
-        return bounds.constrain, bounds.unconstrain, lambda i: (gaps.lower[i], gaps.upper[i])
+        return (
+            bounds.scale,
+            bounds.unscale,
+            lambda i: scaling(*(missing_elements.positions[i] // a % b for a, b in axes)),
+        )
+    if missing_elements:
+        return (
+            bounds.constrain,
+            bounds.unconstrain,
+            lambda i: (missing_elements.lower[i], missing_elements.upper[i]),
+        )
     if declared.lower or declared.upper:
         return bounds.constrain, bounds.unconstrain, limits(frame, unknown.leaf, shape)
     if declared.offset or declared.multiplier:
@@ -104,13 +120,13 @@ class Constrained:
     def value(self, frame: Frame, unknown: Unknown) -> Any:
         """Of a parameter; for missing data, the vector of the missing elements."""
         value = _plain(unknown.view(frame, self.ints if unknown.is_discrete else self.reals))
-        if not unknown.gaps:
+        if not unknown.missing_elements:
             check_constraints(frame, unknown.leaf, value)
         elif unknown.is_parameter:
             declared, message = unknown.leaf.declared, f"an element of `{unknown.leaf.name}` is out of bounds"
             with frame.at(declared), builder.loop(0, value.size) as i:
-                builder.require(not declared.lower or value[i] >= unknown.gaps.lower[i], message)
-                builder.require(not declared.upper or value[i] <= unknown.gaps.upper[i], message)
+                builder.require(not declared.lower or value[i] >= unknown.missing_elements.lower[i], message)
+                builder.require(not declared.upper or value[i] <= unknown.missing_elements.upper[i], message)
         return value
 
 
@@ -123,7 +139,7 @@ class Unconstrained(Constrained):
         assert frame.collector is not None
         leaf, shape = unknown.leaf, unknown.shape(frame)
         free, term = free_view(unknown, shape, self.reals), Term(leaf.declared, "jacobian", leaf.name)
-        if leaf.transform and not unknown.gaps:
+        if leaf.transform and not unknown.missing_elements:
             result = arrays.empty(*shape, name=leaf.name)
             with arrays.loops(shape[: len(leaf.dims)]) as indices:
                 frame.collector.bare(term, leaf.transform.constrain(free[indices], result[indices]))
@@ -159,7 +175,7 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
     """Write a continuous unknown's part of `u`."""
     leaf, shape = unknown.leaf, unknown.shape(frame)
     free = free_view(unknown, shape, u)
-    if leaf.transform and not unknown.gaps:
+    if leaf.transform and not unknown.missing_elements:
         with arrays.loops(shape[: len(leaf.dims)]) as indices:
             leaf.transform.unconstrain(value[indices], free[indices])
     elif elementwise := _elementwise_transform(frame, unknown, shape):
@@ -170,13 +186,13 @@ def unconstrain(frame: Frame, unknown: Unknown, value: Any, u: Buffer) -> None:
         free[()] = value
 
 
-def completed(frame: Frame, name: str, given: Stored, gaps: MissingElements | None) -> Stored:
+def completed(frame: Frame, name: str, given: Stored, missing_elements: MissingElements | None) -> Stored:
     """A copy of a variable that is partly given, with the values of `frame.missing` in their places."""
     whole: Stored = arrays.empty(*given.shape, type=given.type, name=name)
     whole[()] = _plain(given)
     whole.buffer.is_partly_missing = True
-    if gaps:
-        with builder.loop(0, gaps.positions.shape[0]) as i:
-            builder.store(whole.buffer, gaps.positions[i], frame.missing[name][i])
+    if missing_elements:
+        with builder.loop(0, missing_elements.positions.shape[0]) as i:
+            builder.store(whole.buffer, missing_elements.positions[i], frame.missing[name][i])
         frame.completed[whole.buffer] = name
     return whole

@@ -66,7 +66,7 @@ def samples(
         values = np.where(is_censored, bounds, datum.values.ravel()).astype(datum.values.dtype)
         draws = replicates[name].reshape(np.prod(replicates[name].shape[:2]), values.size)
         kept = ~np.isnan(draws).any(axis=0) & np.isfinite(values)
-        kept[datum.gaps] &= is_censored[datum.gaps]
+        kept[datum.missing_elements] &= is_censored[datum.missing_elements]
         kept[list(datum.ignored)] = False
         whole = Sample(name, values, draws, is_censored)
         parts = {name: kept} if by is None else _groups(record, name, by, kept)
@@ -93,7 +93,7 @@ def _joined(
     replicates[host] = np.concatenate(draws, axis=2)
     censored[host] = np.append(censored.get(host, np.full(datum.values.size, np.nan)), bounds)
     values = np.append(datum.values, np.zeros(bounds.size, datum.values.dtype))
-    joined = Datum(values, (), True, np.isin(np.arange(values.size), datum.gaps))
+    joined = Datum(values, (), True, np.isin(np.arange(values.size), datum.missing_elements))
     return record._replace(data={**record.data, host: joined}), replicates
 
 
@@ -111,7 +111,7 @@ def _groups(record: Record, outcome: str, by: str, kept: np.ndarray) -> dict[str
             hint=f"It can be split by: {listed(suitable, 20)}.",
         )
     values = record.data[by].values.astype(float)
-    values.flat[[*record.data[by].gaps, *record.data[by].ignored]] = np.nan
+    values.flat[[*record.data[by].missing_elements, *record.data[by].ignored]] = np.nan
     values = np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape).ravel()
     distinct = np.unique(values[kept & ~np.isnan(values)])
     if record.data[by].values.dtype.kind == "f" and distinct.size > _MOST_PANELS:

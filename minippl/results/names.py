@@ -70,7 +70,7 @@ def element_names(record: Record, name: str, labelled: bool = False) -> list[str
         labels = axis_labels(record, dim, size) if labelled else None
         positions.append([_shown(label) for label in labels] if labels else [str(i + 1) for i in range(size)])
     names = [f"{name}[{','.join(index)}]" if index else name for index in itertools.product(*positions)]
-    return names if datum is None else [names[gap] for gap in datum.gaps]
+    return names if datum is None else [names[gap] for gap in datum.missing_elements]
 
 
 def _shown(label: str) -> str:

@@ -18,7 +18,7 @@ import numpy as np
 from minippl.errors import DataError
 from minippl.results.files import StrPath, replacing
 from minippl.results.groups import Array, Group, fit_groups, log_weight_name, state_group
-from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
+from minippl.results.record import Datum, Drawn, Estimate, Record, Weighted
 from minippl.version import VERSION
 
 FORMAT_VERSION = 1
@@ -181,7 +181,7 @@ def _read_record(file: h5py.File) -> Record:
         for title, entries in manifest["contents"].items()
     }
     variables = {
-        name: Variable(arrays["posterior"][name], role, tuple(dims))
+        name: Drawn(arrays["posterior"][name], role, tuple(dims))
         for name, (role, dims) in manifest["variables"].items()
     }
     data = {}

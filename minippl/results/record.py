@@ -27,10 +27,10 @@ class Estimate(NamedTuple):
     se: float
 
 
-class Variable(NamedTuple):
+class Drawn(NamedTuple):
     """Draws of shape (chain, draw, *declared shape), float64 or int64.
 
-    Missing data have shape (chain, draw, gap), in the order of `Datum.gaps`.
+    Missing data have shape (chain, draw, element), in the order of `Datum.missing_elements`.
     """
 
     draws: np.ndarray
@@ -48,7 +48,7 @@ class Datum(NamedTuple):
     ignored: Sequence[int] = ()  # the flat indices of the nulls that nothing reads, which are no unknowns
 
     @property
-    def gaps(self) -> np.ndarray:
+    def missing_elements(self) -> np.ndarray:
         """The row-major flat indices of the missing elements, ascending."""
         nulls = np.flatnonzero(self.missing if self.missing is not None else [])
         return np.setdiff1d(nulls, self.ignored, assume_unique=True) if len(self.ignored) else nulls
@@ -74,7 +74,7 @@ class Weighted(NamedTuple):
 class Record(NamedTuple):
     """All that a fit knows, and all that is saved. `settings` and `diagnostics` must suit JSON."""
 
-    variables: Mapping[str, Variable]
+    variables: Mapping[str, Drawn]
     method: str
     seed: int
     model_name: str = "model"
@@ -117,7 +117,7 @@ class Record(NamedTuple):
             float if len(datum.ignored) else np.result_type(datum.values, draws),
         )
         whole[...] = datum.values.ravel()
-        whole[..., datum.gaps] = draws
+        whole[..., datum.missing_elements] = draws
         if len(datum.ignored):
             whole[..., datum.ignored] = np.nan
         return whole.reshape(*leading, *datum.values.shape)

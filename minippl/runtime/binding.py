@@ -72,7 +72,7 @@ class Binding:
         self.environment[buffer] = array.ctypes.data
 
     def _supply_data(self) -> None:
-        self.gaps: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
+        self.missing_elements: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
         for name, buffer in self.lowered.skips.items():
             self.supply(buffer, self.omission.skipped[name])
         for name, (source, shape, mask, unguarded) in self.lowered.inputs.items():
@@ -87,11 +87,15 @@ class Binding:
                 self.supply(mask, self.dataset.missing[name].astype(np.int64, order="C"))
             if mask and name in self.lowered.unknowns:
                 positions = self.omission.unknown.get(name, np.flatnonzero(self.dataset.missing[name]))
-                self.gaps[name] = positions, np.full(len(positions), -np.inf), np.full(len(positions), np.inf)
-                staged = self.lowered.unknowns[name].gaps
+                self.missing_elements[name] = (
+                    positions,
+                    np.full(len(positions), -np.inf),
+                    np.full(len(positions), np.inf),
+                )
+                staged = self.lowered.unknowns[name].missing_elements
                 assert staged is not None
                 self.environment[staged.positions.shape[0]] = len(positions)
-                for view, contents in zip(staged, self.gaps[name], strict=True):
+                for view, contents in zip(staged, self.missing_elements[name], strict=True):
                     self.supply(view.buffer, contents)
 
     def number(self, value: Value) -> int:
@@ -120,7 +124,7 @@ class Binding:
             name,
             shape,
             unknown.is_discrete,
-            unknown.gaps is not None,
+            unknown.missing_elements is not None,
             values,
             place,
             unknown.leaf,

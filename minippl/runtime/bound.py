@@ -37,7 +37,7 @@ class Bound(Binding):
         super().__init__(compiler.whole, dataset, name)
         self.passes = passes
         self.may_be_rewritten = True
-        if self.gaps:
+        if self.missing_elements:
             from minippl.runtime.missing import settled
 
             self.share(settled(self))
@@ -162,7 +162,7 @@ class Bound(Binding):
         """Where an unknown's elements are among those of its variable in a record, which may have more."""
         if not part.is_missing:
             return np.arange(part.values.stop - part.values.start)
-        positions, written = self.gaps[part.name][0], self.written.gaps.get(part.name)
+        positions, written = self.missing_elements[part.name][0], self.written.missing_elements.get(part.name)
         if written is not None and part.name in self.lowered.program.completions:
             from minippl.runtime.outputs import recorded
 

@@ -33,6 +33,9 @@ def element_name(model: Binding, part: Part, position: int) -> str:
     """Such as `y[2,1]`, for a position among the unknown's own elements."""
     shape = part.shape
     if part.is_missing:
-        position, shape = model.gaps[part.name][0][position], model.dataset.values[part.name].shape
+        position, shape = (
+            model.missing_elements[part.name][0][position],
+            model.dataset.values[part.name].shape,
+        )
     index = ",".join(str(i + 1) for i in np.unravel_index(position, shape))
     return f"{part.name}[{index}]" if index else part.name

@@ -27,7 +27,10 @@ def settled(model: Binding) -> Binding:
         place = elements_of(model, part)
         is_ignored[place] = np.isnan(lower[place])
         lower[place], upper[place] = np.fmax(lower[place], -np.inf), np.fmin(upper[place], np.inf)
-        model.gaps[part.name][1][:], model.gaps[part.name][2][:] = lower[place], upper[place]
+        model.missing_elements[part.name][1][:], model.missing_elements[part.name][2][:] = (
+            lower[place],
+            upper[place],
+        )
         if part.is_discrete:
             model.discrete_lower[part.values] = np.clip(np.ceil(lower[place]), -UNBOUNDED, UNBOUNDED)
             model.discrete_upper[part.values] = np.clip(np.floor(upper[place]), -UNBOUNDED, UNBOUNDED)

@@ -26,7 +26,7 @@ def ranges(model: Binding) -> tuple[np.ndarray, np.ndarray]:
         if not all(end is None or isinstance(end, tree.Literal) for end in ends):
             model.run_once(model.closure(real_ranges), lower, upper)
         for part in (each for each in model.unknowns if each.is_missing and not each.is_discrete):
-            lower[part.values], upper[part.values] = model.gaps[part.name][1:]
+            lower[part.values], upper[part.values] = model.missing_elements[part.name][1:]
         return lower, upper
 
     return model.once(ranges, make)
@@ -64,7 +64,10 @@ def without(model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.nd
         if not gone[place].any():
             continue
         if part.is_missing:
-            positions, array = model.gaps[name][0], np.array(omission.values.get(name, dataset.values[name]))
+            positions, array = (
+                model.missing_elements[name][0],
+                np.array(omission.values.get(name, dataset.values[name])),
+            )
         else:
             positions, array = (
                 np.arange(gone[place].size),
@@ -89,9 +92,13 @@ def without(model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.nd
         model.discrete_lower[kept],
         model.discrete_upper[kept],
     )
-    for part in (each for each in model.unknowns if each.name in smaller.gaps):
+    for part in (each for each in model.unknowns if each.name in smaller.missing_elements):
         place = elements_of(model, part)
-        ends = model.gaps[part.name][1:] if part.is_missing else [each[place] for each in ranges(model)]
-        for into, each in zip(smaller.gaps[part.name][1:], ends, strict=True):
+        ends = (
+            model.missing_elements[part.name][1:]
+            if part.is_missing
+            else [each[place] for each in ranges(model)]
+        )
+        for into, each in zip(smaller.missing_elements[part.name][1:], ends, strict=True):
             into[:] = each[~gone[place]]
     return smaller

@@ -16,7 +16,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.nodes import INT, REAL
 from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, leaves_of
-from minippl.results.record import NO_INT, Datum, Dims, Record, Role, Variable
+from minippl.results.record import NO_INT, Datum, Dims, Drawn, Record, Role
 
 if TYPE_CHECKING:
     from minippl.runtime.binding import Binding
@@ -75,7 +75,7 @@ def completed(bound: Binding, draws: dict[str, np.ndarray]) -> dict[str, np.ndar
     """The user's variables, from those of a translation."""
     program = bound.lowered.program
     for name, whole in program.completions.items():
-        if whole in draws and name in bound.gaps:
+        if whole in draws and name in bound.missing_elements:
             draws[name] = draws.pop(whole).reshape(-1, bound.dataset.values[name].size)[
                 :, recorded(bound, name)
             ]
@@ -120,10 +120,10 @@ def _ignored(bound: Binding, name: str) -> list[int]:
 def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Record:
     program, dataset = bound.lowered.program, bound.dataset
     names = {whole: name for name, whole in program.completions.items()}
-    variables: dict[str, Variable] = {}
+    variables: dict[str, Drawn] = {}
     for leaf, role in _reported(bound):
         if (name := names.get(leaf.name, leaf.name)) in draws:
-            variables.setdefault(name, Variable(draws[name], role, dimension_names(leaf)))
+            variables.setdefault(name, Drawn(draws[name], role, dimension_names(leaf)))
     undefined = {
         name: positions
         for name, positions in program.undefined.items()
@@ -133,7 +133,7 @@ def record(bound: Binding, draws: Mapping[str, np.ndarray], **fields: Any) -> Re
         leaf.name: Datum(
             dataset.values[leaf.name],
             dimension_names(leaf),
-            leaf.name in bound.compiler.roles.observed or leaf.name in bound.gaps,
+            leaf.name in bound.compiler.roles.observed or leaf.name in bound.missing_elements,
             dataset.missing.get(leaf.name),
             _ignored(bound, leaf.name),
         )

@@ -22,7 +22,7 @@ def _elements(bound: Binding, part: Part, given: np.ndarray, may_lack: bool) -> 
     shape = bound.dataset.values[part.name].shape if part.is_missing else part.shape
     if given.shape != shape and not (given.size == np.prod(shape) <= 1):
         raise DataError(f"`{part.name}` must have shape {shape}, but has shape {given.shape}")
-    flat = given.ravel()[bound.gaps[part.name][0]] if part.is_missing else given.ravel()
+    flat = given.ravel()[bound.missing_elements[part.name][0]] if part.is_missing else given.ravel()
     is_whole = (np.abs(flat) < 2**53) & (flat == np.round(flat))
     if part.is_discrete and not (is_whole | (np.isnan(flat) & may_lack)).all():
         raise DataError(f"`{part.name}` must hold whole numbers")
@@ -72,7 +72,7 @@ def named(bound: Binding, x: np.ndarray, z: np.ndarray) -> dict[str, Any]:
         value = (z if part.is_discrete else x)[part.values].reshape(part.shape).copy()
         if part.is_missing:
             elements, value = value, bound.dataset.values[part.name].copy()
-            value.flat[bound.gaps[part.name][0]] = elements
+            value.flat[bound.missing_elements[part.name][0]] = elements
         values[part.name] = value if value.ndim else value.item()
     return values
 

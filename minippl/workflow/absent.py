@@ -9,7 +9,7 @@ import numpy as np
 
 from minippl.data.dataset import Dataset
 from minippl.data.reading import read_data
-from minippl.data.variables import Variable, evaluate, names_in, variables_of
+from minippl.data.variables import DataVariable, evaluate, names_in, variables_of
 from minippl.errors import DataError
 from minippl.frontend import tree
 from minippl.graph.ancestral.proposals import PLAIN_KINDS
@@ -27,7 +27,7 @@ def read_with_absent_outcomes(
         return data, []
     defaulted: list[str] = []
 
-    def absent(variable: Variable, known: Mapping[str, Any]) -> Any:
+    def absent(variable: DataVariable, known: Mapping[str, Any]) -> Any:
         if variable.name in observed:
             shape = [evaluate(size, known) for size in variable.sizes]
             for size in (size for size, each in zip(variable.sizes, shape, strict=True) if each is None):
@@ -58,7 +58,7 @@ def with_stand_ins(program: tree.Program, dataset: Dataset) -> Dataset:
     return Dataset(values, {}, dataset.labels)
 
 
-def _stand_in(variable: Variable, shape: tuple[int, ...], known: Mapping[str, Any]) -> Any:
+def _stand_in(variable: DataVariable, shape: tuple[int, ...], known: Mapping[str, Any]) -> Any:
     kind = variable.declared.kind
     if kind.startswith(("cov", "corr", "cholesky")):
         return np.eye(shape[-2], shape[-1])

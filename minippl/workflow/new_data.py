@@ -14,7 +14,7 @@ from minippl.data.dataset import Dataset
 from minippl.data.given import Given, listing
 from minippl.data.labels import is_label_list
 from minippl.data.sources import find
-from minippl.data.variables import Variable, variables_of
+from minippl.data.variables import DataVariable, variables_of
 from minippl.errors import DataError
 from minippl.graph import outcomes
 from minippl.lowering.declarations import leaves_of
@@ -121,7 +121,9 @@ def _as_labels(given: Given, labels: Sequence[str]) -> Factor | None:
     return Factor(codes, tuple(by_number.get(each, f"{each:.15g}") for each in numbers.tolist()), False)
 
 
-def _labels(dim: str, old: list[str], variables: list[Variable], given: list[dict[str, Given]]) -> list[str]:
+def _labels(
+    dim: str, old: list[str], variables: list[DataVariable], given: list[dict[str, Given]]
+) -> list[str]:
     """The fit's labels of a size, followed by those that only the new data have."""
     indices = [
         values[each.name]

@@ -17,7 +17,7 @@ from minippl.graph.scoring import variate_text
 from minippl.lowering.declarations import leaves_of
 from minippl.lowering.syntax import names_read
 from minippl.results.names import listed, unknown_variable
-from minippl.results.record import Record, Variable
+from minippl.results.record import Drawn, Record
 from minippl.runtime.source import BugsSource, Source
 from minippl.workflow import leaks
 from minippl.workflow.changes import changes
@@ -229,7 +229,7 @@ def _outcomes(
     shape: tuple[int, int],
     expected: bool,
     warnings: list[str],
-) -> dict[str, Variable]:
+) -> dict[str, Drawn]:
     """Those that are absent are drawn in order, into the state. Those that were given are drawn given it."""
     require_drawable(replay, _PURPOSE)
     for leak in leaks.into_replicates(replay.roles):
@@ -249,7 +249,7 @@ def _outcomes(
     for name, draws in found.items():
         draws, place = draws.reshape(*shape, *draws.shape[1:]), replay.places.get(name)
         if place is None:
-            variables[name] = Variable(draws, "generated quantity")
+            variables[name] = Drawn(draws, "generated quantity")
         elif name in variables and expected:
             variables[name] = variables[name]._replace(draws=draws)
         elif name in variables:

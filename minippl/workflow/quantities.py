@@ -10,7 +10,7 @@ import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.data.reading import read_data
-from minippl.data.variables import Variable
+from minippl.data.variables import DataVariable
 from minippl.errors import OptionError
 from minippl.lowering.syntax import is_same
 from minippl.results.names import listed, unknown_variable
@@ -30,7 +30,7 @@ def generate_quantities(
     require_posterior(record, _PURPOSE)
     old, seed = dataset_of(record), seed_or_random(seed)
 
-    def fitted(variable: Variable, known: Mapping[str, int]) -> Any:
+    def fitted(variable: DataVariable, known: Mapping[str, int]) -> Any:
         value = old.values.get(variable.name)
         return value if value is None else np.ma.array(value, mask=old.missing.get(variable.name, False))
 

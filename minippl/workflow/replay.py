@@ -19,7 +19,7 @@ from minippl.graph.roles import Roles
 from minippl.graph.sources import Sources
 from minippl.lowering.declarations import Leaf
 from minippl.results.names import listed, unknown_variable
-from minippl.results.record import Record, Role, Variable
+from minippl.results.record import Drawn, Record, Role
 from minippl.runtime.bound import Bound
 from minippl.runtime.outputs import dimension_names
 from minippl.runtime.source import Source, source_of
@@ -189,7 +189,7 @@ class Replay:
         self.undefined[1 : 1 + reals] = is_undefined[:reals]
         self.undefined[first_int : first_int + bound.discrete_dim] = is_undefined[reals:]
 
-    def record(self, variables: dict[str, Variable], **fields: Any) -> Record:
+    def record(self, variables: dict[str, Drawn], **fields: Any) -> Record:
         """Of draws that are not a fit's. It holds the data that were not drawn."""
         made = self.bound.record({}, **fields)
         inputs = {
@@ -232,7 +232,7 @@ class Replay:
         streams = {name: slice(start, start + self.room) for name, start in starts.items()}
         return streams | {name: self.places[name].tags for name in (*self.outcomes, *self.roles.censored)}
 
-    def variables(self, state: State, names: Iterable[str], shape: tuple[int, int]) -> dict[str, Variable]:
+    def variables(self, state: State, names: Iterable[str], shape: tuple[int, int]) -> dict[str, Drawn]:
         roles: Mapping[str, Role] = dict.fromkeys(self.parameters, "parameter")
         return {
             name: _variable(state, self.places[name], roles.get(name, "generated quantity"), shape)
@@ -246,7 +246,7 @@ class Replay:
         workspace: Workspace,
         shape: tuple[int, int],
         warnings: list[str],
-    ) -> dict[str, Variable]:
+    ) -> dict[str, Drawn]:
         """The transformed parameters, and the generated quantities, less those that read what is `stale`."""
         bound, reported = self.bound, self.bound.lowered.reported
         sources = sources_of_derived(self.model) if stale else {}
@@ -274,7 +274,5 @@ class Replay:
         }
 
 
-def _variable(state: State, place: Place, role: Role, shape: tuple[int, int]) -> Variable:
-    return Variable(
-        np.array(state.of(place)).reshape(*shape, *place.shape), role, dimension_names(place.leaf)
-    )
+def _variable(state: State, place: Place, role: Role, shape: tuple[int, int]) -> Drawn:
+    return Drawn(np.array(state.of(place)).reshape(*shape, *place.shape), role, dimension_names(place.leaf))

@@ -14,7 +14,7 @@ from minippl.cli.output import fit_document
 from minippl.errors import MinipplError, OptionError
 from minippl.results.export import strict_json
 from minippl.results.names import select
-from minippl.results.record import Variable, Weighted
+from minippl.results.record import Drawn, Weighted
 
 
 def test_elements_are_named_as_in_the_model():
@@ -177,8 +177,8 @@ def test_exact_weights_have_no_error():
     points = {"k": np.array([1, 2, 3, 9]), "root": np.array([1, 2, 3, np.nan])}
     weighted = Weighted(points, np.array([*np.log([0.1, 0.6, 0.3]), -np.inf]), exact=True)
     k = rng.choice([1, 2, 3], (2, 50), p=[0.1, 0.6, 0.3])
-    derived = {"root": Variable(k + 0.0, "transformed parameter")}
-    derived["noisy"] = Variable(rng.normal(k), "generated quantity")
+    derived = {"root": Drawn(k + 0.0, "transformed parameter")}
+    derived["noisy"] = Drawn(rng.normal(k), "generated quantity")
     fit = fit_of({"layout": "independent", "weighted": weighted}, k=k, **derived)
     assert list(fit.summary()["k"].values())[:6] == pytest.approx([2.2, 0.6, 0, 1, 2, 3])
     assert fit.summary()["root"]["mean"] == pytest.approx(2.2)

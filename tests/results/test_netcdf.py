@@ -16,7 +16,7 @@ import minippl
 from minippl.results.arviz_lines import import_arviz
 from minippl.results.files import check_writable
 from minippl.results.groups import pointwise_group
-from minippl.results.record import Datum, Variable
+from minippl.results.record import Datum, Drawn
 
 arviz = import_arviz()
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links and resource limits")
@@ -47,13 +47,13 @@ FITS = {
     "strided": lambda: fit_of(x=np.arange(240.0).reshape(3, 4, 20).transpose(1, 2, 0)[:, ::2]),
     "missing scalar": lambda: fit_of(
         {"data": {"y": Datum(np.array(0), (), True, np.array(True))}},
-        y=Variable(np.arange(20).reshape(2, 10, 1), "missing data"),
+        y=Drawn(np.arange(20).reshape(2, 10, 1), "missing data"),
     ),
     "clashes": lambda: fit_of(
         {"data": {"draw": Datum(np.array(2)), "x": Datum(np.ones(2), ("draw",))}},
         chain=np.ones((2, 5)),
         chain_=np.zeros((2, 5)),
-        a=Variable(np.ones((2, 5, 2)), dims=("draw",)),
+        a=Drawn(np.ones((2, 5, 2)), dims=("draw",)),
         a_dim_0=np.ones((2, 5)),
     ),
 }
@@ -168,8 +168,8 @@ def test_a_changed_byte_is_noticed_or_harmless(saved):
 SAVE = """
 import resource, sys, numpy as np, minippl
 from minippl.results.groups import pointwise_group
-from minippl.results.record import Record, Variable
-fit = minippl.Fit(Record({"x": Variable(np.ones((4, 1000, 250)))}, "nuts", 2))
+from minippl.results.record import Record, Drawn
+fit = minippl.Fit(Record({"x": Drawn(np.ones((4, 1000, 250)))}, "nuts", 2))
 """
 
 

@@ -3,7 +3,7 @@ import pytest
 from support.fits import autoregressive, fit_of
 
 from minippl.results.arviz_lines import import_arviz
-from minippl.results.record import Variable
+from minippl.results.record import Drawn
 
 SHAPE = (4, 1000)
 
@@ -33,8 +33,8 @@ def test_a_sound_fit_has_no_warnings(rng):
         huge=rng.normal(3e30, 1e29, SHAPE),
         labels=(rng.random((*SHAPE, 5)) < [0, 0.001, 0.5, 0.999, 1]).astype(int),
         certain=np.full(SHAPE, 7),
-        constant=Variable(np.full(SHAPE, 0.1), "generated quantity"),
-        rounding=Variable(1 + 2e-16 * (autoregressive(rng, SHAPE, 0.999) > 0), "generated quantity"),
+        constant=Drawn(np.full(SHAPE, 0.1), "generated quantity"),
+        rounding=Drawn(1 + 2e-16 * (autoregressive(rng, SHAPE, 0.999) > 0), "generated quantity"),
     )
     assert fit.warnings == []
 
@@ -76,7 +76,7 @@ def test_e_bfmi_equals_arviz(rng):
 
 def test_chains_stuck_at_different_values(rng):
     k = np.array([[0], [1], [1], [0]]).repeat(1000, axis=1)
-    fit = fit_of(k=k, x=rng.normal(size=SHAPE), twice=Variable(2.0 * k, "generated quantity"))
+    fit = fit_of(k=k, x=rng.normal(size=SHAPE), twice=Drawn(2.0 * k, "generated quantity"))
     assert warned(fit, "stuck at different values of k,") and not warned(fit, "R-hat")
 
 
@@ -109,7 +109,7 @@ def test_a_slow_simplex_is_not_called_unidentified(rng):
 
 
 def test_nan_partial_and_tiny_runs(rng):
-    assert warned(fit_of(g=Variable(np.full(SHAPE, np.nan), "generated quantity")), "draws of g are NaN")
+    assert warned(fit_of(g=Drawn(np.full(SHAPE, np.nan), "generated quantity")), "draws of g are NaN")
     assert warned(fit_of({"partial": True}, x=np.empty((4, 0))), "partial")
     assert warned(fit_of(x=rng.normal(size=(4, 3))), "too few")
 

@@ -24,7 +24,9 @@ call_step = native(lambda *arguments: call_closure(*arguments))
 def element_name(model, update, unit):
     part = update.part
     if part.is_missing:
-        index = np.unravel_index(model.gaps[part.name][0][unit], model.dataset.values[part.name].shape)
+        index = np.unravel_index(
+            model.missing_elements[part.name][0][unit], model.dataset.values[part.name].shape
+        )
     else:
         index = np.unravel_index(unit, part.shape[: len(part.shape) + 1 - len(update.shape)])
     return part.name + "".join(f"[{i + 1}]" for i in index)

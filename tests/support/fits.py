@@ -3,12 +3,12 @@
 import numpy as np
 
 from minippl.api.fit import Fit
-from minippl.results.record import Datum, Estimate, Record, Variable, Weighted
+from minippl.results.record import Datum, Drawn, Estimate, Record, Weighted
 
 
 def fit_of(record=None, **draws):
     """A fit of these arrays (parameters) or Variables. `record` holds any other fields."""
-    variables = {name: d if isinstance(d, Variable) else Variable(d) for name, d in draws.items()}
+    variables = {name: d if isinstance(d, Drawn) else Drawn(d) for name, d in draws.items()}
     return Fit(Record(**{"variables": variables, "method": "nuts", "seed": 1, **(record or {})}))
 
 
@@ -48,14 +48,14 @@ def varied_fit(**changes):
     return fit_of(
         record | changes,
         mu=rng.normal(size=shape),
-        alpha=Variable(rng.normal(size=(*shape, 3)), dims=("J",)),
+        alpha=Drawn(rng.normal(size=(*shape, 3)), dims=("J",)),
         k=rng.integers(0, 2, shape),
-        S=Variable(rng.normal(size=(*shape, 3, 3)), "transformed parameter", ("J", "J")),
-        draw=Variable(rng.poisson(3, shape), "generated quantity"),
-        empty=Variable(np.empty((*shape, 0)), "generated quantity", ("Z",)),
-        y=Variable(rng.poisson(5, (*shape, 1)), "missing data", ("J",)),
-        W=Variable(rng.normal(size=(*shape, 2)), "missing data", ("J", None)),
-        **{"t.1": Variable(rng.normal(size=(*shape, 2)), "generated quantity")},
+        S=Drawn(rng.normal(size=(*shape, 3, 3)), "transformed parameter", ("J", "J")),
+        draw=Drawn(rng.poisson(3, shape), "generated quantity"),
+        empty=Drawn(np.empty((*shape, 0)), "generated quantity", ("Z",)),
+        y=Drawn(rng.poisson(5, (*shape, 1)), "missing data", ("J",)),
+        W=Drawn(rng.normal(size=(*shape, 2)), "missing data", ("J", None)),
+        **{"t.1": Drawn(rng.normal(size=(*shape, 2)), "generated quantity")},
     )
 
 

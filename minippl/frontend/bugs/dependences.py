@@ -10,7 +10,7 @@ import numpy as np
 
 from minippl.errors import DataError, ModelError
 from minippl.frontend import tree
-from minippl.frontend.bugs.evaluation import Unresolved, Variable, distinct, grouped
+from minippl.frontend.bugs.evaluation import NodeArray, Unresolved, distinct, grouped
 from minippl.frontend.bugs.functions import SHAPE_ONLY
 from minippl.frontend.bugs.intervals import Intervals
 from minippl.frontend.bugs.nodes import Nodes, Statement, defined_twice, flattened, given_and_assigned
@@ -19,7 +19,7 @@ from minippl.frontend.bugs.syntax import Reference, indices_of, name_of, referen
 
 class Read(NamedTuple):
     node: Reference
-    variable: Variable
+    variable: NodeArray
     elements: np.ndarray  # a mask of those that some instance reads, or may read
     sources: list[Statement]  # those that give them their values
 
@@ -118,7 +118,7 @@ class Dependences:
         return [each for each, reads in self.reads.items() if name in map(name_of, reads)]
 
 
-def _sources(variable: Variable) -> np.ndarray:
+def _sources(variable: NodeArray) -> np.ndarray:
     """An element that has both takes its value from the <-, unless that only supplies an observation."""
     is_observation = (variable.drawn >= 0) & ~np.isnan(variable.values)
     return np.where((variable.assigned < 0) | is_observation, variable.drawn, variable.assigned)

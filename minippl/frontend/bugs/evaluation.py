@@ -33,7 +33,7 @@ class Unresolved(Exception):
         self.node, self.needs_shape = node, needs_shape
 
 
-class Variable:
+class NodeArray:
     """One array. Each fact about its elements is flat, by rows."""
 
     def __init__(self, name: str, span: Span, shape: tuple[int, ...], data: np.ndarray | None = None) -> None:
@@ -97,12 +97,12 @@ def distinct(node: tree.Node, counters: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 class Evaluator:
     def __init__(self) -> None:
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, NodeArray] = {}
         self._settled: dict[
             Reference, tuple[np.ndarray, np.ndarray]
         ] = {}  # the latest counters and positions
 
-    def variable(self, node: Reference) -> Variable:
+    def variable(self, node: Reference) -> NodeArray:
         if name_of(node) not in self.variables:
             raise Unresolved(node, needs_shape=True)
         return self.variables[name_of(node)]

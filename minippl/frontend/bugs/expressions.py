@@ -16,7 +16,7 @@ from minippl.errors import Span
 from minippl.frontend import tree
 from minippl.frontend.bugs.code import Code
 from minippl.frontend.bugs.dependences import Read
-from minippl.frontend.bugs.evaluation import Variable, grouped
+from minippl.frontend.bugs.evaluation import NodeArray, grouped
 from minippl.frontend.bugs.functions import SHAPE_ONLY
 from minippl.frontend.bugs.names import function_of
 from minippl.frontend.bugs.nodes import Statement
@@ -44,7 +44,7 @@ class Expressions:
     def __init__(self, stores: Stores, substitutes: bool) -> None:
         self.stores, self.graph, self.nodes = stores, stores.graph, stores.graph.nodes
         self.needed: dict[Statement, None] = {}
-        self.copied: dict[Variable, None] = {}  # those whose computed store is read for other elements too
+        self.copied: dict[NodeArray, None] = {}  # those whose computed store is read for other elements too
         self._substitutes = substitutes
         recurrent = [each for each in self.graph.computing_order if isinstance(each, Nest | Listed)]
         self._recurrent = set(statements_of(recurrent))
@@ -157,7 +157,7 @@ class Expressions:
         )
         return code
 
-    def store_for(self, variable: Variable, elements: np.ndarray, sources: Sequence[Statement]) -> Store:
+    def store_for(self, variable: NodeArray, elements: np.ndarray, sources: Sequence[Statement]) -> Store:
         if self.stores.holds(variable)[elements].all() and variable in self.stores.own:
             return self.stores.own[variable]
         if (self.graph.fixed(variable) & (variable.drawn < 0))[elements].all():

@@ -9,7 +9,7 @@ import numpy as np
 from minippl.errors import DataError
 from minippl.frontend import tree
 from minippl.frontend.bugs.dependences import Dependences, Read
-from minippl.frontend.bugs.evaluation import Variable, grouped
+from minippl.frontend.bugs.evaluation import NodeArray, grouped
 from minippl.frontend.bugs.names import has_tails, spelling_of
 from minippl.frontend.bugs.nodes import Nodes, Statement
 from minippl.frontend.bugs.order import Cycle, Step, schedule
@@ -31,7 +31,7 @@ class Graph(Dependences):
             if each.relation.bounds == "C"
             or (each.relation.bounds == "I" and not self._has_known_arguments(each))
         }
-        self._varying: dict[Variable, np.ndarray] = {}
+        self._varying: dict[NodeArray, np.ndarray] = {}
         self._is_varying = np.zeros(len(nodes.statements) + 1, bool)
         self._is_varying[[each.number for each in self.computing]] = True
 
@@ -40,20 +40,20 @@ class Graph(Dependences):
 
     # Masks of a variable's elements
 
-    def varying(self, variable: Variable) -> np.ndarray:
+    def varying(self, variable: NodeArray) -> np.ndarray:
         """Those that the model computes."""
         if variable not in self._varying:
             self._varying[variable] = self._is_varying[variable.assigned]
         return self._varying[variable]
 
-    def fixed(self, variable: Variable) -> np.ndarray:
+    def fixed(self, variable: NodeArray) -> np.ndarray:
         """Data and constants."""
         return ~np.isnan(variable.values) & ~self.varying(variable)
 
-    def unknown(self, variable: Variable) -> np.ndarray:
+    def unknown(self, variable: NodeArray) -> np.ndarray:
         return (variable.drawn >= 0) & np.isnan(variable.values) & ~self.varying(variable)
 
-    def undefined(self, variable: Variable) -> np.ndarray:
+    def undefined(self, variable: NodeArray) -> np.ndarray:
         return (variable.drawn < 0) & (variable.assigned < 0) & ~variable.given
 
     def observed(self, statement: Statement) -> np.ndarray:
@@ -100,16 +100,16 @@ class Graph(Dependences):
     # Censoring
 
     @cached_property
-    def confinement(self) -> tuple[dict[Variable, np.ndarray], set[Statement]]:
+    def confinement(self) -> tuple[dict[NodeArray, np.ndarray], set[Statement]]:
         """For some variables, the ends of the interval in which each unknown element is seen to lie.
 
         Also the statements of `dinterval` and `dround` that these say all about.
         """
         self.order  # noqa: B018  it finds the last of the censoring
-        limits: dict[Variable, np.ndarray] = {}
+        limits: dict[NodeArray, np.ndarray] = {}
         absorbed = set()
 
-        def confine(variable: Variable, elements: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
+        def confine(variable: NodeArray, elements: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
             ends = limits.setdefault(variable, np.array([[-np.inf], [np.inf]]).repeat(variable.size, 1))
             open_ = self.unknown(variable)[elements]
             np.maximum.at(ends[0], elements[open_], lower[open_])
@@ -136,7 +136,7 @@ class Graph(Dependences):
 
     def _interval_seen(
         self, statement: Statement
-    ) -> tuple[Variable, np.ndarray, np.ndarray, np.ndarray] | None:
+    ) -> tuple[NodeArray, np.ndarray, np.ndarray, np.ndarray] | None:
         """Where the first argument is a ~ node itself, and the second is data."""
         call = statement.relation.distribution
         subject, scale = call.arguments

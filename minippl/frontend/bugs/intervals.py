@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from minippl.frontend import tree
-from minippl.frontend.bugs.evaluation import Variable, grouped
+from minippl.frontend.bugs.evaluation import NodeArray, grouped
 from minippl.frontend.bugs.names import function_of, spelling_of
 from minippl.frontend.bugs.nodes import Nodes, Statement
 from minippl.frontend.bugs.syntax import Counter, Reference, Relation
@@ -30,8 +30,8 @@ _ANY = _interval(-np.inf, np.inf)
 class Intervals:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
-        self._ranges: dict[Variable, tuple[float, float]] = {}
-        self._statements: dict[Variable, list[Statement]] = {}
+        self._ranges: dict[NodeArray, tuple[float, float]] = {}
+        self._statements: dict[NodeArray, list[Statement]] = {}
         for statement in nodes.statements:
             self._statements.setdefault(nodes.of(statement), []).append(statement)
 
@@ -46,7 +46,7 @@ class Intervals:
             lower[rows], upper[rows] = least, most
         return lower, upper
 
-    def of_variable(self, variable: Variable) -> tuple[float, float]:
+    def of_variable(self, variable: NodeArray) -> tuple[float, float]:
         """Over those of its elements that are not plain data."""
         if variable not in self._ranges:
             self._ranges[variable] = -np.inf, np.inf  # for a recurrence

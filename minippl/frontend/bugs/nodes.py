@@ -14,8 +14,8 @@ from minippl.frontend.bugs.evaluation import (
     MOST_ELEMENTS,
     ONCE,
     Evaluator,
+    NodeArray,
     Unresolved,
-    Variable,
     describe_shape,
     grouped,
     squeezed,
@@ -91,7 +91,7 @@ class Nodes(Evaluator):
         if stuck:
             raise self.unresolved(next(iter(stuck.values())), list(stuck))
 
-    def of(self, statement: Statement) -> Variable:
+    def of(self, statement: Statement) -> NodeArray:
         return self.variables[statement.relation.name]
 
     def _take(
@@ -110,7 +110,7 @@ class Nodes(Evaluator):
             if len(shape) != rank and (rank == len(kept) or not kept):  # a vector of one is a scalar
                 shape = kept or (1,) * rank
             if name in spans:
-                self.variables[name] = Variable(name, spans[name], shape, value)
+                self.variables[name] = NodeArray(name, spans[name], shape, value)
         for name in (each for each in self._sizes if each in self.variables):
             try:
                 declared, variable = self._declared_shape(name), self.variables[name]
@@ -173,7 +173,7 @@ class Nodes(Evaluator):
             variable = self.variables.get(name)
             if variable is None:
                 shape = self._declared_shape(name) or self._extent(relations[0], running)
-                variable = self.variables[name] = Variable(name, relations[0].target.span, shape)
+                variable = self.variables[name] = NodeArray(name, relations[0].target.span, shape)
             statements = [self._statement(each, variable) for each in running]
         except Unresolved as fault:
             return fault
@@ -223,7 +223,7 @@ class Nodes(Evaluator):
 
     # Definitions
 
-    def _statement(self, relation: Relation, variable: Variable) -> Statement:
+    def _statement(self, relation: Relation, variable: NodeArray) -> Statement:
         statement = Statement(relation, -1, self.counters(relation.loops))
         statement.rows, statement.elements = flattened(
             grouped(partial(self.positions, relation.target), statement.counters)
@@ -240,7 +240,7 @@ class Nodes(Evaluator):
         )
         return narrowed
 
-    def _mark(self, statement: Statement, variable: Variable) -> None:
+    def _mark(self, statement: Statement, variable: NodeArray) -> None:
         relation, elements = statement.relation, statement.elements
         marks = variable.drawn if relation.is_stochastic else variable.assigned
         for position in elements[marks[elements] >= 0][:1]:
@@ -333,13 +333,13 @@ def require_same_shape(relation: Relation, left: tuple[int, ...], right: tuple[i
         raise ModelError(f"{message} {describe_shape(right)}", relation.span, hint)
 
 
-def defined_twice(variable: Variable, position: int, one: Statement, other: Statement) -> ModelError:
+def defined_twice(variable: NodeArray, position: int, one: Statement, other: Statement) -> ModelError:
     first, second = sorted((one.relation, other.relation), key=lambda each: each.span.start)
     message = f"{variable.element(position)} is defined twice: on line {first.span.line}, and here"
     return ModelError(message, second.target.span)
 
 
-def given_and_assigned(variable: Variable, position: int, statement: Statement) -> DataError:
+def given_and_assigned(variable: NodeArray, position: int, statement: Statement) -> DataError:
     message = f"{variable.element(position)} is defined here by <-, but the data give it a value too"
     return DataError(
         message, statement.relation.target.span, "Leave it out of the data, or make it NA there."

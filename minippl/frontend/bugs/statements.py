@@ -8,7 +8,7 @@ import numpy as np
 
 from minippl.frontend import tree
 from minippl.frontend.bugs.code import Code
-from minippl.frontend.bugs.evaluation import Variable
+from minippl.frontend.bugs.evaluation import NodeArray
 from minippl.frontend.bugs.expressions import Expressions, Place
 from minippl.frontend.bugs.nodes import Statement
 from minippl.frontend.bugs.order import Listed, Nest, Step, statements_of
@@ -73,7 +73,7 @@ class Statements(Expressions):
         span, width = first.span, 1 + max(len(each.counters) for each in listed.statements)
         table = np.zeros((len(listed.rows), width), np.int64)
         table[:, 0] = listed.which
-        store = self.stores.table(Variable(first.name + "'s", span, table.shape), "order", table)
+        store = self.stores.table(NodeArray(first.name + "'s", span, table.shape), "order", table)
         step, arms = Code(tree.Name(span, "'step"), INT), list[tree.Statement]()
 
         def column(number: int) -> Code:
@@ -166,7 +166,7 @@ class Statements(Expressions):
         counters = [Code(tree.Name(loop.span, loop.counter), INT) for loop in statement.relation.loops]
         return self.code(statement.relation.value, Place(statement, counters))
 
-    def _declaration(self, variable: Variable) -> tree.Declaration:
+    def _declaration(self, variable: NodeArray) -> tree.Declaration:
         has_values = variable in self.copied and self.graph.fixed(variable).any()
         store = self.stores.computed(variable)
         value = self.stores.known(variable).code(variable.span) if has_values else None

@@ -13,7 +13,7 @@ import numpy as np
 from minippl.errors import Span
 from minippl.frontend import tree
 from minippl.frontend.bugs.code import LARGEST_INT, Code, node_of
-from minippl.frontend.bugs.evaluation import Variable
+from minippl.frontend.bugs.evaluation import NodeArray
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.names import spelling_of
 from minippl.frontend.bugs.nodes import Statement
@@ -25,7 +25,7 @@ from minippl.library.types import KINDS, Type
 class Store(NamedTuple):
     name: str
     kind: str  # the keyword of its declaration
-    variable: Variable
+    variable: NodeArray
 
     def code(self, span: Span) -> Code:
         base = KINDS[self.kind][0]
@@ -41,22 +41,22 @@ class Stores:
 
     def __init__(self, graph: Graph, outcomes: frozenset[str]) -> None:
         self.graph, self.variables = graph, graph.nodes.variables
-        self.statements: dict[Variable, list[Statement]] = {each: [] for each in self.variables.values()}
+        self.statements: dict[NodeArray, list[Statement]] = {each: [] for each in self.variables.values()}
         for statement in graph.nodes.statements:
             self.statements[graph.nodes.of(statement)].append(statement)
         self.data: dict[str, np.ndarray] = {}
         self.missing: dict[str, np.ndarray] = {}
         self.internal: set[str] = set()
-        self.own: dict[Variable, Store] = {}
-        self.parameters: set[Variable] = set()
-        self.whole_numbers: set[Variable] = set()  # of those with computed elements
+        self.own: dict[NodeArray, Store] = {}
+        self.parameters: set[NodeArray] = set()
+        self.whole_numbers: set[NodeArray] = set()  # of those with computed elements
         self._held: list[Store] = []  # as data
         self._counts = self._wanted_as_ints()
         for variable in self.variables.values():
             self._place(variable, variable.name in outcomes)
         self._size_names = self._name_sizes()
 
-    def spellings(self, variable: Variable) -> list[Spelling]:
+    def spellings(self, variable: NodeArray) -> list[Spelling]:
         drawing = [each.relation for each in self.statements[variable] if each.relation.is_stochastic]
         return [spelling_of(each) for each in drawing if each.distribution.name not in OBSERVABLE]
 
@@ -84,7 +84,7 @@ class Stores:
                 )
         return computed_from(roots, relations)
 
-    def _place(self, variable: Variable, is_outcome: bool) -> None:
+    def _place(self, variable: NodeArray, is_outcome: bool) -> None:
         graph, name, spellings = self.graph, variable.name, self.spellings(variable)
         fixed, unknown, varying = graph.fixed(variable), graph.unknown(variable), graph.varying(variable)
         is_whole = _are_ints(variable.values[fixed]) and all(each.is_discrete for each in spellings)
@@ -112,7 +112,7 @@ class Stores:
         self._held.append(store)
         return store
 
-    def table(self, like: Variable, word: str, values: np.ndarray, kind: str = "") -> Store:
+    def table(self, like: NodeArray, word: str, values: np.ndarray, kind: str = "") -> Store:
         """New data, with a value for each element of a variable."""
         name = f"{like.name}'{word}"
         while name in self.data:
@@ -122,7 +122,7 @@ class Stores:
         self._held.append(Store(name, kind or ("real" if values.dtype.kind == "f" else "int"), like))
         return self._held[-1]
 
-    def known(self, variable: Variable) -> Store:
+    def known(self, variable: NodeArray) -> Store:
         """All the values that the data settle."""
         if (
             variable in self.own
@@ -139,7 +139,7 @@ class Stores:
             self._hold(Store(name, "int" if is_whole else "real", variable), known)
         return next(each for each in self._held if each.name == name)
 
-    def computed(self, variable: Variable) -> Store:
+    def computed(self, variable: NodeArray) -> Store:
         name = variable.name + "'" * (variable in self.own)
         own = self.own.get(variable)
         is_int = variable in self.whole_numbers or bool(
@@ -147,7 +147,7 @@ class Stores:
         )
         return Store(name, "int" if is_int else "real", variable)
 
-    def holds(self, variable: Variable) -> np.ndarray:
+    def holds(self, variable: NodeArray) -> np.ndarray:
         """The elements that the store under its own name has. An int parameter is held at its constants."""
         if variable not in self.own:
             return np.zeros(variable.size, bool)
@@ -157,10 +157,10 @@ class Stores:
             return self.graph.unknown(variable)
         return self.graph.unknown(variable) | self.graph.fixed(variable)
 
-    def _has_int_constants(self, variable: Variable) -> bool:
+    def _has_int_constants(self, variable: NodeArray) -> bool:
         return _are_ints(variable.values[self.graph.fixed(variable)])
 
-    def is_complete(self, variable: Variable) -> bool:
+    def is_complete(self, variable: NodeArray) -> bool:
         return bool((self.holds(variable) | self.graph.undefined(variable)).all())
 
     # Declarations

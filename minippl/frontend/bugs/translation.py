@@ -14,7 +14,7 @@ from minippl.frontend.bugs.bounds import is_declarable, moving_bounds
 from minippl.frontend.bugs.code import Code
 from minippl.frontend.bugs.densities import Densities
 from minippl.frontend.bugs.dependences import Dependences
-from minippl.frontend.bugs.evaluation import Variable
+from minippl.frontend.bugs.evaluation import NodeArray
 from minippl.frontend.bugs.expressions import Place
 from minippl.frontend.bugs.graph import Graph
 from minippl.frontend.bugs.nodes import Nodes
@@ -150,7 +150,7 @@ def _deviance(report: Densities) -> list[tree.Statement]:
 
 def _parameters(stores: Stores) -> list[tree.Statement]:
     """In an order in which a bound can read those before it."""
-    graph, found = stores.graph, dict[Variable, tree.Statement]()
+    graph, found = stores.graph, dict[NodeArray, tree.Statement]()
     for statement in statements_of(graph.order):
         variable = graph.nodes.of(statement)
         if variable not in stores.parameters or variable in found or not statement.relation.is_stochastic:
@@ -175,7 +175,7 @@ def _parameters(stores: Stores) -> list[tree.Statement]:
     return list(found.values())
 
 
-def _static_bounds(stores: Stores, variable: Variable) -> list[Code | None]:
+def _static_bounds(stores: Stores, variable: NodeArray) -> list[Code | None]:
     """For each element, those of its distribution and its censoring."""
     graph, store = stores.graph, stores.own[variable]
     ends = np.array([[-np.inf], [np.inf]]).repeat(variable.size, 1)

@@ -42,8 +42,8 @@ class Declaring(Constrained):
 
 def bounds_of(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]:
     """Each is a scalar, or a fresh array with the unknown's shape."""
-    if unknown.gaps and not unknown.is_parameter:
-        return [unknown.gaps.lower, unknown.gaps.upper]
+    if unknown.missing_elements and not unknown.is_parameter:
+        return [unknown.missing_elements.lower, unknown.missing_elements.upper]
     declared, found = unknown.leaf.declared, []
     for name, absent in (
         ("lower", 0.0 if declared.kind == "positive_ordered" else -math.inf),
@@ -54,8 +54,8 @@ def bounds_of(frame: Frame, unknown: Unknown, shape: Sequence[Any]) -> list[Any]
             found.append(
                 builder.const(absent) if node is None else limits(frame, unknown.leaf, (), [name])()[0]
             )
-        elif unknown.gaps:
-            ends = getattr(unknown.gaps, name)
+        elif unknown.missing_elements:
+            ends = getattr(unknown.missing_elements, name)
             found.append(arrays.copy(arrays.elementwise(ops.truncate, ends)) if unknown.is_discrete else ends)
         else:
             limit = limits(frame, unknown.leaf, shape, [name])
@@ -151,7 +151,9 @@ def prior_draw(lowered: Lowered) -> Function:
         states[0] = DRAWN
         weight = _weight(lowered, draw(lowered, x, z, states, ()), (), Unconstraining(x.buffer, z.buffer, u))
         for name, unknown in lowered.unknowns.items():
-            if unknown.leaf.declared.kind == "unit_vector" and not unknown.gaps:  # u has a length as well
+            if (
+                unknown.leaf.declared.kind == "unit_vector" and not unknown.missing_elements
+            ):  # u has a length as well
                 free = free_view(unknown, lowered.shapes[name], u)
                 with arrays.loops(free.shape[:-1]) as indices:
                     free[indices] = free[indices] * ops.sqrt(2 * random.gamma(0.5 * free.shape[-1]))

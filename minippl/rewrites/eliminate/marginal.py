@@ -206,7 +206,7 @@ def _constrained(lowered: Lowered, u: Buffer, z: Buffer) -> tuple[Buffer, Buffer
     for name, unknown in lowered.unknowns.items():
         if not unknown.is_discrete:
             unknown.view(frame, x)[()] = (
-                frame.missing[name] if unknown.gaps else value_of(frame, unknown.leaf)
+                frame.missing[name] if unknown.missing_elements else value_of(frame, unknown.leaf)
             )
     return x, collector.target
 

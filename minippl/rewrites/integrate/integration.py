@@ -64,7 +64,7 @@ class Integration:
         if is_read or part.leaf.transform or declared.offset or declared.multiplier:
             return False
         if part.is_missing:
-            return bool(np.isinf(self.model.gaps[part.name][1:]).all())
+            return bool(np.isinf(self.model.missing_elements[part.name][1:]).all())
         written = (declared.lower is not None) + (declared.upper is not None)
         return written == np.isfinite(literal_bounds(part.leaf)).sum()
 
@@ -175,7 +175,7 @@ def _conjugate(graph: FactorGraph, names: tuple[str, ...]) -> tuple[Family, list
     factors: list[Factor] = []
     for name in names:
         variable = graph.variables[name]
-        bounds = (-math.inf, math.inf) if variable.unknown.gaps else literal_bounds(variable.leaf)
+        bounds = (-math.inf, math.inf) if variable.unknown.missing_elements else literal_bounds(variable.leaf)
         if bounds != Family.NORMAL.support and (found or variable.is_single):
             continue
         proof = prove(graph, name)

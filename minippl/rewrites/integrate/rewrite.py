@@ -51,7 +51,7 @@ def integrate(model: Bound) -> Rewritten | None:
 
 
 def _may_be_normal(lowered: Lowered) -> bool:
-    declared = [each.leaf for each in lowered.unknowns.values() if not each.gaps]
+    declared = [each.leaf for each in lowered.unknowns.values() if not each.missing_elements]
     if any(each.transform or each.declared.lower or each.declared.upper for each in declared):
         return False
     fixed, calls = fixed_names(lowered), [each for each in calls_of(lowered) if is_density(each)]

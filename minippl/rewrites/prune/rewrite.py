@@ -25,14 +25,16 @@ def prune(model: Bound) -> Rewritten | None:
 
 
 def _pruned(model: Bound, of_missing: bool, of_parameters: bool) -> Rewritten | None:
-    if not (model.gaps or of_parameters or any(each.shape for each in model.unknowns)):
+    if not (model.missing_elements or of_parameters or any(each.shape for each in model.unknowns)):
         return None
     graph = model.compiler.once(graph_of, lambda: graph_of(model.lowered))
     factors = [each for each in graph.position if isinstance(each, Factor)]
     observed = [each for each in factors if graph.stated_by(each) not in graph.by_buffer]
     # Whoever samples a prior alone wants to see the method at work.
     of_parameters = of_parameters and any(each.term.role != "jacobian" for each in observed)
-    if not model.gaps and reads_every_element(model, graph, observed if of_parameters else factors):
+    if not model.missing_elements and reads_every_element(
+        model, graph, observed if of_parameters else factors
+    ):
         return None
     from minippl.rewrites.prune.elements import barren_elements, unused_elements
     from minippl.rewrites.prune.pruned import Pruned

@@ -49,7 +49,7 @@ class Centring:
         part = next(each for each in self.model.unknowns if each.name == name)
         slots = np.arange(self.model.dim)[part.free]
         if part.is_missing:
-            _, lower, upper = self.model.gaps[name]
+            _, lower, upper = self.model.missing_elements[name]
             slots = slots[(lower == (0 if self.effects[name].is_log else -np.inf)) & (upper == np.inf)]
         return slots
 

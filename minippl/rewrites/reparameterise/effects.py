@@ -149,7 +149,7 @@ class Effects:
         declared = variable.leaf.declared
         if variable.unknown.is_discrete or self._root(variable.name) in self._in_bounds:
             return False
-        if variable.unknown.gaps:
+        if variable.unknown.missing_elements:
             return True
         if variable.leaf.transform or declared.upper or declared.offset or declared.multiplier:
             return False

@@ -92,10 +92,10 @@ class _Map:
 
     def _slots(self, unknown: Any, shape: Any) -> Callable[[Any], Any]:
         """From a position in the unknown's holder to one in u."""
-        if unknown.gaps:
+        if unknown.missing_elements:
             table = arrays.full(self.lowered.dim, Stored(self.source, shape).size)
-            with builder.loop(0, unknown.gaps.positions.shape[0]) as i:
-                table[unknown.gaps.positions[i]] = unknown.free_offset + i
+            with builder.loop(0, unknown.missing_elements.positions.shape[0]) as i:
+                table[unknown.missing_elements.positions[i]] = unknown.free_offset + i
         elif (free := free_view(unknown, shape, self.source)).is_dense:
             return lambda position: unknown.free_offset + position
         else:
