@@ -24,7 +24,7 @@ SWEEPS, LOWEST, CHANGED, _LATEST = range(4)
 _MOST_STEPS, _MOST_HALVINGS = 40, 30
 _CLOSE_ENOUGH = 0.3  # the squared length of a last Newton step, in standard deviations
 _SHARP = 1e3
-_SWAPS, _ALONE = 0.3, 0.15  # shares of the tries
+_SWAPS, _ALONE = 0.5, 0.15  # shares of the tries
 
 
 class Jumps(NamedTuple):
@@ -191,8 +191,10 @@ def _width(part: Any, parts: Any, count: Any) -> Any:
 def _partner(jumps: Jumps, j: int) -> int:
     """Now and then the switch of a correlated real, with which the lead is to swap values. Else the lead."""
     lead, first, count = jumps.leads[j], jumps.starts[j], jumps.starts[j + 1] - jumps.starts[j]
-    other = jumps.governors[jumps.places[first + int(random.uniform() * count)]] if count > 0 else -1
-    other = select((other >= 0) & (random.uniform() < 2 * _SWAPS), other, lead)
+    own = total(jumps.is_governed[first : first + count])
+    at = first + own + int((count - own) * random.uniform() ** 3)  # the most correlated come first
+    other = jumps.governors[jumps.places[at]] if count > own else -1
+    other = select((other >= 0) & (random.uniform() < _SWAPS), other, lead)
     is_alike = (jumps.lower[other] == jumps.lower[lead]) & (jumps.upper[other] == jumps.upper[lead])
     return select(is_alike, other, lead)
 
