@@ -94,7 +94,7 @@ def _pooled_rows(old: Replay, new: Replay) -> Iterator[str]:
         for each in outcomes.constant_leaves(new.bound.lowered)
         if names_read(each.sizes[:1]) & rows
     }
-    spoilt = new.roles.computed_from(new.roles.observed)
+    spoilt = new.roles.computed_from(new.dataset.missing)
     names = {name for name, leaf in by_row.items() if leaf.kind == REAL and name not in {*values, *spoilt}}
     if not names:
         return

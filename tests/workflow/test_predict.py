@@ -101,10 +101,21 @@ def test_variates_that_are_computed_and_summaries_that_change():
     assert fit.predict(data).warnings == []
     prediction = fit.predict({"x": [0, 3, 6]}, seed=1)
     assert_normal(prediction["log_y"][..., 2], 5, 1)
-    assert_normal(prediction["log(w)"][..., 2], 2, 1)
+    assert_normal(prediction["log(w)"][..., 2], 6 / 2**0.5, 1)
     assert prediction.log_density == {}
-    assert "`centre`, so the values in the fit are used" in prediction.warnings[0]
-    assert "other rows" in fit.predict({"x": [-1, 3]}).warnings[0]
+    [warning] = prediction.warnings
+    assert "`centre` and `sd(x)`, so the values in the fit are used" in warning
+
+
+def test_new_outcomes_are_standardised_as_the_fitted_ones_were():
+    source = """
+        data { int N; vector[N] y; } transformed data { vector[N] z = (y - CENTRE) / sd(y); }
+        parameters { real m; } model { z ~ normal(m, 1); }"""
+    old, new = {"y": [0, 2, 4]}, {"y": [6, 8]}
+    prediction = fit_from(source.replace("CENTRE", "mean(y)"), old, m=[1.0, 1.0]).predict(new)
+    assert prediction.log_density["z"] == pytest.approx(stats.norm.logpdf([2, 3], 1))
+    prediction = fit_from(source.replace("CENTRE", "sum(y) / N"), old, m=[1.0, 1.0]).predict(new)
+    assert "`z` depends on the other rows" in prediction.warnings[-1]
 
 
 @pytest.mark.parametrize(
