@@ -107,7 +107,7 @@ class Jumps:
         rare = np.where(jumps.upper[leads] - jumps.lower[leads] > 1, 0.5, np.minimum(lowest, 1 - lowest))
         lack = 1 - tallies[CHANGED] / (2 * rare * tallies[SWEEPS] + 8) / _ENOUGH_CHANGES
         least = max(_LEAST_RATE, _SPARE_GRADIENTS / max(self._gradients.sum(), _SPARE_GRADIENTS))
-        self._set_rates(np.clip([8 * (rare + 0.008) * np.maximum(lack, 0) ** 2, 1.5 * lack], least, 1), rare)
+        self._set_rates(np.clip([8 * (rare + 0.02) * np.maximum(lack, 0) ** 2, 1.5 * lack], least, 1), rare)
 
     def _set_rates(self, rates: np.ndarray, rare: np.ndarray | float) -> None:
         affordable = max(_FEW_GRADIENTS, _MOST_NUMBERS / data_size(self._bound))
