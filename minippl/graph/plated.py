@@ -205,7 +205,7 @@ class FactorGraph:
             for inner in node.blocks:
                 self._locate(inner, (*around, node), (*scope, id(inner)))
 
-    def spans_over(self, value: Value, node: Node) -> bool:
+    def spans_over(self, value: Statement, node: Node) -> bool:
         """Whether a value is computed in the block of a statement or buffer, or in one around that."""
         scope = self._scopes.get(value, ())
         return self._scopes.get(node, ())[: len(scope)] == scope

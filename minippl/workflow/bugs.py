@@ -12,7 +12,7 @@ from minippl.data.dataset import Dataset
 from minippl.data.variables import variables_of
 from minippl.errors import ModelError
 from minippl.frontend import tree
-from minippl.frontend.bugs.evaluation import ONCE, Evaluator, Variable
+from minippl.frontend.bugs.evaluation import ONCE, Evaluator, NodeArray
 from minippl.frontend.bugs.syntax import Script, computed_from, depths_in, indices_of, name_of, references
 from minippl.frontend.bugs.translation import DEVIANCE, Request
 from minippl.lowering.syntax import names_read
@@ -142,7 +142,7 @@ class _Summaries(Evaluator):
             and names <= self.values.keys()
         ):
             for name in names:
-                self.variables[name] = Variable(name, node.span, self.values[name].shape, self.values[name])
+                self.variables[name] = NodeArray(name, node.span, self.values[name].shape, self.values[name])
             self.found.add(node.span.text)
             return tree.Literal(node.span, self.value(node, ONCE).item())
         pooled = [each for each in references(node) if name_of(each) in self.by_row & self.values.keys()]
