@@ -39,3 +39,28 @@ def test_every_mode_is_summed_in_the_fit_and_in_leave_one_out(rate, p):
     first = prior(fit["psi"][0, 0])
     expected = np.log((visits.prod(axis=1) @ first)[:, None] / (visits[:, ::-1] @ first))
     np.testing.assert_allclose(log_likelihood(fit)["y"][0, 0].reshape(y.shape), expected, atol=1e-3)
+
+
+def test_a_mixture_written_out_by_hand_has_both_its_modes():
+    source = """
+    data { int y; } parameters { real<lower=0, upper=1> psi; int<lower=0> N; }
+    model { target += log_mix(psi, poisson_lpmf(N | 100), poisson_lpmf(N | 3)); y ~ binomial(N, 0.01); }
+    """
+    row = minippl.Model(source).condition({"y": 1}).sample(seed=1, jobs=1, progress=False).summary()["psi"]
+    many, few = stats.poisson.pmf(1, [1, 0.03])
+    assert abs(row["mean"] - (2 * many + few) / (3 * (many + few))) < 4.5 * row["mcse"]
+
+
+def test_widening_in_other_coordinates_does_not_depend_on_the_batches():
+    source = """
+    data { array[6] int y; }
+    parameters { real m; real<lower=0> s; real<lower=0, upper=1> p; vector[6] e; array[6] int<lower=0> N; }
+    model { m ~ normal(2, 2); s ~ normal(0, 0.2); e ~ normal(m, s); N ~ poisson_log(e); y ~ binomial(N, p); }
+    """
+    posterior = minippl.Model(source).condition({"y": [2, 3, 1, 2, 4, 2]})
+    short, long = (
+        posterior.sample(chains=1, warmup=250, draws=count, seed=1, jobs=1, progress=False)
+        for count in (700, 2000)
+    )
+    assert long.diagnostics["widenings"][0] > 0 and long.diagnostics["reparameterised"]
+    np.testing.assert_array_equal(short["N"], long["N"][:, :700])

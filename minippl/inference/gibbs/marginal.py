@@ -143,15 +143,14 @@ class _WindowedChain(Chain):
     def draw(self, batch: Batch) -> None:
         while len(batch.u):
             self._widen()
-            state = [*self._chain.state(), self._workspace.random_state]
-            before = [each.copy() for each in state]
+            before = self._snapshot()
             batch.z[:] = (self._models[-1].windows.lower + self._models[-1].windows.upper) // 2
             self._chain.draw(batch)
             at_rim = np.flatnonzero(self._models[-1].windows.is_at_rim(batch.z).any(axis=1))
             if not at_rim.size:
                 return
             # Back to just after that draw, so that the draws do not depend on the length of the batch.
-            _copy(before, state)
+            self._restore(before)
             self._chain.draw(batch.rows(slice(at_rim[0] + 1)))
             batch = batch.rows(slice(at_rim[0] + 1, None))
             self._widenings += 1
@@ -164,13 +163,14 @@ class _WindowedChain(Chain):
                     f"The values of {listed(last.names)} have too long a tail to be summed over.",
                     hint="The posterior may be improper. Give a firmer prior, or use --as-written.",
                 )
-            random = self._workspace.random_state.copy()
-            chain = self._make(wider)
-            _copy([*self._chain.state(), random], [*chain.state(), self._workspace.random_state])
             self._models.append(wider)
-            self._chain = chain
+            self._restore(self._snapshot())
 
+    def _snapshot(self) -> list[np.ndarray]:
+        return [each.copy() for each in (*self._chain.state(), self._workspace.random_state)]
 
-def _copy(sources: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        target[...] = source
+    def _restore(self, state: Sequence[np.ndarray]) -> None:
+        """Only a fresh chain takes a state: one that has changed its coordinates hands out a copy."""
+        self._chain = self._make(self._models[-1])
+        for source, target in zip(state, [*self._chain.state(), self._workspace.random_state], strict=True):
+            target[...] = source

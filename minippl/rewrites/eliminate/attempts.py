@@ -60,11 +60,15 @@ class Task(NamedTuple):
 
     @property
     def mixed_counts(self) -> list[slice]:
-        """The places of those that share a term with a label, and so may have a mode for each label."""
+        """The places of those that may have several modes: by a label, or a prior written out by hand."""
         parts = {each.name: each.values for each in self.model.unknowns if each.is_discrete}
         counts = {name for name in self.fragments.names if self.windows.is_open[parts[name]].any()}
-        scopes = (set(self.fragments.names_in(each.root)) for each in self.fragments.terms)
-        return [parts[name] for name in counts & {name for own in scopes if own - counts for name in own}]
+        mixed = set[str]()
+        for root in (each.root for each in self.fragments.terms):
+            own, term = set(self.fragments.names_in(root)), root.term if isinstance(root, Factor) else None
+            if own - counts or (term and term.role == "prior" and (term.within or not term.distribution)):
+                mixed |= own
+        return [parts[name] for name in counts & mixed]
 
     def tabulate(self, keeps_terms: bool = False) -> Tabulation:
         model, (_, record, kinds), windows = self
