@@ -47,6 +47,7 @@ def sum_out(replay: Replay, record: Record, is_point: np.ndarray, scores: np.nda
         if not (is_cut := out[:, AT_RIM].mean(axis=0) > _MOST_MASS_AT_RIMS).any():
             break
         windows = found.task.windows.widened(2)
+    assert found is not None
     is_whole = (out[:, MISMATCH] <= 1e-6 * (1 + abs(out[:, LOG_DENSITY]))).all(axis=0) & ~is_cut
     for rows in batches(len(scores), 3 * replay.slot_count):
         scores[rows, found.slots[is_whole]] = draws.leave_out(found, rows, scores)[:, LOG_DENSITY, is_whole]
