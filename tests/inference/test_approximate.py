@@ -66,3 +66,13 @@ def test_the_effects_of_a_centred_hierarchy_are_integrated_out(method):
     summary = sample(model(source).condition({"y": y}), method).summary()
     for name, given_tau in (("tau", tau), ("a[12]", 3 * tau**2 / (1 + tau**2))):
         assert_near((summary[name]["mean"], summary[name]["mcse"]), np.average(given_tau, weights=weights))
+
+
+def test_a_funnel_is_warned_of_though_pareto_k_is_low(method, monkeypatch):
+    monkeypatch.setattr("minippl.inference.approximate.resampling.tail_shape", lambda _: (0.4, False))
+    monkeypatch.setattr("minippl.inference.approximate.resampling._ENOUGH", 0)
+    source = """
+        data { int N; array[N] int k; } parameters { real t; vector[N] a; }
+        model { t ~ normal(0, 0.8); a ~ normal(0.7, exp(t)); k ~ poisson_log(a); }"""
+    fit = sample(model(source).condition({"k": [1, 2, 3, 2, 0, 4, 2, 1, 3, 2]}), method)
+    assert "the scale of `a` is unknown" in fit.warnings[0] and fit.log_evidence is None

@@ -17,10 +17,12 @@ from minippl.inference.optimize.ascent import Objective
 from minippl.inference.outputs import Outputs
 from minippl.inference.particles.weights import effective_size, log_mean, normalised, resample, tail_shape
 from minippl.inference.starts import find_start
+from minippl.results.names import listed
 from minippl.results.record import Record, Weighted
 from minippl.rewrites.coordinates import Coordinates
 from minippl.rewrites.frame import apply
 from minippl.rewrites.integrate.rewrite import Integrable, integrate
+from minippl.rewrites.reparameterise.rewrite import reparameterise
 from minippl.runtime.bound import Bound
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ PROPOSALS = Option(
 )
 _MOST_BLOCKS = 4
 _ENOUGH = 400
+_CLOSE_FIT = 0.25  # the weights' ESS, as a share of the proposals
 
 
 class Normal(NamedTuple):
@@ -120,6 +123,8 @@ class Approximation(BuiltIn, ABC):
         )
         rows = worker.rng.permutation(resample(smoothed, run.chains * run.draws, worker.rng))
         warnings, evidence = list(self._warnings(count, size, k if is_heavy else None)), None
+        if is_normalised and not warnings and size < _CLOSE_FIT * count:
+            warnings += _funnels(worker.model)
         if is_normalised and not warnings and worker.model.prior_draw is not None:
             from minippl.inference.particles.evidence import evidence_from
 
@@ -143,6 +148,17 @@ class Approximation(BuiltIn, ABC):
                 f"The effective sample size (ESS) of the weights is only {size:.0f} of {count:,} proposals, "
                 "so the results are imprecise and the draws repeat. Raise --proposals, or use --method auto."
             )
+
+
+def _funnels(model: Bound) -> Iterator[str]:
+    """A normal may fit one slice of a funnel, and Pareto k cannot tell of the parts that no draw reaches."""
+    found = reparameterise(model)
+    if found and found.centring.centred:
+        effects = listed([f"`{name}`" for name in found.centring.centred])
+        yield (
+            f"The approximation fits poorly, and the scale of {effects} is unknown, which may make a funnel. "
+            "Much of it can be missed whatever Pareto k says. Use --method auto."
+        )
 
 
 def _integrated(worker: Worker, start: np.ndarray) -> Coordinates | None:
