@@ -60,6 +60,8 @@ def _improper(elements: Elements) -> Iterator[str]:
     reach = np.maximum(np.abs(figures["q5"]), np.abs(figures["q95"]))
     slow = roomy & elements.varies & ((figures["r_hat"] > 1.05) | (figures["ess_bulk"] < 100))
     drifting = roomy & ((reach > 1e50) | (slow & (figures["sd"] > 1e12)))
+    if (drifting & np.isinf(reach)).any():  # beside such a one, the others' terms are lost in rounding
+        drifting &= np.isinf(reach)
     if drifting.any():  # they hold up the others, which are not to blame
         slow &= drifting
     # Only the range of the type stops an int with an improper posterior, and within it the chains mix well.

@@ -17,7 +17,7 @@ def test_code_in_a_reference_cycle_is_freed_safely():
 
 INTERRUPTED_COMPILE = """
 import gc
-from minippl.codegen import jit
+from minippl.compiler.codegen import jit
 
 def interrupt(*_):
     raise KeyboardInterrupt

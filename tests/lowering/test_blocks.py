@@ -70,7 +70,8 @@ def test_draws_and_rejections_in_generated_quantities():
     assert 0.7 < kept.mean() < 0.95
     assert (np.isnan(first["last"]) == ~kept).all()
     assert stats.kstest(first["wait"][kept], stats.gamma(3).cdf).pvalue > 1e-4
-    assert len({*first["copy"][kept], *second["copy"][second["a"] <= 1]}) == 1
+    fixed = [set(each["copy"][each["a"] <= 1]) for each in (first, second)]
+    assert len(fixed[0]) == len(fixed[1]) == 1 and fixed[0] != fixed[1]  # it follows the run's seed
 
 
 def test_functions_that_each_call_the_next_twice_do_not_double_the_model(monkeypatch):
@@ -132,7 +133,7 @@ def test_wiener_with_a_varying_start_and_onset():
         ("transformed data { int n = 2000000000; } parameters { matrix[n, n] a; }", DataError, "limit|large"),
         ("transformed data { int n = 2000000000; vector[n + n] a; }", DataError, "the greatest int"),
         ("parameters { tuple(real, int) a; }", ModelError, "int inside a tuple is not supported"),
-        ("model { 1 ~ poisson_binomial([0.5]); }", ModelError, "not supported.*poisson_binomial"),
+        ("model { int n = 1; n ~ poisson_binomial([0.5]); }", ModelError, "not supported.*poisson_binomial"),
     ],
 )
 def test_refusals(source, error, message):
