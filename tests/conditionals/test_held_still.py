@@ -122,3 +122,29 @@ def test_a_model_whose_only_unknowns_are_left_out():
     fit = sample("data { array[2] int y; } model { y ~ poisson(3); }", {"y": [None, 2]})
     assert_follows(fit["y"][..., 0], stats.poisson(3))
     assert fit.warnings == []
+
+
+def switch_over_counts(seen_if_on):
+    source = """data { array[10] int y; real seen_if_on; }
+    parameters { int<lower=0, upper=1> on; real<lower=0> few, many; array[10] int<lower=0> N; }
+    model {
+      few ~ gamma(8, 2); many ~ gamma(200, 2);
+      N ~ poisson(on ? many : few);
+      y ~ binomial(N, on ? seen_if_on : 0.25);
+    }"""
+    y = np.array([1, 0, 2, 1, 0, 1, 3, 0, 1, 1])
+    # Thinned counts are Poisson, and their total under a gamma rate is negative binomial.
+    off, on = (stats.nbinom.pmf(y.sum(), a, 2 / (2 + 10 * p)) for a, p in [(8, 0.25), (200, seen_if_on)])
+    return sample(source, {"y": y, "seen_if_on": seen_if_on}), on / (on + off)
+
+
+def test_a_switch_that_counts_hold_still_is_right_or_warns():
+    fit, chance = switch_over_counts(0.01)
+    assert 0.3 < chance < 0.7
+    if not any("stuck" in each or "R-hat" in each for each in fit.warnings):
+        assert_mean(fit["on"], chance)
+
+
+def test_a_switch_that_the_data_decide_is_not_called_stuck():
+    fit, chance = switch_over_counts(0.2)
+    assert chance < 1e-20 and not fit["on"].any() and not fit.warnings

@@ -55,8 +55,8 @@ def summed_out(model: Bound) -> Attempt:
 
 def _placed(found: Eliminated, u: np.ndarray, z: np.ndarray, workspace: Workspace) -> Eliminated | None:
     """Between the modes of a mixed count no draw nears a rim, so far wider windows show where they are."""
-    mixed, width = found.mixed_counts, min(_SCANNED_VALUES // found.windows.is_open.sum(), _WIDEST_SCAN)
-    far = _within(found, found.windows.spanning(mixed, 2, width)) if mixed else None
+    mixed = found.mixed_counts
+    far = _scanning(found, mixed) if mixed else None
     if far and (more := _trial(far, u, workspace)) is not None:
         z = more
     windows = found.windows.around(z).spanning(mixed)
@@ -66,6 +66,19 @@ def _placed(found: Eliminated, u: np.ndarray, z: np.ndarray, workspace: Workspac
             break
         windows = wider
     return placed or far
+
+
+def widest(model: Bound) -> Eliminated | None:
+    """With windows that also hold counts far from those of the mode, such as another switch's would be."""
+    found = summed_out(model).model
+    if found is None or not found.windows.is_open.any():
+        return found
+    return _scanning(found, [each.values for each in model.unknowns if each.is_discrete]) or found
+
+
+def _scanning(found: Eliminated, places: Sequence[slice]) -> Eliminated | None:
+    width = min(_SCANNED_VALUES // found.windows.is_open.sum(), _WIDEST_SCAN)
+    return _within(found, found.windows.spanning(places, 2, width))
 
 
 def _within(found: Eliminated, windows: Windows) -> Eliminated | None:

@@ -13,7 +13,7 @@ from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
 from minippl.inference.chain import Batch
 from minippl.inference.gibbs.joint import switches_of
-from minippl.inference.gibbs.marginal import block_among, summed_out
+from minippl.inference.gibbs.marginal import block_among, summed_out, widest
 from minippl.inference.gibbs.piles import recorded
 from minippl.inference.gibbs.sampler import GibbsChain
 from minippl.inference.hmc.nuts import Nuts, NutsChain
@@ -23,6 +23,8 @@ from minippl.results.record import Record
 from minippl.runtime import points
 
 if TYPE_CHECKING:
+    from minippl.compiler.codegen.native import Closure
+    from minippl.rewrites.eliminate.plan import Eliminated
     from minippl.runtime.bound import Bound
 
 _FEWEST_DRAWS = 200
@@ -56,11 +58,14 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     if not leads.size:
         return []
 
+    still = leads[(switches & (least == most))[leads]]
+    summed = widest(model) if still.size else None
+
     def probe(worker: Worker) -> np.ndarray:
-        own, still = _Probe(worker, record, least, most), leads[(switches & (least == most))[leads]]
+        own = _Probe(worker, record, least, most)
         moved = own.search(leads) if are_linked else leads[:0]
         moved = moved if moved.size or is_swept else own.by_gibbs(leads)
-        return moved if moved.size or not still.size else own.weigh(still)
+        return moved if moved.size or not still.size else own.weigh(still, summed)
 
     moved = work_on(model, run._replace(progress=False, jobs=1), probe)[0]
     if not moved.size:
@@ -138,30 +143,34 @@ class _Probe:
                     return np.flatnonzero(changes[move])
         return leads[:0]
 
-    def weigh(self, leads: np.ndarray) -> np.ndarray:
+    def weigh(self, leads: np.ndarray, summed: Eliminated | None) -> np.ndarray:
         """The first int, if any, that has about as much mass at a neighbouring value."""
         model, u, z = self.model, self.draws.u[0], self.draws.z[0]
-        present, moves = self._log_mass(u, z), [(lead, step) for lead in leads for step in (-1, 1)]
+        # Other ints may have to move far with it as well, so they are summed out where they can be.
+        gradient = (summed if summed and not summed.is_eliminated[leads].any() else model).gradient
+        present = self._log_mass(gradient, u, z)
         moves = [
             (i, step)
-            for i, step in moves
+            for i in leads
+            for step in (-1, 1)
             if model.discrete_lower[i] <= z[i] + step <= model.discrete_upper[i]
         ]
-        jumping = {each.place for each in switches_of(model).each}
+        has_counts = summed and summed.windows.is_open.any()  # which a jump leaves behind
+        jumping = () if has_counts else {each.place for each in switches_of(model).each}
         for lead, step in self.rng.permutation(moves)[:_WEIGHED_MOVES] if present > -np.inf else ():
             # The error grows with the dimensions. Where a jump has been tried, only much mass is believed.
             error = 0.25 * model.dim**0.5 + model.dim / 25
             least = _LEAST_DESPITE_JUMPS + error if lead in jumping else _LEAST_LOG_ODDS - error
-            if self._log_mass(u, z + step * (np.arange(len(z)) == lead)) > present + least:
+            if self._log_mass(gradient, u, z + step * (np.arange(len(z)) == lead)) > present + least:
                 return np.array([lead])
         return leads[:0]
 
-    def _log_mass(self, u: np.ndarray, z: np.ndarray) -> float:
+    def _log_mass(self, gradient: Closure, u: np.ndarray, z: np.ndarray) -> float:
         """Roughly, from a warm-up of NUTS with the ints held still."""
         workspace, options = self.worker.workspace, {each.name: each.default for each in Nuts.options}
-        is_possible = self.model.gradient(workspace, u, z, np.empty(len(u))) > -np.inf
+        is_possible = gradient(workspace, u, z, np.empty(len(u))) > -np.inf
         for _ in range(2):  # the way there would spoil the first one's metric
-            chain = NutsChain(self.model.gradient, u.copy(), z, workspace, SHORTEST, options)
+            chain = NutsChain(gradient, u.copy(), z, workspace, SHORTEST, options)
             chain.warm_up(SHORTEST * is_possible)
             u = chain.position()[0]
         failure = workspace.take_failure()
