@@ -3,7 +3,7 @@
   sh            is run by the shell, with this Python's `minippl` on PATH
   python        is run, and shares its names with the page's other Python blocks
   stan          is written to NAME if its first line is `// NAME`
-  json and csv  are written to NAME if the line before them ends in `NAME`:
+  json, csv, r  are written to NAME if the line before them ends in `NAME`:
 
 Other blocks are not run.
 """
@@ -42,7 +42,7 @@ def blocks(page):
         if language == "stan":
             named = re.match(r"// (\S+\.(?:ppl|stan))\n", code)
         else:
-            named = re.search(rf"`([^`\s]+\.{language})`:\s*\Z", before)
+            named = re.search(rf"`([^`\s]+\.{language})`:\s*\Z", before, re.IGNORECASE)
         yield Block(language, code, before.count("\n") + 1, named and named[1])
 
 

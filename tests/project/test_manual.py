@@ -13,7 +13,7 @@ import minippl
 from minippl.cli.commands import COMMANDS
 
 RUN = {"sh", "python"}
-SHOWN = {"stan", "json", "csv", "text", "console", "toml", "mermaid", "jags"}
+SHOWN = {"stan", "json", "csv", "r", "text", "console", "toml", "mermaid", "jags"}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
