@@ -31,6 +31,7 @@ _WIDEST_CORRECTED = 2048
 _FEWEST_DRAWS = 6
 _POWER_STEPS = 8
 _STRONG_STRETCH = 2.0
+_MILD_STRETCH = 1.25  # a correction with none stronger costs more time than it saves in steps
 _CREEPING = 0.87  # the correlation of successive draws
 _MOST_GROWTH = 10.0  # a scale beyond this many sd of the draws comes from a gradient that is nearly constant
 
@@ -41,6 +42,7 @@ class Metric(NamedTuple):
     corrections: Any  # two matrices (rank, width): a dense one's transpose and itself, or else two factors
     most_rank: int  # beyond which a correction is dense
     most_directions: int
+    least_useful_stretch: float
     dim: int
 
 
@@ -56,7 +58,8 @@ def new_metric(dim: int, form: str) -> Metric:
     else:
         most_rank = directions = rows = min(_MOST_RANK, width - 1)
     scale, corrections = vectors.aligned_zeros((width,), (2, rows, width))
-    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, dim)
+    useful = _MILD_STRETCH if form == "auto" else 0.0
+    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, useful, dim)
 
 
 def form_of(metric: Metric) -> str:
@@ -150,7 +153,7 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> float:
     directions, images = empty(most, width), empty(most, width)
     along, overlaps, image = empty(2 * half), zeros(most), empty(width)
     least_stretch = 1.07 + min(0.35, 0.15 * sqrt(width / count))  # what noise or the cost would outweigh
-    found, correlation = 0, 0.0
+    found, correlation, strongest = 0, 0.0, 1.0
     while found < metric.most_directions:
         if found % BLOCK == 0:
             vectors.clear(images[found : found + BLOCK])
@@ -171,10 +174,10 @@ def _fit_correction(metric: Metric, window: Stored, count: int) -> float:
         vectors.combine_rows(image, overlaps, images[: padded(found)])
         images[found] = (stretch - 1) * (direction + image)
         directions[found] = direction
-        found += 1
+        found, strongest = found + 1, max(strongest, max(stretch, 1 / stretch))
         if max(stretch, 1 / stretch) > _STRONG_STRETCH:
             _rescale(metric, window)
-    _store(metric, directions, images, found)
+    _store(metric, directions, images, select(strongest > metric.least_useful_stretch, found, 0))
     return correlation
 
 
