@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minippl.errors import ModelError, Span
+from minippl.frontend.grammar import PASS, SPLICE
 from minippl.frontend.limits import MAX_BRACKETS, MAX_DEPTH
-from minippl.frontend.tables import PASS, SPLICE, tables
+from minippl.frontend.tables import tables
 
 _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 

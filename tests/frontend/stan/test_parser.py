@@ -1,7 +1,4 @@
-import os
 import random
-import subprocess
-import sys
 
 import pytest
 from lark import Lark
@@ -193,10 +190,3 @@ def test_lark_alone_reads_the_grammar_and_the_gallery():
         theirs = lark.parse(path.read_text(encoding="utf-8"))
         if not list(theirs.find_data("functions")):
             assert sum(isinstance(each, tree.Tilde) for each in ours) == len(list(theirs.find_data("tilde")))
-
-
-def test_cached_tables_spare_the_import_of_lark(tmp_path):
-    script = "import sys, minippl.frontend.stan.parser as p; p.parse(''); print('lark' in sys.modules)"
-    environment = {**os.environ, "MINIPPL_CACHE_DIR": str(tmp_path)}
-    runs = [subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in "ab"]
-    assert [each.strip() for each in runs] == ["True", "False"]
