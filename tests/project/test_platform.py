@@ -55,21 +55,32 @@ def test_code_outlives_the_models_around_it():
     assert kept.log_density_gradient([0.5])[0] == pytest.approx(2 * np.sin(0.5))
 
 
-@pytest.mark.parametrize(
-    "triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin", "x86_64-pc-windows-msvc-elf"]
-)
-def test_models_compile_for_other_platforms(monkeypatch, triple):
+LOGISTIC = """
+data { vector[9] x; array[9] int y; }
+parameters { real b; }
+model { y ~ bernoulli_logit(sin(b) * x); }
+"""
+VECTOR_PRODUCTS = {
+    "aarch64-unknown-linux-gnu": r"fmla\s+v\d+\.2d",
+    "arm64-apple-darwin": r"fmla\.2d",
+    "x86_64-pc-windows-msvc-elf": r"mulpd",
+}
+
+
+@pytest.mark.parametrize("triple", VECTOR_PRODUCTS)
+def test_other_platforms_get_vector_instructions(monkeypatch, triple):
     assemblies, object_code = [], jit.object_code
-    monkeypatch.setattr(jit, "lanes", lambda: 1)
+    monkeypatch.setattr(jit, "has_masks", lambda: False)
     monkeypatch.setattr(jit, "object_code", lambda text: assemblies.append(text) or object_code(text))
-    minippl.Model(DEEP).condition()
+    minippl.Model(LOGISTIC).condition({"x": np.arange(9.0), "y": [1] * 9}).log_density_gradient([0.5])
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(jit=True)
     compiled = "".join(
         machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies
     )
-    assert re.search(r"\b_?sin\b", compiled)
+    assert re.search(VECTOR_PRODUCTS[triple], compiled)
+    assert re.search(r"\b_?sin", compiled) and not re.search(r"\b_?fma\b", compiled)
 
 
 def test_every_function_of_the_c_library_is_bound_by_name():

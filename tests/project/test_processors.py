@@ -1,5 +1,6 @@
-"""The vectoriser's tests again, with the vector widths that older processors and Arm get."""
+"""The vectoriser's tests again, with the vectors of older processors. Like Arm, the oldest has no masks."""
 
+import platform
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from project.examples import ROOT
 
 from minippl.compiler.codegen import jit
 
-WIDTHS = {"x86-64": 1, "x86-64-v3": 4}
+VECTORS = {"x86-64": (4, False), "x86-64-v3": (4, True)}
 GENERATED = "tests/compiler/test_random_programs.py::test_value_and_gradient_equal_a_plain_evaluation"
 VECTOR_TESTS = [
     "tests/compiler/test_kernels.py",
@@ -17,16 +18,17 @@ VECTOR_TESTS = [
 ]
 
 
-def test_the_width_follows_the_processor(request):
-    processor = request.config.getoption("processor")
-    assert jit.lanes() == WIDTHS[processor] if processor else jit.lanes() in (1, 4, 8)
+def test_the_vectors_follow_the_processor(request):
+    processor, vectors = request.config.getoption("processor"), (jit.lanes(), jit.has_masks())
+    assert vectors == VECTORS[processor] if processor else vectors in (*VECTORS.values(), (8, True))
 
 
-@pytest.mark.parametrize("processor", WIDTHS)
-def test_the_compiler_at_a_narrower_width(processor):
-    if jit.lanes() <= WIDTHS[processor]:
-        pytest.skip("this processor's vectors are no wider")
-    tests = [*VECTOR_TESTS, f"{__file__}::test_the_width_follows_the_processor"]
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="it runs x86-64 code")
+@pytest.mark.parametrize("processor", VECTORS)
+def test_the_compiler_for_an_older_processor(processor):
+    if (jit.lanes(), jit.has_masks()) <= VECTORS[processor]:
+        pytest.skip("this processor is no newer")
+    tests = [*VECTOR_TESTS, f"{__file__}::test_the_vectors_follow_the_processor"]
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", f"--processor={processor}"]
     done = subprocess.run([*command, *tests], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]

@@ -16,7 +16,8 @@ _ON_REALS = {
     "lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une",
 }  # fmt: skip
 _CONVERSIONS = {(BOOL, INT): "zext", (BOOL, REAL): "uitofp", (INT, REAL): "sitofp"}
-_INTRINSICS = {"sqrt", "floor", "ceil", "fabs", "fma"}
+# fmuladd is fused only where the processor can; elsewhere fma would be a slow call.
+_INTRINSICS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "fabs": "fabs", "fma": "fmuladd"}
 LIBRARY_CALLS = {"exp", "log", "log1p", "pow", "libm"}
 
 
@@ -49,7 +50,7 @@ def instruction(
     if op == "truncate":
         return call(result, f"llvm.fptosi.sat.{suffix(INT, lanes)}.{suffix(REAL, lanes)}", typed)
     if op in _INTRINSICS:
-        return call(result, f"llvm.{op}.{suffix(REAL, lanes)}", typed)
+        return call(result, f"llvm.{_INTRINSICS[op]}.{suffix(REAL, lanes)}", typed)
     if op in LIBRARY_CALLS:
         return call(result, node.data or op, typed, "nounwind willreturn memory(none)")
     if op == "quotient":  # the processor traps on a divisor of 0, and on -1 with the least int

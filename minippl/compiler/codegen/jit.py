@@ -69,13 +69,14 @@ def _machine_options() -> dict[str, Any]:
     }
 
 
+def has_masks() -> bool:
+    """Whether the processor can load and store a vector under a mask. NEON and SSE cannot."""
+    return bool(_features().get("avx2"))
+
+
 def lanes() -> int:
-    """How many reals a vector holds, on processors that can load and store under a mask."""
-    if not _is_x86():
-        return 1
-    return (
-        8 if _features().get("avx512dq") else 4 if _features().get("avx2") and _features().get("fma") else 1
-    )
+    """How many reals a vector holds. Where a register holds two, a vector is two registers."""
+    return 8 if _features().get("avx512dq") else 4
 
 
 def bind_c_library(library: Any, add_symbol: Callable[[str, Any], None]) -> None:

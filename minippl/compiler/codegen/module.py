@@ -91,8 +91,9 @@ define internal void @release(ptr %ctx, i64 %mark) noinline {{
 
 
 class Module:
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, has_masks: bool) -> None:
         self.lanes = lanes  # of the widest vector of reals
+        self.has_masks = has_masks
         self.definitions: list[str] = []
         self.pending: list[Function] = []  # routines that are called but not yet written
         self._declarations: dict[str, str] = {}

@@ -36,7 +36,7 @@ def assemble(functions: Sequence[Function]) -> str:
     from minippl.compiler.codegen.writer import FunctionWriter
     from minippl.compiler.passes.optimise import optimise
 
-    module = Module(jit.lanes())
+    module = Module(jit.lanes(), jit.has_masks())
     for position, function in enumerate(functions):
         FunctionWriter(module, function).write(f"@entry{position}", function.captures())
     while module.pending:

@@ -1,4 +1,4 @@
-"""Writing a loop whose iterations are independent as vector code: one masked loop, with no remainder.
+"""Writing a loop whose iterations are independent as vector code: one loop, whose last vector is masked.
 
 LLVM's own vectoriser gives up at a check or a scattered addition, and is slow to run. Loops nested
 in it run for all lanes at once, which pays if they are short. An element of an iteration's own array is a
@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from minippl.compiler.codegen.instructions import TYPES, instruction, literal, suffix, type_name
-from minippl.compiler.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, fills_vectors
+from minippl.compiler.codegen.lanes import LONGEST_NESTED_LOOP, Shapes
 from minippl.compiler.codegen.scalar import ScalarWriter
 from minippl.compiler.codegen.vector_math import INLINE
 from minippl.compiler.ir import builder
@@ -40,7 +40,7 @@ class VectorLoop:
         self.running = literal(BOOL, 1, self.lanes)  # the lanes that stand for an iteration
         self.lasting: set[Buffer] = set()  # the private memory that lanes outside `running` still need
 
-    def write(self, resume: str) -> None:
+    def write(self, stop: str, is_whole: bool, resume: str) -> None:
         """A ragged loop stops at its first long row, and stores in `resume` the index that it reached."""
         writer, loop, after = self.writer, self.loop, self.writer.fresh()
         for node in self.shapes.statements:
@@ -51,12 +51,12 @@ class VectorLoop:
             for operand in node.operands:
                 if operand not in self.shapes.inner and operand is not loop.index and operand.op != "const":
                     self.vectors[operand] = self.vector(operand)
-        start, stop, ints = writer.name(loop.start), writer.name(loop.stop), self.type(INT)
+        start, ints = writer.name(loop.start), self.type(INT)
         limit = self.spread(INT, stop)
         with writer.counting(start, stop, self.lanes) as first:
             writer.names[loop.index] = first
             index = self.vectors[loop.index] = self._counted_from(self.spread(INT, first))
-            if not fills_vectors(loop, self.lanes):
+            if not is_whole:
                 self.running = writer.put(f"icmp slt {ints} {index}, {limit}")
             with writer.freeing(loop):
                 if self.shapes.size is None:

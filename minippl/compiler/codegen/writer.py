@@ -1,4 +1,7 @@
-"""Writing a function as LLVM assembly, with vectors in the loops that suit them."""
+"""Writing a function as LLVM assembly, with vectors in the loops that suit them.
+
+Where the processor has no masks, the last few iterations of a vector loop are left to a scalar one.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ _SHORTEST_VECTOR_LOOP = 4
 
 class FunctionWriter(ScalarWriter):
     def write_For(self, node: For) -> None:
-        if self.function.is_cold or self.module.lanes == 1:
+        if self.function.is_cold:
             return self._scalar_loop(node)
         shapes = Shapes(node)
         condition = self._suits_vectors(node, shapes)
@@ -22,11 +25,19 @@ class FunctionWriter(ScalarWriter):
             return self._scalar_loop(node)
         resume = self.variable("i64")
         self.line(f"store i64 {self.name(node.start)}, ptr {resume}")
+        is_whole = fills_vectors(node, self.module.lanes)
+        leaves_rest = not (is_whole or self.module.has_masks)
         with self.when(condition):
-            self.line(f"store i64 {self.name(node.stop)}, ptr {resume}")
-            VectorLoop(self, node, shapes).write(resume)
-        if condition != "true" or shapes.ragged:
+            stop = self._end_of_whole_vectors(node) if leaves_rest else self.name(node.stop)
+            self.line(f"store i64 {stop}, ptr {resume}")
+            VectorLoop(self, node, shapes).write(stop, is_whole or leaves_rest, resume)
+        if condition != "true" or shapes.ragged or leaves_rest:
             self._scalar_loop(node, self.put(f"load i64, ptr {resume}"))
+
+    def _end_of_whole_vectors(self, loop: For) -> str:
+        start, stop = self.name(loop.start), self.name(loop.stop)
+        count = self.call("i64", "llvm.smax.i64", [f"i64 {self.put(f'sub i64 {stop}, {start}')}", "i64 0"])
+        return self.put(f"add i64 {start}, {self.put(f'and i64 {count}, -{self.module.lanes}')}")
 
     def _suits_vectors(self, loop: For, shapes: Shapes) -> str:
         if not can_vectorise(loop, shapes):
