@@ -91,13 +91,17 @@ class Fit(Result):
         keep: Any = (),
         seed: int | None = None,
         expected: bool = False,
+        encoding: str | None = None,
+        array_order: str | None = None,
     ) -> Prediction:
         """Draws of the outcomes for new inputs. The parameters named in `new` are drawn afresh as well.
 
         With `expected`, each draw of an outcome is its mean given the parameters: a fitted curve.
         """
+        from minippl.data.files import DataFile
         from minippl.workflow.prediction import predict
 
+        new_data = DataFile.among(new_data, encoding, array_order)
         return Prediction(*predict(self._record, None, new_data, {}, new, keep, seed, expected))
 
 

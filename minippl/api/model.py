@@ -43,26 +43,57 @@ class Model:
         return Posterior(self._source.bind(data, settings, (reduce_regressions,)))
 
     def simulate(
-        self, data: Any = None, /, *, draws: int = 1000, fix: Any = None, seed: int | None = None
+        self,
+        data: Any = None,
+        /,
+        *,
+        draws: int = 1000,
+        fix: Any = None,
+        seed: int | None = None,
+        encoding: str | None = None,
+        array_order: str | None = None,
     ) -> Simulation:
         """Draw the parameters that `fix` does not give, and then the outcomes, which `data` may lack."""
         from minippl.api.fit import Simulation
+        from minippl.data.files import DataFile
         from minippl.workflow.simulation import simulate
 
+        data, fix = DataFile.among([data, fix], encoding, array_order)
         return Simulation(simulate(self._source, data, draws, fix, seed, {}))
 
-    def generate_quantities(self, fit: Fit, data: Any = None, /, *, seed: int | None = None) -> Fit:
+    def generate_quantities(
+        self,
+        fit: Fit,
+        data: Any = None,
+        /,
+        *,
+        seed: int | None = None,
+        encoding: str | None = None,
+        array_order: str | None = None,
+    ) -> Fit:
         """An earlier fit's draws, with this model's generated quantities. `data` add to those of the fit."""
         from minippl.api.fit import Fit
+        from minippl.data.files import DataFile
         from minippl.workflow.quantities import generate_quantities
 
+        data = DataFile.among(data, encoding, array_order)
         return Fit(generate_quantities(fit._record, self._source, data, {}, seed))
 
-    def calibrate(self, data: Any = None, /, **options: Any) -> Calibration:
+    def calibrate(
+        self,
+        data: Any = None,
+        /,
+        *,
+        encoding: str | None = None,
+        array_order: str | None = None,
+        **options: Any,
+    ) -> Calibration:
         """Check a method by fitting simulated data. The options are `simulations` and those of `sample`."""
         from minippl.api.posterior import Posterior
+        from minippl.data.files import DataFile
         from minippl.workflow.calibration import calibrate
 
+        data = DataFile.among(data, encoding, array_order)
         return calibrate(self._source, data, {}, Posterior, **options)
 
     def graph(self, format: str = "dot") -> str:
@@ -91,6 +122,10 @@ class Model:
 
 def fit(model: str | os.PathLike[str] | Model, data: Any = None, **options: Any) -> Fit:
     """Fit a model, or the model in a file, to data. The options are `Posterior.sample`'s, and how to read."""
+    from minippl.data.files import DataFile
+
     reading = {name: options.pop(name) for name in ("encoding", "array_order") if name in options}
+    if "init" in options:
+        options["init"] = DataFile.among(options["init"], **reading)
     model = model if isinstance(model, Model) else Model.from_file(model)
     return model.condition(data, **reading).sample(**options)

@@ -40,6 +40,13 @@ class DataFile(os.PathLike[str]):
             raise OptionError(f"There is no encoding called {encoding!r}.", hint=hint) from None
         return cls(Path(path), encoding, array_order)
 
+    @classmethod
+    def among(cls, given: Any, encoding: Any = None, array_order: Any = None) -> Any:
+        """A source of data, or a list of them, with these options attached to each path."""
+        if type(given) in (list, tuple):
+            return [cls.among(each, encoding, array_order) for each in given]
+        return cls.of(given, encoding, array_order) if isinstance(given, str | os.PathLike) else given
+
     def __fspath__(self) -> str:
         return str(self.path)
 

@@ -33,10 +33,7 @@ def with_options(
         sources = [] if sources is None else [sources]
     rest = dict(settings or {})
     options = {name: rest.pop(name) for name in OPTIONS if name in rest and name not in names}
-    files = [
-        DataFile.of(each, **options) if isinstance(each, str | os.PathLike) else each for each in sources
-    ]
-    return files, rest
+    return DataFile.among(list(sources), **options), rest
 
 
 def find(source: Any, variables: list[DataVariable]) -> Found:
