@@ -53,7 +53,9 @@ def _scratch_beside(path: StrPath) -> Iterator[tuple[Path, Path]]:
         yield scratch, target
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
-        raise OptionError(f"cannot write {path}: {reason}") from error
+        is_held = os.name == "nt" and isinstance(error, PermissionError) and target.exists()
+        hint = "Close any program that has it open, such as a notebook that read it with ArviZ."
+        raise OptionError(f"cannot write {path}: {reason}", hint=hint if is_held else None) from error
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()

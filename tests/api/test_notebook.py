@@ -5,10 +5,11 @@ import json
 import sys
 from xml.etree import ElementTree
 
-import nbformat
-from nbclient import NotebookClient
+import pytest
 
 from minippl.resources import folder
+
+nbclient, nbformat, _ = map(pytest.importorskip, ("nbclient", "nbformat", "ipykernel"))
 
 CELLS = {
     "model": f"""
@@ -31,7 +32,7 @@ fit""",
 }
 
 
-class Client(NotebookClient):
+class Client(nbclient.NotebookClient):
     """Keeps the updates of a display, each of which replaces the last."""
 
     def process_message(self, message, cell, index):

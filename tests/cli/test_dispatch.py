@@ -77,7 +77,6 @@ def test_a_terminal_without_unicode(tmp_path):
     assert done.returncode == 0 and rb"\xe9 \u221d" in done.stdout
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")
 def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)

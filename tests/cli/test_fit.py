@@ -67,6 +67,15 @@ def test_a_failed_save_still_prints_the_summary(minippl, monkeypatch):
     assert status == 2 and "theta" in out and "No space" in err
 
 
+def test_new_draws_outlive_an_earlier_fit_that_is_open(minippl):
+    minippl(*COIN, "--draws", 20)
+    with open("coin.nc", "rb"):
+        status, _, err = minippl(*COIN, "--draws", 30)
+    (kept,) = Path().glob("coin-*.nc" if sys.platform == "win32" else "coin*.nc")
+    assert load(kept)["theta"].shape == (4, 30) and kept.name in err
+    assert status == (2 if sys.platform == "win32" else 0)
+
+
 class Fixed(Backend):
     options = (
         Backend.Option("held_at", float, 0.5, "the value of 100% of the draws"),

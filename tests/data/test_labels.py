@@ -1,5 +1,4 @@
 import pandas as pd
-import polars as pl
 import pytest
 
 GROUPS = "int N; int J; array[N] int<lower=1, upper=J> g;"
@@ -13,7 +12,6 @@ GROUPS = "int N; int J; array[N] int<lower=1, upper=J> g;"
         ("d.json", '{"g": ["site10", "Site2", "site10", null, "Zoë"]}'),
         {"g": ["site10", "Site2", "site10", float("nan"), "Zoë"]},
         pd.DataFrame({"g": ["site10", "Site2", "site10", None, "Zoë"]}),
-        pl.DataFrame({"g": ["site10", "Site2", "site10", None, "Zoë"]}).cast(pl.Categorical),
     ],
 )
 def test_labels_become_codes_in_sorted_order(read, source):
@@ -27,7 +25,6 @@ def test_labels_become_codes_in_sorted_order(read, source):
     "source",
     [
         {"g": pd.Categorical(["high", "low"], categories=["low", "mid", "high"])},
-        pl.DataFrame({"g": ["high", "low"]}).cast(pl.Enum(["low", "mid", "high"])),
         {"g": ["high", "low"], "J": ["low", "mid", "high"]},
     ],
 )
@@ -36,6 +33,14 @@ def test_a_stated_order_is_kept(read, source):
     assert (data.labels, data.values["g"].tolist()) == ({"J": ["low", "mid", "high"]}, [3, 1])
     again = read(GROUPS, data)
     assert (again.labels, again.values["g"].tolist()) == (data.labels, [3, 1])
+
+
+def test_the_labels_of_polars(read):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"g": ["site10", "Site2", "site10", None, "Zoë"]})
+    test_labels_become_codes_in_sorted_order(read, frame.cast(pl.Categorical))
+    frame = pl.DataFrame({"g": ["high", "low"]})
+    test_a_stated_order_is_kept(read, frame.cast(pl.Enum(["low", "mid", "high"])))
 
 
 def test_variables_with_one_size_share_their_codes(read):

@@ -3,7 +3,6 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import xarray as xr
 
@@ -41,8 +40,6 @@ def test_the_callers_array_is_neither_changed_nor_kept(read):
         pd.Series([1, None, 3], index=[5, 3, 1]),
         pd.Series([1, None, 3], dtype="Int64"),
         pd.Series([1, None, 3], dtype="category"),
-        pl.Series([1, None, 3]),
-        pl.Series([1.0, float("nan"), 3.0]),
         xr.DataArray([1, np.nan, 3]),
     ],
     ids=lambda y: type(y).__name__,
@@ -52,13 +49,19 @@ def test_every_kind_of_gap(read, y):
     assert (data.values["y"].tolist(), data.missing["y"].tolist()) == ([1, 0, 3], [False, True, False])
 
 
+@pytest.mark.parametrize("y", [[1, None, 3], [1.0, float("nan"), 3.0]])
+def test_the_gaps_of_polars(read, y):
+    test_every_kind_of_gap(read, pytest.importorskip("polars").Series(y))
+
+
 def test_masks_survive_in_a_list_of_rows(read):
     rows = [np.ma.array([1, 2], mask=[0, 1]), range(2)]
     assert read("matrix[2, 2] X;", {"X": rows}).missing["X"].tolist() == [[0, 1], [0, 0]]
 
 
-@pytest.mark.parametrize("library", [pd, pl])
-def test_frames(read, library):
+@pytest.mark.parametrize("name", ["pandas", "polars"])
+def test_frames(read, name):
+    library = pytest.importorskip(name)
     frame = library.DataFrame({"Y": [1.5, None], "ok": [True, None], "note": ["a", "b"]})
     data = read(VECTOR + "array[N] int ok;", frame)
     assert (data.values["y"][0], data.values["ok"][0], list(data.missing)) == (1.5, 1, ["y", "ok"])

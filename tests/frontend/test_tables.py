@@ -4,11 +4,12 @@ import random
 import re
 
 import pytest
-from lark import Lark
-from lark.parsers.lalr_analysis import Shift
 
 from minippl import resources
 from minippl.frontend.tables import END, tables
+
+Lark = pytest.importorskip("lark").Lark
+Shift = pytest.importorskip("lark.parsers.lalr_analysis").Shift
 
 
 @pytest.fixture(scope="module", params=["stan", "bugs"])

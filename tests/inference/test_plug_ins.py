@@ -18,6 +18,7 @@ MODULES = '[tool.hatch.build]\ninclude = ["langevin.py"]\n'
 
 
 def test_the_manuals_plug_in_installs_and_runs_from_the_command_line(tmp_path):
+    pytest.importorskip("hatchling")
     first = {each.language: each.code for each in reversed(list(blocks(ROOT / "docs/extending.md")))}
     (package := tmp_path / "package").mkdir()
     (package / "langevin.py").write_text(first["python"])

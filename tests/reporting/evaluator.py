@@ -5,10 +5,11 @@ import math
 import operator
 
 import numpy as np
-from lark import Lark, Token
+import pytest
 from scipy import special, stats
 
-PARSER = Lark(
+lark = pytest.importorskip("lark")
+PARSER = lark.Lark(
     r"""
     ?start: choice
     ?choice: either | either "?" either ":" choice
@@ -188,7 +189,7 @@ class Evaluation:
         if first is None or first.data != "loop":
             return self.over(body) if first is None or self.of(first) else []
         counter, lower, upper = first.children
-        assert isinstance(counter, Token) and counter not in self.names
+        assert isinstance(counter, lark.Token) and counter not in self.names
         inner = (
             Evaluation({**self.names, str(counter): each})
             for each in range(self.of(lower), self.of(upper) + 1)

@@ -205,8 +205,14 @@ def test_a_kill_while_saving_leaves_a_whole_file(saved):
 def test_saving_over_a_file_that_arviz_has_open(saved):
     data = arviz.from_netcdf(str(saved))
     assert minippl.load(saved).seed == 2**70
-    varied_fit(seed=3).save(saved)
-    assert minippl.load(saved).seed == 3 and "mu" in data["posterior"]
+    try:
+        varied_fit(seed=3).save(saved)
+    except minippl.OptionError as fault:  # Windows does not let an open file be replaced
+        assert os.name == "nt" and "has it open" in str(fault)
+        assert minippl.load(saved).seed == 2**70 and os.listdir(saved.parent) == [saved.name]
+    else:
+        assert minippl.load(saved).seed == 3
+    assert "mu" in data["posterior"]
 
 
 @posix_only

@@ -96,6 +96,8 @@ def _save(fit: Fit, output: str) -> None:
         for spare in (lambda: path.parent, tempfile.gettempdir):
             with suppress(OptionError, OSError):
                 fit.save(kept := Path(spare(), name))
-                fault = OptionError(fault.message, hint=f"The fit was saved to {kept} instead.")
+                fault = OptionError(
+                    fault.message, hint=f"The fit was saved to {kept} instead. {fault.hint or ''}".strip()
+                )
                 break
         raise fault from None

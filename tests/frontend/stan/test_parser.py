@@ -1,7 +1,6 @@
 import random
 
 import pytest
-from lark import Lark
 
 from minippl import resources
 from minippl.errors import ModelError
@@ -182,7 +181,8 @@ def test_long_lists_are_not_deep():
 
 
 def test_lark_alone_reads_the_grammar_and_the_gallery():
-    lark = Lark((resources.folder("grammar") / "stan.lark").read_text(encoding="utf-8"), parser="lalr")
+    grammar = (resources.folder("grammar") / "stan.lark").read_text(encoding="utf-8")
+    lark = pytest.importorskip("lark").Lark(grammar, parser="lalr")
     paths = list(resources.folder("models").glob("*.ppl"))
     assert paths
     for path in paths:
