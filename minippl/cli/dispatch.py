@@ -66,6 +66,8 @@ def _prepare_process() -> None:
     for name in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):  # the second is Apple's Accelerate
         os.environ.setdefault(name, "1")
     os.environ["MPLBACKEND"] = "Agg"  # plots go to files, and a desktop's back-end may not even load
+    if sys.argv[1:2] != ["calibrate"]:  # whose many fits each leave garbage
+        gc.set_threshold(500_000)  # most of what importing and compiling make stays in use
     atexit.register(gc.freeze)  # collecting garbage on the way out is a seventh of a small fit's time
 
 

@@ -128,7 +128,7 @@ def _other_peaks(
     mirrored[::2] = 0  # half of the starts are on the scale of what was found, whatever its units
     starts = ((radii[:, None] * near + mirrored * u)[:, None] * [[1], [-1]]).reshape(_CLIMBS, len(u))
     effort = Effort(0.05, gradients=200, total=min(job.run.chains * job.run.draws // 10, 2000), memory=8)
-    tops = climb(gradient, workspace, starts, z, effort)
+    tops = climb(gradient, workspace, starts, z, effort, in_haste=True)
     check(job.model, workspace)
     with np.errstate(all="ignore"):  # the rough mass, as if each were normal with independent coordinates
         masses = tops.value + 0.5 * (np.log(tops.variance).sum(axis=1) - len(u))
@@ -143,7 +143,9 @@ def _other_peaks(
         peak, height = peaks[row], heights[row]
         is_new &= (heights < height - 1) | (np.square(peaks - peak) > 400 * variances[row]).any(axis=1)
         lines = (known + np.linspace(0, 1, 5)[:, None, None] * (peak - known)).reshape(-1, len(u))
-        profiles = climb(gradient, workspace, lines, z, Effort(gradients=0)).value.reshape(5, -1)
+        profiles = climb(gradient, workspace, lines, z, Effort(gradients=0), in_haste=True).value.reshape(
+            5, -1
+        )
         check(job.model, workspace)
         if (profiles.min(axis=0) < np.minimum(profiles[0], height) - 2).all():
             found.append(Standing(height - len(u) / 2, masses[row], math.inf, (peak.copy(), z)))

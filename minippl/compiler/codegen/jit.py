@@ -6,7 +6,9 @@ The loader is MCJIT. llvmlite calls its newer OrcJIT experimental, and reports t
 from __future__ import annotations
 
 import ctypes
+import marshal
 import platform
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -19,6 +21,7 @@ from minippl import forking
 from minippl.cache import cached
 
 _LOCK = forking.Lock()
+HASTE = '"haste"'  # the attribute of a function that compiles in a third of the time, and runs slower
 # Those that we call, and those into which LLVM may turn a call or an instruction.
 C_FUNCTIONS = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt", "cbrt", "hypot", "fmod", "fma"),
@@ -95,8 +98,8 @@ def _target() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 
-def _new_machine() -> Any:
-    return _target().create_target_machine(**_machine_options())
+def _new_machine(in_haste: bool = False) -> Any:
+    return _target().create_target_machine(opt=0 if in_haste else 2, **_machine_options())
 
 
 _machine = cache(_new_machine)
@@ -109,12 +112,19 @@ def _parse(assembly: str, machine: Any, context: Any) -> Any:
 
 
 def object_code(assembly: str) -> bytes:
-    return cached("code", host() + assembly, lambda: _compile(assembly))
+    return cached("code", f"{host()} in parts {assembly}", lambda: _compile(assembly))
 
 
 def _compile(assembly: str) -> bytes:
+    """One object file for the functions that are compiled in haste, and one for the others."""
+    hasty = set(re.findall(rf"^define [^@]*@([^(]+).* {HASTE}", assembly, re.MULTILINE))
+    is_mixed = 0 < len(hasty) < len(re.findall("^define ", assembly, re.MULTILINE))
     # Left to the garbage collector, as after Ctrl-C, the context could be freed before its module.
-    with _LOCK, llvm.create_context() as context, _parse(assembly, machine := _machine(), context) as module:
+    with (
+        _LOCK,
+        llvm.create_context() as context,
+        _parse(assembly, machine := _machine(False), context) as module,
+    ):
         module.verify()
         # The IR's own passes have done the rest, in far less time than LLVM's standard pipeline takes.
         passes = llvm.create_new_module_pass_manager()
@@ -122,7 +132,18 @@ def _compile(assembly: str) -> bytes:
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-        return bytes(machine.emit_object(module))
+        if not is_mixed:
+            return marshal.dumps([_machine(bool(hasty)).emit_object(module)])
+        return marshal.dumps([_part(module, hasty, in_haste) for in_haste in (False, True)])
+
+
+def _part(module: Any, hasty: set[str], in_haste: bool) -> bytes:
+    with module.clone() as part:
+        for function in part.functions:
+            if not function.is_declaration:
+                is_here = (function.name in hasty) == in_haste
+                function.linkage = "external" if is_here else "available_externally"
+        return bytes(_machine(in_haste).emit_object(part))
 
 
 class Library:
@@ -134,7 +155,8 @@ class Library:
             # The garbage collector could free a context of the engine's own before the engine.
             empty = _parse("", machine, llvm.get_global_context())
             self._engine = llvm.create_mcjit_compiler(empty, machine)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            for part in marshal.loads(code):
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(part))
             self._engine.finalize_object()
 
     def __getitem__(self, symbol: str) -> int:

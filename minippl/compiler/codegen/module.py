@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from minippl.compiler.codegen import workspace as ws
 from minippl.compiler.codegen.instructions import TYPES, literal
+from minippl.compiler.codegen.jit import HASTE
 from minippl.compiler.ir.builder import MOST_MESSAGE_VALUES
 from minippl.compiler.ir.nodes import Buffer, Function
 
@@ -26,7 +27,7 @@ _TALLY = "\n".join(
 )
 _RUNTIME = {
     "fail": f"""
-define internal void @fail(ptr %ctx, i64 %kind, ptr %message, i64 %place, {", ".join(f"double %v{i}" for i in _VALUES)}) cold noinline optnone {{
+define internal void @fail(ptr %ctx, i64 %kind, ptr %message, i64 %place, {", ".join(f"double %v{i}" for i in _VALUES)}) cold noinline {HASTE} {{
 {_slots("FAILED", "MESSAGE", "PLACE", "STOP", "TALLY")}
   store i64 %kind, ptr %FAILED
   store ptr %message, ptr %MESSAGE
@@ -100,7 +101,10 @@ class Module:
         self._globals: dict[object, str] = {}
 
     def text(self) -> str:
-        return "\n".join([*self._declarations.values(), *self.definitions])
+        shared = "\n".join(self._declarations.values())
+        if all(HASTE in each for each in self.definitions):
+            shared = shared.replace(" noinline {", f" noinline {HASTE} {{")
+        return "\n".join([shared, *self.definitions])
 
     def declare(self, result: str, name: str, arguments: Sequence[str], attributes: str = "") -> None:
         if name in _RUNTIME:

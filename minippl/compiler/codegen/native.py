@@ -41,7 +41,9 @@ def assemble(functions: Sequence[Function]) -> str:
         FunctionWriter(module, function).write(f"@entry{position}", function.captures())
     while module.pending:
         routine = module.pending.pop()
-        FunctionWriter(module, optimise(routine)).write(module.routine(routine), None)
+        optimised = optimise(routine)
+        optimised.in_haste |= all(each.in_haste for each in functions)
+        FunctionWriter(module, optimised).write(module.routine(routine), None)
     return module.text()
 
 
@@ -122,8 +124,8 @@ class Native:
     result is minus infinity, and the workspace says why. The code is cached until minippl's source changes.
     """
 
-    def __init__(self, build: Callable[..., Any]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[..., Any], in_haste: bool = False) -> None:
+        self._build, self._in_haste = build, in_haste
         self._instances: dict[Any, tuple[Any, Any]] = {}
         self._lock = forking.Lock()
 
@@ -160,13 +162,15 @@ class Native:
                 result = self._build(*arguments)
                 return None if result is None else ops.real(result)
 
-            return jit.object_code(assemble([optimise(stage_function("kernel", build, layout))]))
+            function = optimise(stage_function("kernel", build, layout))
+            function.in_haste = self._in_haste
+            return jit.object_code(assemble([function]))
 
         module, name = self._build.__module__, self._build.__qualname__
         if "<" in name or not module.startswith("minippl."):  # it may depend on more than our source
             return make()
         sources = fingerprint("compiler", "library", module.split(".")[1])
-        return cached("kernels", f"{jit.host()} {sources} {module} {name} {layout}", make)
+        return cached("kernels", f"{jit.host()} {sources} {module} {name} {self._in_haste} {layout}", make)
 
 
 native = cache(Native)

@@ -9,6 +9,7 @@ from typing import Any
 
 from minippl.compiler.codegen import workspace as ws
 from minippl.compiler.codegen.instructions import TYPES, instruction, literal
+from minippl.compiler.codegen.jit import HASTE
 from minippl.compiler.codegen.module import Module
 from minippl.compiler.ir.builder import MOST_MESSAGE_VALUES
 from minippl.compiler.ir.nodes import (
@@ -74,7 +75,8 @@ class ScalarWriter:
             if frees:
                 self.call("void", "release", ["ptr %ctx", f"i64 {mark}"])
             self.line(f"ret {TYPES[kind]} {returned}")
-        attributes = "noinline optnone" if function.is_cold else '"min-legal-vector-width"="512"'
+        attributes = '"min-legal-vector-width"="512"'
+        attributes += f" {HASTE}" if function.is_cold or function.in_haste else ""
         linkage = "internal " if captures is None else ""
         header = f"define {linkage}{TYPES[kind]} {name}({', '.join(parameters)}) nounwind {attributes} {{"
         self.module.definitions.append("\n".join([header, *self._stack, *self.lines, "}"]))

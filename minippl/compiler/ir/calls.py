@@ -29,6 +29,7 @@ class Routine:
         )
         self._instances: dict[Any, tuple[Function, list[int]]] = {}
         self.emit_adjoint: Callable[..., Any] | None = None
+        self.in_haste = False
 
     def adjoint(self, function: Callable[..., Any]) -> Routine:
         """Give the derivative of a routine whose outputs are fresh arrays, which nothing writes afterwards.
@@ -45,6 +46,7 @@ class Routine:
         layout = describe(arguments)
         if layout not in self._instances:
             function = stage_function(self.__name__, self._inline, layout)
+            function.in_haste = self.in_haste
             written = {buffer for statement in walk(function.body) for buffer in statement.writes}
             buffers = [each for each in function.parameters if isinstance(each, Buffer)]
             self._instances[layout] = (
@@ -64,6 +66,13 @@ class Routine:
 
 
 routine = Routine
+
+
+def rare_routine(function: Callable[..., Any]) -> Routine:
+    """One that takes so little of a run that LLVM's time on it matters more than its own."""
+    made = Routine(function)
+    made.in_haste = True
+    return made
 
 
 def _stays(argument: Value | Stored, outputs: list[Buffer]) -> bool:

@@ -40,7 +40,7 @@ class Rewriter:
         exports = [self.value(each) if isinstance(each, Value) else each for each in function.exports]
         new = Function(function.name, function.parameters, body, result, exports)
         new.is_cold, new.keeps_memory = function.is_cold, function.keeps_memory
-        new.is_recursive = function.is_recursive
+        new.is_recursive, new.in_haste = function.is_recursive, function.in_haste
         return new
 
     def value(self, value: Value) -> Value:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.compiler.ir.arrays import Stored, empty, zeros
-from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.calls import rare_routine, routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import log, select, sqrt
 from minippl.errors import OptionError
@@ -88,7 +88,7 @@ def add_correction(out: Stored, factor: float, metric: Metric, way: int, x: Stor
             out += (factor * dot(x, metric.corrections[1 - way, k])) * metric.corrections[way, k]
 
 
-@routine
+@rare_routine
 def fit_metric(metric: Metric, history: Stored, newest: int, count: int, corrects: int) -> float:
     """Fit to the last `count` draws and gradients in a ring (2, capacity, width).
 

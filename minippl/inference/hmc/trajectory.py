@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minippl.compiler.ir.arrays import Stored, copy, empty, zeros
-from minippl.compiler.ir.calls import call_closure, routine
+from minippl.compiler.ir.calls import call_closure, rare_routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select
 from minippl.inference.hmc.metric import BACKWARD, FORWARD, Metric, add_correction
@@ -157,7 +157,7 @@ def transition(
     )  # fmt: skip
 
 
-@routine
+@rare_routine
 def _divide(target: Target, metric: Metric, tree: Tree, end: int, step: float, slot: int, most: int) -> int:
     """Replace the step that led to row `end` by the fewest equal parts that hold the energy steady.
 

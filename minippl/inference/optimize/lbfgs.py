@@ -48,7 +48,7 @@ class Climbs(NamedTuple):
 
 def climb(
     function: Addressed, workspace: Workspace, starts: np.ndarray, z: np.ndarray, effort: Effort,
-    is_free: np.ndarray | None = None, path: int = 0,
+    is_free: np.ndarray | None = None, path: int = 0, in_haste: bool = False,
 ) -> Climbs:  # fmt: skip
     """Maximise `function(u, z, gradient)` from each start. `path` is the most points to record."""
     count, dim = starts.shape
@@ -56,7 +56,7 @@ def climb(
     points, kept, free = np.zeros((count, 3, width)), np.zeros((path, 3, width)), np.zeros(width)
     points[:, POSITION, :dim], free[:dim] = starts, 1.0 if is_free is None else is_free
     results = np.full((count, 2), -math.inf)
-    length = native(_climb_each)(
+    length = native(_climb_each, in_haste)(
         workspace, _Function(function.address, z, free), effort, points, results, kept
     )
     u, gradient, variance = points[..., :dim].swapaxes(0, 1)
