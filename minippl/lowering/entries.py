@@ -86,10 +86,16 @@ def _value_function(
     return Function("density", [reals, z], body, total), target
 
 
+def unstaged_density(lowered: Lowered, *passes: Pass) -> tuple[Function, Buffer]:
+    """As a further pass would get it, with its target."""
+    function, target = _value_function(lowered, Unconstrained, Collector)
+    return _after(passes, lowered, function, target), target
+
+
 def density(lowered: Lowered, *passes: Pass) -> Stages:
     """`(u, z)` gives the log density with its Jacobian."""
-    function, target = _value_function(lowered, Unconstrained, Collector)
-    return staged(_after(passes, lowered, function, target), [target])
+    function, target = unstaged_density(lowered, *passes)
+    return staged(function, [target])
 
 
 class _WithoutJacobian(Collector):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from minippl.rewrites.frame import Rewrite, applied, apply
+from minippl.rewrites.identical.rewrite import identical_rows
 from minippl.rewrites.integrate.rewrite import integrate, integrate_all
 from minippl.rewrites.prune.rewrite import drop_unused, prune, prune_missing
 from minippl.rewrites.reparameterise.rewrite import reparameterise
@@ -26,6 +27,7 @@ _ORDER = (
     _Entry(prune, only=_FREE),
     _Entry(prune_missing, never=_FREE),
     _Entry(sufficient_statistics, never=("gibbs",)),
+    _Entry(identical_rows, never=("gibbs",)),
     _Entry(integrate_all, only=("auto",)),
     _Entry(integrate, only=_NUTS),
     _Entry(reparameterise, only=_NUTS),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,16 @@ if TYPE_CHECKING:
     from minippl.runtime.prior import Prior
 
 
-__all__ = ["Bound", "Part"]
+__all__ = ["Bound", "Choice", "Part", "Passes"]
+
+
+class Choice(NamedTuple):
+    """Stands for the passes that suit the data at hand, which `choose` gives from the earlier ones."""
+
+    choose: Callable[[Binding, tuple[entries.Pass, ...]], tuple[entries.Pass, ...]]
+
+
+Passes = tuple[entries.Pass | Choice, ...]
 
 
 class Bound(Binding):
@@ -32,7 +41,7 @@ class Bound(Binding):
         dataset: Dataset,
         name: str,
         checks_density: bool = True,
-        passes: tuple[entries.Pass, ...] = (),
+        passes: Passes = (),
     ) -> None:
         super().__init__(compiler.whole, dataset, name)
         self.passes = passes
@@ -46,14 +55,21 @@ class Bound(Binding):
 
     def check_data(self) -> None:
         """Run those checks of the log density that depend on data alone."""
-        self.closure(entries.density if self.discrete_dim else entries.gradient, *self.passes)
+        self.closure(entries.density if self.discrete_dim else entries.gradient, *self.chosen_passes)
+
+    @cached_property
+    def chosen_passes(self) -> tuple[entries.Pass, ...]:
+        found: tuple[entries.Pass, ...] = ()
+        for each in self.passes:
+            found += each.choose(self, found) if isinstance(each, Choice) else (each,)
+        return found
 
     def share(self, other: Binding) -> None:
         """Take on another's data and functions, but none of its cached properties."""
         kind = type(other)
         vars(self).update({name: each for name, each in vars(other).items() if not hasattr(kind, name)})
 
-    def with_passes(self, *passes: entries.Pass) -> Bound:
+    def with_passes(self, *passes: entries.Pass | Choice) -> Bound:
         """The same model, whose log density and gradient go through these passes."""
         other = Bound.__new__(Bound)
         other.share(self)
@@ -85,12 +101,12 @@ class Bound(Binding):
     @property
     def gradient(self) -> Closure:
         """`(u, z, gradient)` gives the log density with its Jacobian, and fills the gradient."""
-        return self.closure(entries.gradient, *self.passes)
+        return self.closure(entries.gradient, *self.chosen_passes)
 
     @property
     def density(self) -> Closure:
         """`(u, z)` gives the log density with its Jacobian."""
-        return self.closure(entries.density, *self.passes)
+        return self.closure(entries.density, *self.chosen_passes)
 
     @property
     def generator(self) -> int:

@@ -14,8 +14,7 @@ from minippl.data.reading import read_data
 from minippl.errors import DataError
 from minippl.frontend.languages import parse_model
 from minippl.frontend.tree import Program
-from minippl.lowering.entries import Pass
-from minippl.runtime.bound import Bound
+from minippl.runtime.bound import Bound, Passes
 from minippl.runtime.compiler import Compiler
 
 if TYPE_CHECKING:
@@ -34,9 +33,7 @@ class Source:
             self._compilers[missing] = Compiler(self.program, missing)
         return self._compilers[missing]
 
-    def bind(
-        self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
-    ) -> Bound:
+    def bind(self, data: Any, settings: Mapping[str, Any] | None = None, passes: Passes = ()) -> Bound:
         is_ready = self.program.translated and isinstance(data, Dataset) and not settings
         dataset = data if is_ready else read_data(self.program.declarations("data"), data, settings or {})
         return Bound(self.compiler(frozenset(dataset.missing)), dataset, self.name, passes=passes)
@@ -58,9 +55,7 @@ class BugsSource:
 
         return translated(Request(self.script, given.values, has_deviance), self.name, given)
 
-    def bind(
-        self, data: Any, settings: Mapping[str, Any] | None = None, passes: tuple[Pass, ...] = ()
-    ) -> Bound:
+    def bind(self, data: Any, settings: Mapping[str, Any] | None = None, passes: Passes = ()) -> Bound:
         source, dataset = self.for_data(self.read(data, settings))
         return source.bind(dataset, passes=passes)
 
@@ -94,7 +89,7 @@ def _source_again(text: str, name: str, request: Request | None) -> Source:
     return source
 
 
-def _bind_again(source: Source, dataset: Dataset, passes: tuple[Pass, ...], may_be_rewritten: bool) -> Bound:
+def _bind_again(source: Source, dataset: Dataset, passes: Passes, may_be_rewritten: bool) -> Bound:
     model = source.bind(dataset, passes=passes)
     return model if may_be_rewritten else model.literally()
 

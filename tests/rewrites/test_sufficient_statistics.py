@@ -68,7 +68,7 @@ def test_reducing_changes_neither_value_nor_gradient(body):
         assert value == pytest.approx(joint(u), rel=1e-11)
         differences = [(joint(u + 1e-6 * step) - joint(u - 1e-6 * step)) / 2e-6 for step in np.eye(len(u))]
         np.testing.assert_allclose(gradient, differences, rtol=1e-5, atol=1e-8 * abs(value) + 1e-6)
-    setup, main, _ = entries.gradient(posterior.native.lowered, *posterior.native.passes)
+    setup, main, _ = entries.gradient(posterior.native.lowered, *posterior.native.chosen_passes)
     assert body not in LINEAR or "sum(m)" in body or not any(isinstance(e, Call) for e in walk(main.body))
     assert any(isinstance(each, Call) and "compress" in str(each.callee) for each in walk(setup.body)) == (
         body in LINEAR

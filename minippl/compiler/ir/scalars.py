@@ -15,7 +15,17 @@ NOWHERE = -1  # the place of a statement that comes from no line of a model
 class Buffer:
     """Memory that no other buffer overlaps. `kind` is array, cell, or absolute (indexed by word address)."""
 
-    __slots__ = ("data_shape", "is_partly_missing", "is_settled", "kind", "name", "skipped", "table", "type")
+    __slots__ = (
+        "data_shape",
+        "is_partly_missing",
+        "is_selection",
+        "is_settled",
+        "kind",
+        "name",
+        "skipped",
+        "table",
+        "type",
+    )
 
     def __init__(self, type: str, name: str = "", kind: str = "array", table: Sequence[Any] = ()) -> None:
         self.type, self.name, self.kind = type, name, kind
@@ -23,6 +33,7 @@ class Buffer:
         self.is_partly_missing = False  # data with missing elements, which are told by their positions in it
         self.skipped: tuple[Buffer, Value] | None = None  # a mask of terms to leave out, and an offset in it
         self.data_shape: tuple[Value, ...] = ()  # of the variable that it holds, if that is data
+        self.is_selection = False  # lists some rows of the data, so what is read through it is worth a table
         self.is_settled = False  # known not to be written by any statement still to come
 
 

@@ -154,7 +154,8 @@ def _tables(body: Block, dynamic: set[Any]) -> dict[Value, list[For]]:
                 continue
             if isinstance(node, Value) and loops:
                 is_computed = node.op == "load" and node.data.kind == "cell" and node.type == REAL
-                if node.op in _COSTLY or is_computed or not costly.isdisjoint(node.args):
+                is_selected = node.op == "load" and node.data.is_selection
+                if node.op in _COSTLY or is_computed or is_selected or not costly.isdisjoint(node.args):
                     costly.add(node)
                     if node in wanted:
                         tables[node] = loops

@@ -1,0 +1,1 @@
+"""Identical rows, which are evaluated once and weighted by their count."""
