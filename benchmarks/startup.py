@@ -1,11 +1,15 @@
-"""Seconds for a whole `minippl fit` of a small model on one core, from start to saved fit."""
+"""Seconds for a whole `minippl fit` on one core, from start to saved fit: of small models, and of long ones."""
 
+import json
+import math
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from speed import one_core
 from tables import figure, table
@@ -26,18 +30,17 @@ STEPS = {
 }
 
 
-def _one_round():
+def _run(arguments, scratch):
     environment = {name: each for name, each in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment["MINIPPL_CACHE_DIR"] = scratch
+    subprocess.run([sys.executable, *arguments], cwd=scratch, env=environment, check=True, capture_output=True)
+
+
+def _one_round():
     with tempfile.TemporaryDirectory() as scratch:
         for arguments in STEPS.values():
             start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, *arguments],
-                cwd=scratch,
-                env=environment | {"MINIPPL_CACHE_DIR": scratch},
-                check=True,
-                capture_output=True,
-            )
+            _run(arguments, scratch)
             yield time.perf_counter() - start
 
 
@@ -51,5 +54,47 @@ def markdown(measured):
     return table(["Run", "Seconds"], [[name, figure(seconds)] for name, seconds in measured.items()])
 
 
+LENGTHS = 100, 200, 400, 800
+# The mean and the scale of the prior of parameter i. Each has one observation too.
+SHAPES = {
+    "independent": lambda i: ("0", "1"),
+    "chain": lambda i: (f"a{i - 1}" if i else "0", "1"),
+    "hierarchy": lambda i: ("mu", "tau"),
+}
+
+
+def long_program(shape, language, length):
+    """One that spells out each of its scalar parameters."""
+    rows = [(f"a{i}", *SHAPES[shape](i), f"y[{i + 1}]") for i in range(length)]
+    if language == "BUGS":
+        lines = [f"{a} ~ dnorm({mean}, {scale}); {y} ~ dlogis({a}, 1)" for a, mean, scale, y in rows]
+        return "\n".join(["model {", "mu ~ dnorm(0, 1); tau ~ dexp(1)", *lines, "}"])
+    lines = [f"{a} ~ normal({mean}, {scale}); {y} ~ logistic({a}, 1);" for a, mean, scale, y in rows]
+    declared = " ".join(f"real {row[0]};" for row in rows)
+    head = f"data {{ vector[{length}] y; }} parameters {{ real mu; real<lower=0> tau; {declared} }}"
+    return "\n".join([head, "model {", "mu ~ normal(0, 1); tau ~ exponential(1);", *lines, "}"])
+
+
+def _long_fit(shape, language, length, scratch):
+    """Seconds of the processor. The run is short, so that they are mostly those of compiling."""
+    model, data = Path(scratch, "long.bug" if language == "BUGS" else "long.stan"), Path(scratch, "long.json")
+    model.write_text(long_program(shape, language, length))
+    data.write_text(json.dumps({"y": [3 * math.sin(i) for i in range(length)]}))
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    _run(["-m", "minippl", "fit", model, data, "--chains", "1", "--draws", "200", "--seed", "1"], scratch)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+
+
+def long_markdown():
+    with one_core(), tempfile.TemporaryDirectory() as scratch:
+        _long_fit("hierarchy", "Stan", 3, scratch)  # compiles the sampler
+        rows = [
+            [f"{shape}, {language}", *(figure(_long_fit(shape, language, n, scratch)) for n in LENGTHS)]
+            for shape in SHAPES
+            for language in ("Stan", "BUGS")
+        ]
+    return table(["Parameters", *map(str, LENGTHS)], rows)
+
+
 if __name__ == "__main__":
-    print(markdown(measure()))
+    print(markdown(measure()), long_markdown(), sep="\n\n")
