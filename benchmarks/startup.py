@@ -1,4 +1,4 @@
-"""Seconds for a whole `minippl fit` on one core, from start to saved fit: of small models, and of long ones."""
+"""Seconds for a whole `minippl fit` on one core, from start to saved fit, of small and long programs."""
 
 import json
 import math
@@ -33,7 +33,9 @@ STEPS = {
 def _run(arguments, scratch):
     environment = {name: each for name, each in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     environment["MINIPPL_CACHE_DIR"] = scratch
-    subprocess.run([sys.executable, *arguments], cwd=scratch, env=environment, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, *arguments], cwd=scratch, env=environment, check=True, capture_output=True
+    )
 
 
 def _one_round():

@@ -13,7 +13,6 @@ from typing import Any, Final, Literal, NamedTuple
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import (
     Argument,
-    Block,
     Buffer,
     Call,
     Check,
@@ -83,13 +82,16 @@ class Dependence:
     def __init__(self, graph: FactorGraph, variable: Variable) -> None:
         self.graph, self.variable = graph, variable
         self.buffers: dict[Buffer, Summary] = {}
+        reached = graph.in_order(
+            each for each in graph.slices.forward([variable.buffer]) if each in graph.around
+        )
         for round in range(_MOST_ROUNDS + len(graph.position)):
             self._scopes: dict[Statement, Scope] = {}
             self.sinks: dict[Statement, Scope] = {}
             self.controlled: set[Statement] = set()  # whether these run depends on the unknown
             self.loads: list[tuple[Value, Reference]] = []  # of the unknown itself
             self._writes: dict[Buffer, list[_Write]] = defaultdict(list)
-            self._visit(graph.body, ())
+            self._visit(reached)
             found = {
                 buffer: self._summarise(buffer, writes, gives_up=round >= _MOST_ROUNDS)
                 for buffer, writes in self._writes.items()
@@ -107,6 +109,11 @@ class Dependence:
             return union(self._whole(node.buffer), *layout)
         row = self.variable.row_at(node.offset) if self.variable.is_unit(node) else None
         return self._narrowed(EVERY if row is None or any(layout) else (Reference(row),))
+
+    @property
+    def dependents(self) -> list[Statement]:
+        """The values, branches and loops that have a scope."""
+        return [node for node, scope in self._scopes.items() if scope]
 
     @property
     def is_entangled(self) -> bool:
@@ -133,23 +140,24 @@ class Dependence:
         summary = self.buffers.get(buffer)
         return () if summary is None else summary.scope if isinstance(summary, Shared) else EVERY
 
-    def _visit(self, block: Block, control: Scope) -> None:
-        for node in block:
+    def _visit(self, reached: list[Statement]) -> None:
+        controls: dict[Statement, Scope] = {}  # of what is in each compound statement
+        for node in reached:
+            around = self.graph.around[node]
+            control = controls.get(around[-1], ()) if around else ()
             if control:
                 self.controlled.add(node)
             if isinstance(node, Value):
                 if scope := self._value(node):
                     self._scopes[node] = self._narrowed(scope)
             elif isinstance(node, Factor):
-                self._visit(node.body, control)
+                controls[node] = control
             elif node.blocks:
                 deciding = [self._whole(node.again)] if isinstance(node, Loop) else []
                 scope = self.seen_from(node, union(*deciding, *map(self.of, node.operands)))
-                self._scopes[node] = scope
+                self._scopes[node], controls[node] = scope, union(control, scope)
                 if isinstance(node, For):
                     self._scopes[node.index] = scope
-                for inner in node.blocks:
-                    self._visit(inner, union(control, scope))
             else:
                 self._effect(node, control)
 

@@ -86,16 +86,11 @@ class Analysis:
         self.buffers: dict[Buffer, Forms] = {
             buffer: frozenset() for each in scopes for buffer in each.buffers
         }
-        nodes = [
-            each
-            for each in self.graph.position
-            if not isinstance(each, Buffer)
-            if (
-                self.depends(each)
-                if isinstance(each, Value)
-                else not self.buffers.keys().isdisjoint(each.writes)
-            )
-        ]
+        self._dependents = {node for each in scopes for node in each.dependents}
+        slices = self.graph.slices
+        # Every term writes the target, which few models read.
+        writers = {node for each in self.buffers if each in slices.users for node in slices.writers[each]}
+        nodes = self.graph.in_order(writers | {each for each in self._dependents if isinstance(each, Value)})
         self.buffers |= {each.variable.buffer: frozenset({IDENTITY}) for each in scopes}
         self._values: dict[Value, Forms] = {}
         before = None
@@ -108,7 +103,11 @@ class Analysis:
                     self._write(node)
 
     def depends(self, node: Argument) -> bool:
-        return any(each.of(node) for each in self.scopes)
+        if isinstance(node, Value):
+            return node in self._dependents
+        return node.buffer in self.buffers or any(
+            map(self.depends, (node.offset, *node.shape, *node.strides))
+        )
 
     def of(self, node: Argument) -> Forms:
         """Of a value, or of the elements of an array."""
@@ -163,9 +162,9 @@ class Analysis:
         )
 
     def _write(self, node: Statement) -> None:
-        for buffer in self.buffers.keys() & node.writes:
+        for buffer in filter(self.buffers.__contains__, node.writes):
             found: Set[Form] = {OTHER}
-            if any(each.decides(node, buffer) for each in self.scopes):
+            if not self._dependents.isdisjoint(self.graph.between(buffer, node)):
                 pass
             elif isinstance(node, Store) and not self.depends(node.index):
                 found = self.of(node.value)

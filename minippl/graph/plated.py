@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -33,6 +33,7 @@ from minippl.compiler.ir.nodes import (
     walk,
 )
 from minippl.compiler.passes.optimise import tidy
+from minippl.compiler.passes.prune import Slices
 from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, check_constraints, leaves_of, limits, value_of
 from minippl.lowering.entries import DENSITY_BLOCKS
@@ -204,6 +205,15 @@ class FactorGraph:
                 )
             for inner in node.blocks:
                 self._locate(inner, (*around, node), (*scope, id(inner)))
+
+    @cached_property
+    def slices(self) -> Slices:
+        return Slices(self.body)
+
+    def in_order(self, nodes: Iterable[Node]) -> list[Statement]:
+        """The statements among these, loop indices too, in the order of the text."""
+        found = (each for each in nodes if isinstance(each, Statement) and each in self.position)
+        return sorted(found, key=self.position.__getitem__)
 
     def spans_over(self, value: Statement, node: Node) -> bool:
         """Whether a value is computed in the block of a statement or buffer, or in one around that."""

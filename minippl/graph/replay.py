@@ -21,7 +21,6 @@ from minippl.compiler.ir.nodes import (
     Store,
     Value,
 )
-from minippl.compiler.passes.prune import needed_by
 from minippl.compiler.passes.rewrite import Rewriter
 from minippl.graph.dependence import EVERY, POSITION, UNIT, Dependence, PerElement, Reference, Scope
 from minippl.graph.plated import FactorGraph
@@ -39,7 +38,7 @@ class Replay(Rewriter):
         super().__init__(keeps_partials=False)
         self.graph, self.wanted = graph, set(wanted)
         self.flat = {REAL: Buffer(REAL, "x"), INT: Buffer(INT, "z")}
-        self.needed = needed_by(graph.body, [*self.wanted, *helpers])
+        self.needed = graph.slices.backward([*self.wanted, *helpers])
 
     def take(self, node: Any) -> None:
         raise NotImplementedError

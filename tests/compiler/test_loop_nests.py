@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import minippl
+from minippl.compiler.passes import outline
 
 HEAD = """
 data { int N; int K; matrix[N, K] X; array[N] int y; int skips; }
@@ -64,6 +65,12 @@ def test_a_nest_gives_the_same_at_every_size(body):
         assert value == pytest.approx(expected(u), rel=1e-11)
         slope = (expected(u + 1e-6 * direction) - expected(u - 1e-6 * direction)) / 2e-6
         assert gradient @ direction == pytest.approx(slope, rel=1e-6, abs=1e-6)
+
+
+def test_a_long_function_with_its_loops_cut_out(monkeypatch):
+    monkeypatch.setattr(outline, "_LONG", 1)
+    for body in list(NESTS)[::3]:
+        test_a_nest_gives_the_same_at_every_size(body)
 
 
 RAGGED = {

@@ -35,13 +35,14 @@ def assemble(functions: Sequence[Function]) -> str:
     from minippl.compiler.codegen.module import Module
     from minippl.compiler.codegen.writer import FunctionWriter
     from minippl.compiler.passes.optimise import optimise
+    from minippl.compiler.passes.outline import outline
 
     module = Module(jit.lanes(), jit.has_masks())
     for position, function in enumerate(functions):
-        FunctionWriter(module, function).write(f"@entry{position}", function.captures())
+        FunctionWriter(module, outline(function)).write(f"@entry{position}", function.captures())
     while module.pending:
         routine = module.pending.pop()
-        optimised = optimise(routine)
+        optimised = routine if routine.is_outlined else optimise(routine)
         optimised.in_haste |= all(each.in_haste for each in functions)
         FunctionWriter(module, optimised).write(module.routine(routine), None)
     return module.text()

@@ -13,7 +13,7 @@ import builtins
 import linecache
 import operator
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, reduce, wraps
 from inspect import signature
 from types import CodeType
@@ -59,8 +59,15 @@ def _parse(code: CodeType) -> tuple[ast.FunctionDef, bool]:
     text = "\n" * start + textwrap.dedent("".join(lines[start : next(ends, len(lines))]))
     definition = ast.parse(text).body[0]
     assert isinstance(definition, ast.FunctionDef)
-    loops = (each for each in ast.walk(definition) if isinstance(each, ast.For | ast.While))
-    return definition, "return" in text and any(RETURN in _jumps(each.body) for each in loops)
+    loops = (each for each in _statements(definition.body) if isinstance(each, ast.For | ast.While))
+    return definition, any(RETURN in _jumps(each.body) for each in loops)
+
+
+def _statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        yield node
+        if isinstance(node, ast.For | ast.While | ast.If):
+            yield from _statements(node.body + node.orelse)
 
 
 def _jumps(body: Iterable[ast.AST]) -> set[int]:
@@ -290,5 +297,10 @@ def _is_call(node: ast.expr, name: str) -> bool:
 
 @cache
 def _assigned(loop: ast.For | ast.While) -> list[str]:
-    names = (each for statement in loop.body for each in ast.walk(statement) if isinstance(each, ast.Name))
-    return list(dict.fromkeys(each.id for each in names if isinstance(each.ctx, ast.Store)))
+    def names(target: ast.expr | None) -> list[str]:
+        if isinstance(target, ast.Tuple):
+            return [name for each in target.elts for name in names(each)]
+        return [target.id] if isinstance(target, ast.Name) else []
+
+    targets = (getattr(each, "targets", [getattr(each, "target", None)]) for each in _statements(loop.body))
+    return list(dict.fromkeys(name for some in targets for each in some for name in names(each)))

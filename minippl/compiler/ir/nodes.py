@@ -117,6 +117,7 @@ class Function:
         self.result, self.exports = result, list(exports)
         self.is_cold = False  # runs once, so it is not worth optimising
         self.in_haste = False  # runs seldom, so it has vectors but LLVM spends little time on it
+        self.is_outlined = False  # cut out of a function that has had its passes
         self.is_recursive = False
         self.keeps_memory = False  # its caller goes on to use what it allocated
 

@@ -26,6 +26,8 @@ def truncate(x: Any) -> Any:
 
 
 def _alike(a: Any, b: Any, least: str = INT) -> tuple[Value, Value]:
+    if type(a) is type(b) is Value and a.type == b.type and a.type in (REAL, least):
+        return a, b
     a, b = const(a), const(b)
     kind = next(each for each in (REAL, INT, BOOL) if each in (a.type, b.type, least))
     return convert(a, kind), convert(b, kind)

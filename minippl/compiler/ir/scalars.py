@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 INT, REAL, BOOL = "int", "real", "bool"
 # Channels of `Print`. Text sent to REASON starts the next failure's message; OPTIONAL_REASON does too,
@@ -43,21 +44,18 @@ CONTEXT = Buffer(INT, "context")  # the running thread's workspace
 class Statement:
     __slots__ = ()
 
-    @property
-    def operands(self) -> Sequence[Value]:
-        return ()
+    if TYPE_CHECKING:
 
-    @property
-    def reads(self) -> Sequence[Buffer]:
-        return ()
-
-    @property
-    def writes(self) -> Sequence[Buffer]:
-        return ()
-
-    @property
-    def blocks(self) -> Sequence[Block]:
-        return ()
+        @property
+        def operands(self) -> Sequence[Value]: ...
+        @property
+        def reads(self) -> Sequence[Buffer]: ...
+        @property
+        def writes(self) -> Sequence[Buffer]: ...
+        @property
+        def blocks(self) -> Sequence[Block]: ...
+    else:  # every pass asks these of every statement
+        operands = reads = writes = blocks = ()
 
 
 Block = list[Statement]
@@ -87,9 +85,7 @@ class Value(Statement):
     def __init__(self, op: str, type: str, args: tuple[Value, ...] = (), data: Any = None) -> None:
         self.op, self.type, self.args, self.data = op, type, args, data
 
-    @property
-    def operands(self) -> Sequence[Value]:
-        return self.args
+    operands = property(attrgetter("args"))
 
     @property
     def reads(self) -> Sequence[Buffer]:

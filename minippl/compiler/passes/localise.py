@@ -21,21 +21,24 @@ def _localise(block: Block, exports: Iterable[Value | Buffer]) -> None:
     for statement in block if declarations else ():
         for buffer in _touched(statement):
             users[buffer].append(statement)
+    moved: set[Statement] = set()
     for declaration in declarations:
         _, *fills = users[declaration.buffer]
         loop = fills.pop() if fills else None
         if not isinstance(loop, For) or loop.keeps_memory or declaration.buffer in exports:
             continue
         if all(_only_fills(each, declaration.buffer) for each in fills) and _renews(loop.body, declaration):
-            block[:] = [each for each in block if each is not declaration and each not in fills]
+            moved.update((declaration, *fills))
             loop.body.insert(0, declaration)
+    block[:] = [each for each in block if each not in moved]
     for statement in block:
         for inner in statement.blocks:
             _localise(inner, ())
 
 
 def _touched(statement: Statement) -> set[Buffer]:
-    return {buffer for each in walk([statement]) for buffer in (*each.reads, *each.writes)}
+    inside = walk([statement]) if statement.blocks else [statement]
+    return {buffer for each in inside for buffer in (*each.reads, *each.writes)}
 
 
 def _only_fills(statement: Statement, buffer: Buffer) -> bool:

@@ -16,7 +16,6 @@ from minippl.compiler.ir.nodes import (
     Alloc,
     Block,
     Buffer,
-    Call,
     Check,
     For,
     Function,
@@ -27,7 +26,7 @@ from minippl.compiler.ir.nodes import (
     walk,
 )
 from minippl.compiler.passes.hoist import sum_of, terms
-from minippl.compiler.passes.prune import has_effect, needed_by, prune
+from minippl.compiler.passes.prune import Slices, has_effect, needed_by, prune
 from minippl.compiler.passes.rewrite import Rewriter
 
 _COSTLY = {"exp", "log", "log1p", "pow", "libm", "div", "sqrt", "quotient"}
@@ -43,23 +42,7 @@ class Stages(NamedTuple):
 
 
 def dependents(body: Block, sources: Iterable[Any]) -> set[Any]:
-    """The statements, loop indices and buffers that depend on the sources, through data or control."""
-    found = set(sources)
-
-    def visit(block: Block, is_controlled: bool) -> None:
-        for node in block:
-            touched = (*node.operands, *node.reads, *(node.writes if isinstance(node, Call) else ()))
-            depends = is_controlled or not found.isdisjoint(touched)
-            if depends:
-                found.update((node, *node.writes, *([node.index] if isinstance(node, For) else ())))
-            for inner in node.blocks:
-                visit(inner, depends)
-
-    count = -1
-    while count != len(found):
-        count = len(found)
-        visit(body, False)
-    return found
+    return Slices(body).forward(sources)
 
 
 def split(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bool = True) -> Stages:

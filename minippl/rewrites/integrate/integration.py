@@ -13,7 +13,6 @@ from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.nodes import Factor
 from minippl.conditionals.conjugacy import Proof, are_jointly_normal, prove
 from minippl.conditionals.updates.steps import Step
 from minippl.graph.dependence import dependence
@@ -171,8 +170,7 @@ def _unlinked(reads: Lists, count: int) -> Pattern | None:
 
 def _conjugate(graph: FactorGraph, names: tuple[str, ...]) -> tuple[Family, list[str]]:
     """The first unknown that is conjugate, with the later ones that are jointly normal with it."""
-    found: list[str] = []
-    factors: list[Factor] = []
+    found: dict[str, Proof] = {}
     for name in names:
         variable = graph.variables[name]
         bounds = (-math.inf, math.inf) if variable.unknown.missing_elements else literal_bounds(variable.leaf)
@@ -187,10 +185,19 @@ def _conjugate(graph: FactorGraph, names: tuple[str, ...]) -> tuple[Family, list
             continue
         if not proof.family.is_normal:
             return proof.family, [name]
-        together = [*factors, *proof.pairs]
-        if not proof.is_cut and (not found or are_jointly_normal(graph, [*found, name], together)):
-            found, factors = [*found, name], together
-    return Family.NORMAL, found
+        if not proof.is_cut:
+            found[name] = proof
+
+    def extended(chosen: list[str], more: list[str]) -> list[str]:
+        """As if each were tried in turn. Usually all fit, so they are tried in halves."""
+        together = chosen + more
+        factors = [each for name in together for each in found[name].pairs]
+        if len(together) < 2 or are_jointly_normal(graph, together, factors):
+            return together
+        half = len(more) // 2
+        return extended(extended(chosen, more[:half]), more[half:]) if half else chosen
+
+    return Family.NORMAL, extended([], list(found))
 
 
 @kernel

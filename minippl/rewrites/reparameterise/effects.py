@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO, const, known
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Factor, For, Loop, Statement, Store, Value
-from minippl.compiler.passes.prune import needed_by
-from minippl.compiler.passes.staging import dependents
+from minippl.compiler.ir.nodes import INT, REAL, Call, Factor, For, Loop, Statement, Store, Value
 from minippl.graph.linearity import LINEAR_ROUTINES
 from minippl.graph.plated import Variable, graph_of, literal_bounds
 from minippl.lowering.program import Lowered
@@ -99,20 +97,18 @@ class Effects:
         self.names = {buffer: name for name, buffer in self.holders.items()}
         self._varying = graph.varying
         self._users: dict[Any, list[Statement]] = defaultdict(list)
-        self.writers: dict[Buffer, list[Statement]] = defaultdict(list)
+        self.writers = graph.slices.writers
         for node in graph.position:
             if isinstance(node, Statement):
                 for used in dict.fromkeys((*node.operands, *node.reads)):
                     self._users[used].append(node)
-                for buffer in node.writes:
-                    self.writers[buffer].append(node)
         self._priors: dict[str, list[Prior]] = defaultdict(list)
         for node in graph.position:
             if isinstance(node, Factor) and (prior := _as_prior(node)):
                 for name in self.sources(prior):
                     self._priors[name].append(prior)
         standards = {name: each for name in self._priors if (each := self._standard(name))}
-        self._rivals = dependents(graph.body, [self.holders[name] for name in self._multiplied(standards)])
+        self._rivals = graph.slices.forward(self.holders[name] for name in self._multiplied(standards))
         effects = (
             self._centred(name) or self._non_centred(name, standards.get(name)) for name in self._priors
         )
@@ -125,7 +121,7 @@ class Effects:
         ]
         for store in (each for site in sites for each in self.copying(site)):
             wanted += [*self.graph.around[store], *_positions(store)]
-        return needed_by(self.graph.body, wanted, self.names)
+        return self.graph.slices.backward(wanted, self.names)
 
     def copying(self, site: Site) -> list[Statement]:
         """What fills the copy, such as `to_vector(effect)`, that a prior is stated for."""

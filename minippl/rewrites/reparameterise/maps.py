@@ -129,10 +129,10 @@ class _Pass(Duplicator):
         chosen = [effects.found[name] for name in names]
         sites = [site for each in chosen for site in each.sites]
         self.sites: dict[Statement, Site] = {site.anchor: site for site in sites}
-        self.effects = {
-            anchor: [each for each in chosen if any(site.anchor is anchor for site in each.sites)]
-            for anchor in self.sites
-        }
+        self.effects: dict[Statement, list[Effect]] = {anchor: [] for anchor in self.sites}
+        for each in chosen:
+            for anchor in {site.anchor for site in each.sites}:
+                self.effects[anchor].append(each)
         self.needed = effects.slice_of(sites)
         self.copying = {each for site in sites for each in effects.copying(site)}
         self.origins: dict[Buffer, Stored] = {}  # of each element of a copy: the unknown, and the position
@@ -146,6 +146,7 @@ class _Pass(Duplicator):
             if any(isinstance(site, Product) for site in each.sites)
         }
         self.recipes = {each.name: Recipes(effects, each, self) for each in chosen if each.standard is None}
+        self._following = [each for each in self.recipes.values() if each.stores]
         self.block(effects.graph.body)
         for name, (shifts, multipliers) in self.noted.items():
             with builder.loop(0, shifts.size) as i:
@@ -154,7 +155,7 @@ class _Pass(Duplicator):
     def statement(self, node: Statement) -> None:
         if node in self.needed:
             super().statement(node)
-            for each in self.recipes.values():
+            for each in self._following:
                 each.follow(node)
         if node in self.copying:
             self._follow_copy(node)

@@ -12,7 +12,6 @@ from typing import Any
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.nodes import BOOL, INT, REAL, Alloc, Buffer, Statement, Store, Value
 from minippl.compiler.passes.rewrite import Duplicator
-from minippl.compiler.passes.staging import dependents
 from minippl.rewrites.reparameterise.effects import Effect, Effects
 
 _NONE = -1
@@ -23,12 +22,12 @@ class Recipes:
 
     def __init__(self, effects: Effects, effect: Effect, copier: Duplicator) -> None:
         self.copier, self.holder, self.around = copier, effects.holders[effect.name], effects.graph.around
-        self.stale = dependents(effects.graph.body, [self.holder])
+        self.stale = effects.graph.slices.forward([self.holder])
         needed, places = effects.slice_of(effect.sites), [self.around[each.anchor] for each in effect.sites]
         self.stores = {
             buffer: [each for each in writers if isinstance(each, Store) and not each.adds]
-            for buffer, writers in effects.writers.items()
-            if buffer in needed and buffer in self.stale and buffer is not self.holder
+            for buffer in needed & self.stale
+            if buffer is not self.holder and (writers := effects.writers.get(buffer))
             if buffer.kind == "array" and buffer.type == REAL
             if not any(isinstance(each, Alloc) and each.again for each in writers)
             # It outlives every prior, and is filled in loops of its own.
