@@ -110,6 +110,31 @@ def test_labels_run_in_lanes_and_equal_ones_once():
     assert_equals_enumeration(model, found)
 
 
+@pytest.mark.parametrize("pull", [1, 900])
+def test_like_chains_run_side_by_side(pull, monkeypatch):
+    """One has a copy, and all are scaled at each step. A strong pull underflows."""
+    monkeypatch.setattr(junction, "_DEEPEST", 1)
+    body = f"""for (n in 1:N) {{ z[n] ~ bernoulli(p); w[n] ~ bernoulli(p * z[n]); y[n] ~ normal(m * w[n], 1);
+    target += {pull} * y[n] * (w[n] - z[n]) - {pull} * y[n] * (1 - z[n]); }}"""
+    model = condition(NESTED, body, {"y": [0.3, -1.2, 2.0, 0.3, 0.7], "k": [0] * 5}).native
+    found = eliminate(model).model
+    assert found.schedule.forests[1].copies.tolist() == [[2, 1, 1, 1, 0, 0, 0, 0]]
+    assert_equals_enumeration(model, found)
+
+
+def test_chains_that_begin_alike_share_their_steps(monkeypatch):
+    monkeypatch.setattr(junction, "_DEEPEST", 2)
+    body = """for (n in 1:N) { if (n % 4 != 1) z[n] ~ bernoulli_logit(m * z[n - 1]);
+    k[n] ~ poisson(p + z[n]); }"""
+    alike, unlike = (
+        condition(FLAGS, body, {"y": [0] * 8, "k": [0, 1, 2, 3, *k]}).native
+        for k in ([0, 1, 2, 4], [4, 3, 1, 0])
+    )
+    slots = [len(eliminate(each).model.schedule.forests[0].ranks) for each in (alike, unlike)]
+    assert slots[0] < slots[1]
+    assert_equals_enumeration(alike, eliminate(alike).model)
+
+
 def test_the_data_narrow_the_values():
     model = condition(
         FLAGS, "for (t in 2:N) z[t] ~ bernoulli(p * z[t - 1]); k[3] ~ poisson(z[3] * p);"

@@ -1,7 +1,8 @@
 """The kernels that follow a schedule: the log of the sum with each row's expected count, and the exact draw.
 
 They know nothing of the model. The trees are summed as scaled numbers. The pass back shows whether anything
-that underflowed could have mattered, and then they are summed again as logs.
+that underflowed could have mattered, and then they are summed again as logs. A slot is one
+number, or else has one for each lane; the same code serves both.
 """
 
 from __future__ import annotations
@@ -9,92 +10,150 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from minippl.compiler.ir import arrays
-from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir import arrays, builder
+from minippl.compiler.ir.arrays import Stored, elementwise, flat
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.ops import exp, log, log1p, select
+from minippl.compiler.ir.nodes import REAL
+from minippl.compiler.ir.ops import exp, log, log1p, maximum, select
 from minippl.conditionals.weights import LOWEST, pick
-from minippl.rewrites.eliminate.schedule import Kept, Lanes, Schedule, Trees
+from minippl.library.random import uniform
+from minippl.rewrites.eliminate.schedule import WIDTH, Kept, Lanes, Schedule, Trees
 
 _FAINTEST = -690.0  # a potential's entries are raised to this log, so that no path is cut unseen
 _MOST_SENSITIVE = 1e250  # a derivative by a slot, beyond which an error of 1e-300 in it might show
+_FAR_FROM_UNDERFLOW = 1e-150  # even in a product of two
+_FEW_PRODUCTS = 4  # of a slot, which cost less than asking whether it matters
 
 
 @kernel
 def _add_rows(logs: Stored, plan: Schedule) -> None:
-    first = plan.row_count - plan.sums.shape[1]
+    """A running sum stays in a register."""
+    first, last = plan.row_count - plan.sums.shape[1], 0.0
     for i in range(plan.sums.shape[1]):
-        logs[first + i] = logs[plan.sums[0, i]] + logs[plan.sums[1, i]]
+        if plan.sums[0, i] != first + i - 1 or i == 0:
+            last = logs[plan.sums[0, i]]
+        last += logs[plan.sums[1, i]]
+        logs[first + i] = last
 
 
 @kernel
-def _sum_scaled(logs: Stored, trees: Trees, slots: Stored, expected: Stored) -> float:
-    """`expected` gets the count of each potential's slot. The result is NaN if it cannot be trusted."""
-    count, products, shifts = len(trees.rows), trees.products, arrays.empty(len(trees.rows))
-    own, shares = slots[1 : 1 + count], expected[1 : 1 + count]
-    for i in range(count):
-        own[i] = logs[trees.rows[i]]
-    for table in range(len(trees.potentials) - 1):
-        i, stop, largest = trees.potentials[table] - 1, trees.potentials[table + 1] - 1, LOWEST
-        for j in range(i, stop):
-            largest = max(largest, own[j])
-        while i < stop:
-            shifts[i], i = largest, i + 1
-    for i in range(count):
-        own[i] = select(own[i] > -math.inf, exp(max(own[i] - shifts[i], _FAINTEST)), 0.0)
-    slots[0], expected[:] = 1.0, 0.0
-    total, start, scales = 0.0, 1 + count, arrays.empty(len(trees.scalings))
+def _share_rows(counts: Stored, plan: Schedule) -> None:
+    first, count = plan.row_count - plan.sums.shape[1], 0.0
+    for i in reversed(range(plan.sums.shape[1])):
+        count += counts[first + i]
+        counts[plan.sums[1, i]] += count
+        if plan.sums[0, i] != first + i - 1 or i == 0:
+            counts[plan.sums[0, i]] += count
+            count = 0.0
+
+
+def _lane_shape(trees: Trees) -> tuple[int, ...]:
+    return (WIDTH,) * (trees.rows.ndim - 1)
+
+
+def _by_slot(array: Stored, trees: Trees) -> Stored:
+    """With the number of lanes known while compiling."""
+    return Stored(array.buffer, (array.shape[0], *_lane_shape(trees)))
+
+
+def _spare_slot(trees: Trees) -> Stored:
+    shape = _lane_shape(trees)
+    return arrays.empty(*shape) if shape else Stored(builder.cell(REAL), ())
+
+
+def _lane(array: Stored, lane: Any) -> Stored:
+    found: Stored = array[:, lane] if array.ndim > 1 else array
+    return found
+
+
+@kernel
+def _set_potentials(logs: Stored, trees: Trees, slots: Stored) -> float:
+    """Each is divided by its largest entry. Gives the log of all that was taken out."""
+    rows, uses, own = _by_slot(trees.rows, trees), _by_slot(trees.uses, trees), slots[1 : 1 + len(trees.rows)]
+    largest, total, entries = _spare_slot(trees), _spare_slot(trees), flat(own)
+    total[()] = 0.0
+    for table in range(len(uses)):
+        i, j, stop = trees.potentials[table], trees.potentials[table], trees.potentials[table + 1]
+        largest[()] = LOWEST
+        while i < stop:  # most tables and sums are too short for vectors to pay
+            own[i] = elementwise(logs.at, rows[i])
+            largest[()], i = elementwise(maximum, largest[()], own[i]), i + 1
+        while j < stop:
+            own[j] -= largest[()]
+            j += 1
+        total[()] += largest[()] * uses[table]
+    for i in range(len(entries)):
+        entries[i] = select(entries[i] > -math.inf, exp(max(entries[i], _FAINTEST)), 0.0)
+    return arrays.total(total[()])
+
+
+@kernel
+def _pass_on(trees: Trees, slots: Stored, scales: Stored) -> float:
+    products, value, start = trees.products, _spare_slot(trees), 1 + len(trees.rows)
+    slots[0] = 1.0
     for s in range(len(scales)):
         first, stop = trees.scalings[s, 0], trees.scalings[s, 1]
         for slot in range(start, stop):
-            i, end, value = trees.bounds[slot], trees.bounds[slot + 1], 0.0
-            while i < end:  # most sums are too short for vectors to pay
-                value, i = value + slots[products[0, i]] * slots[products[1, i]], i + 1
-            slots[slot] = value
-        largest = 1e-300
+            i, end = trees.bounds[slot], trees.bounds[slot + 1]
+            value[()] = slots[products[0, i]] * slots[products[1, i]]
+            while i + 1 < end:
+                i += 1
+                value[()] += slots[products[0, i]] * slots[products[1, i]]
+            slots[slot] = value[()]
+        value[()], start = 1e-300, stop
         for i in range(first, stop):
-            largest = max(largest, slots[i])
-        slots[first:stop] = slots[first:stop] * (1 / largest)
-        scales[s], start = largest, stop
-    for s in range(len(scales)):
-        total += trees.scalings[s, 2] * log(scales[s])
-    for i in range(trees.totals.shape[1]):
-        total += trees.totals[1, i] * log(slots[trees.totals[0, i]])
-    for i in range(trees.totals.shape[1]):
-        expected[trees.totals[0, i]] = trees.totals[1, i] / slots[trees.totals[0, i]]
-    for s in reversed(range(len(scales))):
-        first, stop = trees.scalings[s, 0], trees.scalings[s, 1]
-        start = select(s > 0, trees.scalings[max(s - 1, 0), 1], 1 + count)
-        for slot in reversed(range(start, stop)):
-            i, end, derivative = trees.bounds[slot], trees.bounds[slot + 1], expected[slot]
-            if (derivative * slots[slot] < trees.negligible) & (slots[slot] > 1 / _MOST_SENSITIVE):
-                end = i
-            derivative = derivative / scales[s] if slot >= first else derivative
-            while i < end:
-                left, right, i = products[0, i], products[1, i], i + 1
-                expected[left] += derivative * slots[right]
-                expected[right] += derivative * slots[left]
-    is_safe = arrays.total(expected[1:]) < _MOST_SENSITIVE
-    for i in range(count):
-        share = shares[i] * own[i]
-        shares[i] = share
-        total += select(share > 0, share * shifts[i], 0.0)
-    return select(is_safe, total, math.nan)
+            value[()] = elementwise(maximum, value[()], slots[i])
+        scales[s] = 1 / value[()]
+        for i in range(first, stop):
+            slots[i] = slots[i] * scales[s]
+    totals = arrays.empty(len(trees.totals), *_lane_shape(trees))
+    for i in range(len(totals)):
+        totals[i] = slots[trees.totals[i]]
+    found = arrays.total(flat(_by_slot(trees.copies, trees)) * elementwise(log, flat(totals)))
+    return found - arrays.total(flat(_by_slot(trees.scaled, trees)) * elementwise(log, flat(scales)))
 
 
 @kernel
-def _sum_logs(logs: Stored, trees: Trees, slots: Stored, expected: Stored) -> float:
-    count, products, total = len(trees.rows), trees.products, 0.0
+def _pass_back(trees: Trees, slots: Stored, scales: Stored, expected: Stored) -> Any:
+    """`expected` gets the count of each potential's slot. The result is whether it can be trusted."""
+    products, derivative, count = trees.products, _spare_slot(trees), len(trees.rows)
+    expected[:] = 0.0
+    for i in range(len(trees.totals)):
+        expected[trees.totals[i]] += _by_slot(trees.copies, trees)[i] / slots[trees.totals[i]]
+    for s in reversed(range(len(scales))):
+        first, stop = trees.scalings[s, 0], trees.scalings[s, 1]
+        for slot in reversed(range(select(s > 0, trees.scalings[max(s - 1, 0), 1], 1 + count), stop)):
+            i, end, derivative[()] = trees.bounds[slot], trees.bounds[slot + 1], expected[slot]
+            if slots.ndim == 1 and end > i + _FEW_PRODUCTS:
+                is_idle = (derivative[()] * slots[slot] < trees.negligible) & (
+                    slots[slot] > 1 / _MOST_SENSITIVE
+                )
+                end = select(is_idle, i, end)
+            if slot >= first:
+                derivative[()] = derivative[()] * scales[s]
+            while i < end:
+                left, right, i = products[0, i], products[1, i], i + 1
+                expected[left] += derivative[()] * slots[right]
+                expected[right] += derivative[()] * slots[left]
+    is_safe, shares = arrays.total(expected[1:]) < _MOST_SENSITIVE, flat(expected[1 : 1 + count])
+    shares[:] = shares * flat(slots[1 : 1 + count])
+    return is_safe
+
+
+@kernel
+def _sum_logs(logs: Stored, trees: Trees, lane: int, slots: Stored, expected: Stored) -> float:
+    """For one lane."""
+    count, products, copies, total = len(trees.rows), trees.products, _lane(trees.copies, lane), 0.0
     slots[0], slots[1 + count :], expected[:] = 0.0, -math.inf, 0.0
     for i in range(count):
-        slots[1 + i] = logs[trees.rows[i]]
+        slots[1 + i] = logs[_lane(trees.rows, lane)[i]]
     for i in range(products.shape[1]):
         before, term = slots[products[2, i]], slots[products[0, i]] + slots[products[1, i]]
         if term > -math.inf:
             slots[products[2, i]] = max(before, term) + log1p(exp(-abs(before - term)))
-    for i in range(trees.totals.shape[1]):
-        total += trees.totals[1, i] * slots[trees.totals[0, i]]
-        expected[trees.totals[0, i]] = float(trees.totals[1, i])
+    for i in range(len(copies)):
+        total += copies[i] * slots[trees.totals[i]]
+        expected[trees.totals[i]] += copies[i]
     for i in reversed(range(products.shape[1])):
         left, right, out = products[0, i], products[1, i], products[2, i]
         if expected[out] > 0:
@@ -112,28 +171,40 @@ class _Summed(NamedTuple):
 
 
 @kernel
-def _sum_trees(logs: Stored, trees: Trees) -> _Summed:
-    slots, expected = arrays.empty(len(trees.ranks)), arrays.empty(len(trees.ranks))
-    total = _sum_scaled(logs, trees, slots, expected)
-    are_logs = total != total
-    if are_logs:
-        total = _sum_logs(logs, trees, slots, expected)
+def _sum_trees(logs: Stored, trees: Trees, needs_counts: bool) -> _Summed:
+    slots, expected, scales = (
+        arrays.empty(len(each), *_lane_shape(trees)) for each in (trees.ranks, trees.ranks, trees.scalings)
+    )
+    total, are_logs = _set_potentials(logs, trees, slots) + _pass_on(trees, slots, scales), False
+    if needs_counts or arrays.total(elementwise(_is_faint, flat(slots))) > 0:
+        are_logs = not _pass_back(trees, slots, scales, expected)
+    if are_logs or total != total:
+        total, are_logs = 0.0, True
+        for lane in range(math.prod(_lane_shape(trees))):
+            total += _sum_logs(logs, trees, lane, _lane(slots, lane), _lane(expected, lane))
     return _Summed(total, slots, are_logs, expected)
+
+
+def _is_faint(value: Any) -> Any:
+    return select(value > _FAR_FROM_UNDERFLOW, 0.0, 1.0)
 
 
 @kernel
 def _weigh_lanes(logs: Stored, rows: Stored, strides: Stored) -> Any:
     """The weight of each value in each lane, with the lanes' totals and log scales."""
     terms, values, count = rows.shape
-    weights, largest, totals = arrays.zeros(values, count), arrays.full(LOWEST, count), arrays.zeros(count)
+    weights, largest, totals = arrays.empty(values, count), arrays.full(LOWEST, count), arrays.zeros(count)
     for k in range(values):
+        shared = 0.0
+        for term in range(terms):
+            if strides[term, k] == 0:
+                shared += logs[rows[term, k, 0]]
+        weights[k] = shared
         for term in range(terms):
             first, stride = rows[term, k, 0], strides[term, k]
-            if stride == 0:
-                weights[k] += logs[first]
-            elif stride == 1:
+            if stride == 1:
                 weights[k] += logs[first : first + count]
-            else:
+            elif stride != 0:
                 for i in range(count):
                     weights[k, i] += logs[rows[term, k, i]]
         for i in range(count):
@@ -200,46 +271,57 @@ def contract(logs: Stored, counts: Stored, z: Stored, plan: Schedule) -> float:
     """`counts` gets how often each row is expected to be a term, which is the derivative by its log."""
     _add_rows(logs, plan)
     counts[: plan.row_count] = 0.0
-    total, _, _, expected = _sum_trees(logs, plan.trees)
-    for i in range(len(plan.trees.rows)):
-        counts[plan.trees.rows[i]] += expected[1 + i]
-    total += _sum_lanes(logs, counts, plan.lanes)
+    total = _sum_lanes(logs, counts, plan.lanes)
+    for trees in plan.forests:
+        found, rows = _sum_trees(logs, trees, True), flat(_by_slot(trees.rows, trees))
+        total, i = total + found.total, 0
+        while i < len(rows):
+            counts[rows[i]] += flat(found.expected[1:])[i]
+            i += 1
     total += _look_up(logs, counts, z, plan.kept)
     for i in range(len(plan.constants)):
         total += plan.constants[i, 1] * logs[plan.constants[i, 0]]
         counts[plan.constants[i, 0]] += float(plan.constants[i, 1])
-    first = plan.row_count - plan.sums.shape[1]
-    for i in reversed(range(plan.sums.shape[1])):
-        count = counts[first + i]
-        counts[plan.sums[0, i]] += count
-        counts[plan.sums[1, i]] += count
+    _share_rows(counts, plan)
     return select(total < math.inf, total, -math.inf)
 
 
 @kernel
+def _pick_product(trees: Trees, slots: Stored, slot: int, are_logs: Any, room: Stored) -> int:
+    first, last = trees.bounds[slot], trees.bounds[slot + 1] - 1
+    left, right = lambda i: slots[trees.products[0, i]], lambda i: slots[trees.products[1, i]]
+    if last <= first + 1 and not are_logs:  # with no branch that chance decides
+        weight = left(first) * right(first)
+        return select(uniform() * (weight + left(last) * right(last)) < weight, first, last)
+    total, i = 0.0, first
+    while i <= last:
+        weight = exp(left(i) + right(i) - slots[slot]) if are_logs else left(i) * right(i)
+        room[i - first], total, i = weight, total + weight, i + 1
+    return first + pick(room[: i - first], total)
+
+
+@kernel
 def _draw_trees(logs: Stored, z: Stored, lower: Stored, trees: Trees) -> None:
-    """From each total down, one of a slot's products is picked, and then the same in its two factors."""
-    _, slots, are_logs, _ = _sum_trees(logs, trees)
-    products, waiting = trees.products, arrays.empty(len(slots), type="int")
-    for c in range(len(trees.components)):
-        waiting[0], count = trees.components[c, 0], 1
-        while count > 0:
-            slot, count = waiting[count - 1], count - 1
-            chosen, stop = trees.bounds[slot], trees.bounds[slot + 1]
-            if stop > chosen + 1:
-                weights, total, i = arrays.empty(stop - chosen), 0.0, chosen
-                while i < stop:
-                    left, right = slots[products[0, i]], slots[products[1, i]]
-                    weight = exp(left + right - slots[slot]) if are_logs else left * right
-                    weights[i - chosen], total, i = weight, total + weight, i + 1
-                chosen += pick(weights, total)
-            for side in (0, 1):
-                waiting[count] = products[side, chosen]
-                count += products[side, chosen] > len(trees.rows)
-            if trees.ranks[slot] >= 0:
-                element = trees.elements[trees.components[c, 1] + trees.ranks[slot]]
-                if element >= 0:
-                    z[element] = lower[element] + products[3, chosen]
+    """From each total down, one of a slot's products is picked, and then the same in its two factors.
+
+    The components take turns in a queue, so that the processor can work on several at once.
+    """
+    _, slots, are_logs, _ = _sum_trees(logs, trees, False)
+    room, queue = arrays.empty(trees.most_products), arrays.empty(trees.queue_mask + 1, 2, type="int")
+    head, tail = 0, len(trees.components)
+    for c in range(tail):
+        queue[c, 0], queue[c, 1] = trees.components[c, 0], c
+    while head < tail:
+        slot, c, head = queue[head & trees.queue_mask, 0], queue[head & trees.queue_mask, 1], head + 1
+        chosen = _pick_product(trees, _lane(slots, trees.components[c, 2]), slot, are_logs, room)
+        for side in (0, 1):
+            following = trees.choices[trees.products[side, chosen]]
+            queue[tail & trees.queue_mask, 0], queue[tail & trees.queue_mask, 1] = following, c
+            tail += following > 0
+        if trees.ranks[slot] >= 0:
+            element = trees.elements[trees.components[c, 1] + trees.ranks[slot]]
+            if element >= 0:
+                z[element] = lower[element] + trees.products[3, chosen]
 
 
 @kernel
@@ -269,7 +351,8 @@ def _draw_lanes(logs: Stored, z: Stored, lower: Stored, lanes: Lanes) -> None:
 @kernel
 def draw(logs: Stored, z: Stored, plan: Schedule) -> None:
     _add_rows(logs, plan)
-    _draw_trees(logs, z, plan.lower, plan.trees)
+    for trees in plan.forests:
+        _draw_trees(logs, z, plan.lower, trees)
     _draw_lanes(logs, z, plan.lower, plan.lanes)
     for i in range(len(plan.fixed)):
         z[plan.fixed[i, 0]] = plan.fixed[i, 1]

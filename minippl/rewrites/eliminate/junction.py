@@ -46,7 +46,10 @@ class _Step(NamedTuple):
 
 
 class JunctionTrees:
-    """Steps whose tables have the same supports share a *pattern*: the products that each output sums."""
+    """Steps whose tables have the same supports share a *pattern*: the products that each output sums.
+
+    Equal steps are made once, as for two capture histories that begin alike.
+    """
 
     def __init__(self, potentials: Relation, sizes: np.ndarray, ranks: np.ndarray) -> None:
         self._log_sizes, self._ranks = np.log(sizes).tolist(), ranks.tolist()
@@ -56,19 +59,21 @@ class JunctionTrees:
         self._unit = _Table((), self._support(np.zeros((1, 0), np.int32)), 0)
         self._products = [np.zeros((4, 0), np.int64)]  # the left, right and output entries, and the digit
         self._steps: list[_Step] = []
+        self._made: dict[tuple[int, ...], int] = {}  # a step's output, by its pattern, inputs and rank
         self._pattern_size, self._budget, self.product_count = 0, 0.0, 0
-        self.scalings: list[tuple[int, int, int]] = []  # a table's first slot, its end, and its copies
+        self.scalings: list[tuple[int, int]] = []  # a table's first slot and its end
+        self.scaled: list[tuple[int, int]] = []  # each use of one: its first slot, and the component
         self._tables = self._lay_out(potentials)
 
     def _lay_out(self, potentials: Relation) -> list[_Table]:
-        """Equal potentials share their slots. `rows` says what goes in them."""
+        """Equal potentials share their slots. `rows` says what goes in them, and `numbers` which each has."""
         starts, arities = entry_starts(potentials), (potentials.scopes != NONE).sum(axis=1)
         firsts, numbers = distinct(contents_of(potentials))
         is_flat = np.bincount(potentials.tables, potentials.rows != NOUGHT, len(arities))[firsts] == 0
         sizes = np.diff(starts)[firsts] * ~is_flat
         table, position = expand(sizes)
         self.rows = potentials.rows[starts[firsts][table] + position]
-        self.potentials, self.slot_count = 1 + starts_of(sizes), 1 + len(self.rows)
+        self.potentials, self.numbers, self.slot_count = starts_of(sizes), numbers, 1 + len(self.rows)
         examples, shapes = distinct(hashed([contents_of(potentials, False), arities], len(arities)))
         supports = [
             self._support(potentials.digits[starts[i] : starts[i + 1], : arities[i]]) for i in examples
@@ -86,10 +91,10 @@ class JunctionTrees:
             self._supports.append(digits)
         return number
 
-    def add(self, potentials: Sequence[int], copies: int, budget: float) -> int:
+    def add(self, potentials: Sequence[int], component: int, budget: float) -> int:
         """Make the steps of one component, and give the slot of its total."""
-        before = len(self._steps), len(self.scalings), self.slot_count, self.product_count
-        self._copies = copies
+        before = len(self._steps), len(self.scalings), len(self.scaled), self.slot_count, self.product_count
+        self._component = component
         self._budget, tables = self.product_count + budget, [self._tables[each] for each in potentials]
         try:
             order = {variable: turn for turn, variable in enumerate(self._order(tables))}
@@ -101,8 +106,10 @@ class JunctionTrees:
                 if table.scope:
                     buckets[min(table.scope, key=order.__getitem__)].append(table)
         except OverBudget:
-            del self._steps[before[0] :], self.scalings[before[1] :]
-            self.slot_count, self.product_count = before[2:]
+            del self._steps[before[0] :], self.scalings[before[1] :], self.scaled[before[2] :]
+            self.slot_count, self.product_count = before[3:]
+            while len(self._made) > len(self._steps):
+                self._made.popitem()
             raise
         return table.slot
 
@@ -157,10 +164,12 @@ class JunctionTrees:
         self.product_count += products
         if self.product_count > self._budget:
             raise OverBudget
-        slot, self.slot_count = self.slot_count, self.slot_count + outputs
-        self._steps.append(_Step(first, products, left.slot, right.slot, slot, self._ranks[variable]))
-        if (depth := left.depth + right.depth + 1) >= _DEEPEST:
-            self.scalings.append((slot, self.slot_count, self._copies))
+        depth, step = left.depth + right.depth + 1, (first, left.slot, right.slot, self._ranks[variable])
+        if (slot := self._made.setdefault(step, self.slot_count)) == self.slot_count:
+            self.slot_count += outputs
+            self._steps.append(_Step(first, products, left.slot, right.slot, slot, step[-1]))
+            self.scalings += [(slot, self.slot_count)] * (depth >= _DEEPEST)
+        self.scaled += [(slot, self._component)] * (depth >= _DEEPEST)
         return _Table(
             tuple(each for each in scope if each != variable), support, slot, depth * (depth < _DEEPEST)
         )

@@ -61,7 +61,9 @@ class LeaveOneOut:
         entries = starts_of(sizes)[numbers[points.tables]] + np.arange(len(added)) - starts[points.tables]
         plan = _Points(added, entries, starts_of(sizes), _at_rim(task, own), int(first.sum()))
         reals, ints = np.empty(0), np.empty(0, np.int64)
-        schedule = schedule._replace(trees=schedule.trees._replace(negligible=0.0))
+        schedule = schedule._replace(
+            forests=tuple(each._replace(negligible=0.0) for each in schedule.forests)
+        )
         step = Step(_leave_out, (reals, ints, reals), schedule, plan)
         self.closure = task.closure(layout, schedule.row_count, step, marginal.cavities)
 

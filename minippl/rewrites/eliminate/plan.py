@@ -13,7 +13,6 @@ from minippl.conditionals.updates.steps import Step
 from minippl.results.names import listed
 from minippl.rewrites.eliminate import contraction, marginal
 from minippl.rewrites.eliminate.attempts import Task, attempt, first_windows, ranges_of
-from minippl.rewrites.eliminate.relations import NONE
 from minippl.rewrites.eliminate.rows import lay_out
 from minippl.rewrites.eliminate.schedule import Schedule, schedule_of
 from minippl.rewrites.eliminate.windows import Windows
@@ -59,8 +58,7 @@ class Eliminated(Rewritten):
 
 
 def _way(schedule: Schedule, has_windows: bool) -> str:
-    trees = schedule.trees
-    is_linked = (trees.ranks != NONE).sum() > trees.totals.shape[1]
+    is_linked = any((each.ranks > 0).any() for each in schedule.forests)
     way = "along a junction tree" if is_linked else "element by element"
     way += ", with each count in a window that is checked as the chain runs" if has_windows else ""
     return way + (

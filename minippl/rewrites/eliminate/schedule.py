@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minippl.rewrites.eliminate import potentials
-from minippl.rewrites.eliminate.columns import distinct, expand, hashed, starts_of
+from minippl.rewrites.eliminate.columns import distinct, expand, hashed, inverse, starts_of, sums_by
 from minippl.rewrites.eliminate.junction import JunctionTrees, OverBudget
 from minippl.rewrites.eliminate.potentials import Components, Domains
 from minippl.rewrites.eliminate.relations import (
     IMPOSSIBLE,
     NONE,
+    NOUGHT,
     Relation,
     entry_starts,
     only_tables,
@@ -22,10 +23,12 @@ from minippl.rewrites.eliminate.relations import (
 from minippl.rewrites.eliminate.tabulation import Tabulation
 
 _FEWEST_LANES = 8
+WIDTH, _FEWEST_TREES = 8, 4  # of trees that run side by side
 # A component may take this many products for each entry of its tables, and its share of the spare ones.
 _PRODUCTS_PER_ENTRY, _SPARE_PRODUCTS = 32, 2**19
 _PRODUCTS_PER_COUNT = 2**13  # beyond this, moves that shift many counts at once do better
 _MOST_PRODUCTS = 2**24
+_NEGLIGIBLE = 1e-14
 GATHERED = -1  # in place of the stride of a column
 
 
@@ -42,18 +45,27 @@ class Lanes(NamedTuple):
 
 
 class Trees(NamedTuple):
-    """The other components. Slot 0 holds 1, the potentials follow, and the rest are sums of products."""
+    """The other components. Slot 0 holds 1, the potentials follow, and the rest are sums of products.
+
+    Where components of one shape run side by side, the first four fields have a last axis for the lanes.
+    """
 
     rows: Any  # of the potentials' slots
-    potentials: Any  # the slot at which each begins, and the end of the last
+    uses: Any  # how often each potential counts
+    scaled: Any  # likewise, each scaling
+    copies: Any  # and each total
+    potentials: Any  # where each begins in `rows`, and the end of the last
+    scalings: Any  # [scaling]: a table's first slot and its end
+    totals: Any  # the last slot of each representative
     products: Any  # [4, product]: its left, right and output slots, and the digit of the variable summed
     bounds: Any  # where each slot's products begin
     ranks: Any  # of the variable that each slot sums over, or NONE
-    scalings: Any  # [scaling]: a table's first slot, its end, and its component's copies
-    totals: Any  # [2, representative]: its last slot, and how many components it stands for
-    components: Any  # [component]: its last slot, and where its variables begin in `elements`
+    choices: Any  # for each slot, the one at which a draw goes on, or 0
+    components: Any  # [component]: its last slot, where its variables begin in `elements`, and its lane
     elements: Any  # positions in z, or NONE
-    negligible: Any = 1e-14  # the expected count of a slot that the pass back need not follow
+    most_products: Any  # of one slot
+    queue_mask: Any  # a power of two above the number of variables, less 1
+    negligible: Any  # the expected count of a slot that the pass back need not follow
 
 
 class Kept(NamedTuple):
@@ -72,12 +84,13 @@ class Schedule(NamedTuple):
     sums: Any  # [2, row]: the last rows are sums of two others
     row_count: Any
     lanes: Lanes
-    trees: Trees
+    forests: tuple[Trees, ...]  # the trees that run alone, and then any that run side by side
     kept: Kept
 
     def rows_in_use(self) -> list[np.ndarray]:
         """Live views, so that the rows can be numbered afresh."""
-        return [self.lanes.rows, self.trees.rows, self.kept.rows, self.constants[:, 0], *self.sums]
+        trees = (each.rows.reshape(-1) for each in self.forests)
+        return [self.lanes.rows, *trees, self.kept.rows, self.constants[:, 0], *self.sums]
 
 
 def schedule_of(tables: Tabulation, lower: np.ndarray, is_wanted: np.ndarray) -> tuple[Schedule, np.ndarray]:
@@ -186,7 +199,7 @@ def _trees(
     counts: np.ndarray,
     positions: np.ndarray,
     is_count: np.ndarray,
-) -> tuple[Trees, np.ndarray, np.ndarray]:
+) -> tuple[tuple[Trees, ...], np.ndarray, np.ndarray]:
     """Also gives the sums of rows, and which representatives cost too much."""
     is_chosen = np.zeros(len(found.likeness), bool)
     is_chosen[found.representatives[is_wanted]] = True
@@ -194,34 +207,101 @@ def _trees(
     of_variable = np.zeros(len(counts), np.int64)
     of_variable[found.members] = found.likeness[expand(np.diff(found.starts))[0]]
     own = of_variable[merged.scopes[:, 0]]
-    tables, starts = (
-        np.argsort(own, kind="stable").tolist(),
-        starts_of(np.bincount(own, minlength=len(is_wanted))),
-    )
     entries = np.bincount(own, np.diff(entry_starts(merged)), len(is_wanted))
     budgets = _PRODUCTS_PER_ENTRY * entries + _SPARE_PRODUCTS / max(is_wanted.sum(), 1)
     windows = np.bincount(own, is_count[merged.scopes[:, 0]], len(is_wanted))
     budgets = np.where(windows > 0, np.minimum(budgets, _PRODUCTS_PER_COUNT * windows), budgets)
-    trees, copies = JunctionTrees(merged, counts, found.ranks), np.bincount(found.likeness)
-    totals = np.full(len(is_wanted), NONE)
-    for each in np.flatnonzero(is_wanted).tolist():
-        with contextlib.suppress(OverBudget):
-            budget = min(budgets[each], _MOST_PRODUCTS - trees.product_count)
-            totals[each] = trees.add(tables[starts[each] : starts[each + 1]], copies[each], budget)
-    is_done, (products, ranks) = totals != NONE, trees.products()
-    users = np.flatnonzero(is_done[found.likeness])
-    made = (
-        trees.rows,
-        trees.potentials,
-        products,
-        starts_of(np.bincount(products[2], minlength=trees.slot_count)),
-        ranks,
-        [*trees.scalings, (trees.slot_count, trees.slot_count, 0)],
-        [totals[is_done], copies[is_done]],
-        np.transpose([totals[found.likeness[users]], found.starts[users]]),
-        positions[found.members],
-    )
-    return Trees(*map(_words, made)), sums, is_wanted & ~is_done
+    planter = _Planter(merged, own, found, budgets, counts, positions, is_wanted.copy())
+    side_by_side = [planter.trees(teams)] if len(teams := planter.teams()) else []
+    alone = planter.trees(np.flatnonzero(planter.is_left))
+    return (alone, *side_by_side), sums, planter.is_left
+
+
+class _Planter(NamedTuple):
+    potentials: Relation
+    owners: np.ndarray  # of each potential, its representative
+    found: Components
+    budgets: np.ndarray
+    counts: np.ndarray
+    positions: np.ndarray
+    is_left: np.ndarray  # which representatives have no tree yet
+
+    def teams(self) -> np.ndarray:
+        """[team, lane]: representatives that differ only in their rows. NONE fills the last lanes."""
+        tables, turns = self.potentials, np.zeros(len(self.owners), np.int64)
+        turns[np.argsort(self.owners, kind="stable")] = expand(np.bincount(self.owners))[1]
+        parts = [potentials.contents_of(tables, False), turns, *self.found.ranks[tables.scopes].T]
+        wanted = np.flatnonzero(self.is_left)
+        shapes = distinct(sums_by(self.owners, hashed(parts, len(turns)), len(self.is_left))[wanted])[1]
+        shape, turn = expand(sizes := np.bincount(shapes))
+        firsts = starts_of(-(-sizes // WIDTH))
+        teams = np.full((firsts[-1], WIDTH), NONE)
+        teams[firsts[shape] + turn // WIDTH, turn % WIDTH] = wanted[np.argsort(shapes, kind="stable")]
+        return teams[teams[:, _FEWEST_TREES - 1] != NONE]
+
+    def _side_by_side(self, teams: np.ndarray) -> tuple[Relation, np.ndarray, np.ndarray]:
+        """The potentials of the first lanes and their teams. Their rows are numbers of sets of rows."""
+        team_of = np.full(len(self.is_left), NONE)
+        team_of[teams[:, 0]] = np.arange(len(teams))
+        owners, is_first = self.owners[self.potentials.tables], team_of[self.owners] != NONE
+        order, starts = np.argsort(owners, kind="stable"), starts_of(np.bincount(owners))
+        first, of_table = only_tables(self.potentials, is_first), team_of[self.owners[is_first]]
+        places = (inverse(order) - starts[owners])[is_first[self.potentials.tables]]
+        filled = np.where(teams == NONE, teams[:, :1], teams)[of_table[first.tables]]
+        rows = self.potentials.rows[order[starts[filled] + places[:, None]]]
+        rows = np.vstack([np.full(teams.shape[1], NOUGHT), rows])
+        firsts, numbers = distinct(hashed(rows.T, len(rows)))
+        return first._replace(rows=numbers[1:]), of_table, rows[firsts]
+
+    def trees(self, members: np.ndarray) -> Trees:
+        """For representatives, or teams of them, as far as their budgets allow."""
+        teams, found = members if members.ndim > 1 else members[:, None], self.found
+        first, of_table, rows = self._side_by_side(teams)
+        tables, starts = np.argsort(of_table, kind="stable").tolist(), starts_of(np.bincount(of_table))
+        trees, totals = JunctionTrees(first, self.counts, found.ranks), np.full(len(teams), NONE)
+        for team, own in enumerate(self.budgets[teams[:, 0]].tolist()):
+            with contextlib.suppress(OverBudget):
+                budget = min(own, _MOST_PRODUCTS // teams.shape[1] - trees.product_count)
+                totals[team] = trees.add(tables[starts[team] : starts[team + 1]], team, budget)
+        is_done = (teams != NONE) & (totals != NONE)[:, None]
+        self.is_left[teams[is_done]] = False
+        copies, (products, ranks) = np.bincount(found.likeness)[teams] * is_done, trees.products()
+        scalings = np.array([*trees.scalings, (trees.slot_count, trees.slot_count)])
+        slots, scaling_teams = np.reshape(trees.scaled, (-1, 2)).astype(np.int64).T
+        uses, scaled = (
+            np.zeros((each, teams.shape[1])) for each in (len(trees.potentials) - 1, len(scalings))
+        )
+        np.add.at(
+            uses, trees.numbers, copies[of_table] * (np.diff(trees.potentials) > 0)[trees.numbers, None]
+        )
+        np.add.at(scaled, np.searchsorted(scalings[:, 0], slots), copies[scaling_teams])
+        places = np.full(len(self.is_left), NONE)
+        places[teams[is_done]] = np.flatnonzero(is_done)
+        users = np.flatnonzero(places[found.likeness] != NONE)
+        team, lane = np.divmod(places[found.likeness[users]], teams.shape[1])
+        by_lane = _words(rows[trees.rows]), uses, scaled, copies[totals != NONE].astype(float)
+        bounds = starts_of(np.bincount(products[2], minlength=trees.slot_count))
+        made = (
+            *(trees.potentials, scalings, totals[totals != NONE], products, bounds, ranks),
+            _choices(products, bounds, ranks),
+            np.transpose([totals[team], found.starts[users], lane]),
+            self.positions[found.members],
+        )
+        sizes = int(np.diff(bounds).max()), 2 ** int(np.diff(found.starts)[users].sum() + 2).bit_length() - 1
+        shaped = (each.reshape(-1, *members.shape[1:]) for each in by_lane)
+        return Trees._make([*shaped, *map(_words, made), *sizes, _NEGLIGIBLE])
+
+
+def _choices(products: np.ndarray, bounds: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A draw skips the slots that sum over nothing, unless it has to go on in both their factors."""
+    choices = np.arange(len(ranks)) * (np.diff(bounds) > 0)
+    plain = np.flatnonzero((choices > 0) & (ranks == NONE))
+    while True:
+        left, right = choices[products[:2, bounds[plain]]]
+        further = np.where((left > 0) & (right > 0), plain, left + right)
+        if np.array_equal(further, choices[plain]):
+            return choices
+        choices[plain] = further
 
 
 def _kept(hard: Relation, sizes: np.ndarray, lower: np.ndarray) -> Kept:
