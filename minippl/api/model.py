@@ -38,10 +38,10 @@ class Model:
     def condition(self, data: Any = None, /, **settings: Any) -> Posterior:
         """Bind data: a dict, a path, a DataFrame or a list of these. Keywords set single variables."""
         from minippl.api.posterior import Posterior
-        from minippl.rewrites.identical.rewrite import MERGE_ROWS
+        from minippl.rewrites.rows.rewrite import BY_ROWS
         from minippl.rewrites.sufficient.regression import reduce_regressions
 
-        return Posterior(self._source.bind(data, settings, (reduce_regressions, MERGE_ROWS)))
+        return Posterior(self._source.bind(data, settings, (reduce_regressions, BY_ROWS)))
 
     def simulate(
         self,

@@ -220,7 +220,7 @@ class Remote:
     def __init__(self, job: Job) -> None:
         assert job.run.executor is not None
         self._executor = job.run.executor
-        self._job = job._replace(run=job.run._replace(executor=None, progress=False))
+        self._job = job._replace(run=job.run._replace(executor=None, progress=False, jobs=1))
         self._attempts: dict[int, Attempt] = {}
         self._states: Sequence[np.ndarray | None] = ()
 

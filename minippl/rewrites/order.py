@@ -6,10 +6,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from minippl.rewrites.frame import Rewrite, applied, apply
-from minippl.rewrites.identical.rewrite import identical_rows
 from minippl.rewrites.integrate.rewrite import integrate, integrate_all
 from minippl.rewrites.prune.rewrite import drop_unused, prune, prune_missing
 from minippl.rewrites.reparameterise.rewrite import reparameterise
+from minippl.rewrites.rows.rewrite import identical_rows
 from minippl.rewrites.sufficient.rewrite import sufficient_statistics
 from minippl.runtime.bound import Bound
 

@@ -66,9 +66,13 @@ class Binding:
         self.discrete_dim = self.number(self.lowered.discrete_range.shape[1])
         self.discrete_lower, self.discrete_upper = self.array(self.lowered.discrete_range)
 
+    def keep(self, owner: object) -> None:
+        """Of memory that the environment points into."""
+        self._alive.append(owner)
+
     def supply(self, buffer: Buffer, array: np.ndarray) -> None:
         """Let functions that capture `buffer` see a contiguous array."""
-        self._alive.append(array)
+        self.keep(array)
         self.environment[buffer] = array.ctypes.data
 
     def _supply_data(self) -> None:

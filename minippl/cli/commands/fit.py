@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--chains", type=at_least(1), metavar="N", help="default: 4")
     option("--draws", type=at_least(1), metavar="N", help="kept in each chain (default: 1000)")
     option("--warmup", type=at_least(0), metavar="N", help="in each chain (default: the method's own)")
-    option("--jobs", type=at_least(1), metavar="N", help="chains run at once (default: one for each core)")
+    option("--jobs", type=at_least(1), metavar="N", help="cores to use (default: all)")
     option(
         "--init", type=Path, action="append", metavar="FILE", help="starting values; repeat for each chain"
     )

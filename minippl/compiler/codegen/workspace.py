@@ -6,6 +6,7 @@ import ctypes
 import hashlib
 import math
 import sys
+import time
 import weakref
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -21,11 +22,15 @@ TOP, START, END, FAILED, STOP, VERBOSE, SERVICE, MESSAGE, PLACE, RANDOM = range(
 VALUES = RANDOM + 4
 # Failures are tallied by their place: a count, and then the latest one's message, place and values.
 TALLY, TALLY_ROWS, TALLY_WIDTH = VALUES + MOST_MESSAGE_VALUES, 64, 3 + MOST_MESSAGE_VALUES
-_WORDS = TALLY + TALLY_ROWS * TALLY_WIDTH + 16  # padded, so that threads share no cache line
+_PADDING = 16  # so that threads share no cache line
+# The chunks of a long loop, posted for other threads (see `sharing.py`).
+_BOARD = TALLY + TALLY_ROWS * TALLY_WIDTH + _PADDING
+LEFT, BACK, FINISHED, TABLE, INPUTS, RESULTS = range(_BOARD, _BOARD + 6)
+_WORDS = RESULTS + _PADDING
 
 REJECTED, FATAL, INTERRUPTED = 1, 2, 3  # in FAILED; the last two also in STOP
 
-GROW, RESOLVE = -1, -2  # what native code can ask of Python, besides printing to a channel
+GROW, RESOLVE, SLEEP = -1, -2, -3  # what native code can ask of Python, besides printing to a channel
 
 MOST_BYTES = 16 * 2**30
 ALIGNMENT = 64
@@ -69,6 +74,11 @@ class Workspace:
     @property
     def is_interrupted(self) -> bool:
         return bool(self._words[STOP] == INTERRUPTED)
+
+    @property
+    def posts_chunks(self) -> bool:
+        """Whether its native code has ever had work for other threads."""
+        return bool(self._words[TABLE])
 
     def take_failure(self) -> Failure | None:
         """Why the last call left early, if a check made it. The workspace is then fit for use again."""
@@ -149,7 +159,10 @@ def _serve(context: int, request: int, text: bytes, number: float) -> int:
             return workspace._grow(int(number))
         if request == RESOLVE:
             return _foreign_address(text.decode())
-        workspace._receive(request, text.decode().format(format_number(number)))
+        if request == SLEEP:
+            time.sleep(number)
+        else:
+            workspace._receive(request, text.decode().format(format_number(number)))
     except BaseException:
         sys.excepthook(*sys.exc_info())
     return 0

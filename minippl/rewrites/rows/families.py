@@ -1,4 +1,4 @@
-"""Finding the loops that may be run over their distinct rows alone.
+"""Finding the loops that may be run over some of their rows alone.
 
 A *row* is an iteration of a loop, or of a rectangular nest. A *family* is all the loops over the same rows
 that hand each other values in *row arrays*, of which each row touches only its own stretch. All else that a
@@ -43,7 +43,7 @@ from minippl.compiler.passes.rewrite import Rewriter
 from minippl.compiler.passes.staging import dependents
 from minippl.graph.linearity import LINEAR_ROUTINES
 from minippl.lowering.terms import Term
-from minippl.rewrites.identical.indices import Polynomial, atoms, divided, expanded, plus, times, unguarded
+from minippl.rewrites.rows.indices import Polynomial, atoms, divided, expanded, plus, times, unguarded
 
 Signed = list[tuple[int, Value]]
 
@@ -51,7 +51,7 @@ _DEEPEST_NEST = 3
 
 
 class _Unfit(Exception):
-    """The rows are all distinct whatever the data, or are not known to be independent."""
+    """The rows are not known to be independent."""
 
 
 class _Unmarked(Rewriter):
@@ -72,7 +72,7 @@ class Survey:
     def __init__(self, function: Function, target: Buffer) -> None:
         unmarked = _Unmarked()
         self.function, self.terms = localise(prune(unmarked.function(function))), unmarked.terms
-        body = self.function.body
+        self.target, body = target, self.function.body
         self.dynamic: set[Node] = dependents(body, [CONTEXT, target, *function.parameters])
         self.around: dict[Statement, tuple[Statement, ...]] = dict.fromkeys(body, ())
         self.users: dict[Buffer, list[Statement]] = defaultdict(list)
@@ -145,6 +145,7 @@ class Family:
         self.widths: dict[Buffer, list[Value]] = {}  # of a row in each row array, as factors
         self.offsets: dict[Statement, Polynomial] = {}  # of each access to one, from the start of its row
         self.sums: dict[Statement, tuple[Signed, Signed]] = {}  # the terms to weight, and the constant ones
+        self.may_repeat = True  # whether two rows can have the same keys, and the keys tell all
         self._pending = list(self.pieces.values())
 
     @property
@@ -156,6 +157,9 @@ class Family:
     @property
     def terms(self) -> list[Term]:
         return [self.survey.terms[each] for each in self.sums if each in self.survey.terms]
+
+    def width_of(self, access: Statement) -> list[Value]:
+        return self.widths[(*access.reads, *access.writes)[0]]
 
     def gather(self) -> None:
         while self._pending:
@@ -171,8 +175,9 @@ class Family:
             plain = {atom for key in piece.keys for atom in atoms(expanded(_unconverted(key)))}
             axes = {i for i, loop in enumerate(piece.loops) if loop.index in plain}
             direct |= set(range(len(self.lengths))) if axes and piece.width else axes
-        if len(direct) == len(self.lengths) or not self.terms:
+        if not self.sums:
             raise _Unfit
+        self.may_repeat &= len(direct) < len(self.lengths) and bool(self.terms)
 
     def _consider(self, buffer: Buffer, access: Statement, piece: Piece) -> None:
         """Take an array for a row array if this access suggests it, and with it all the loops that use it."""
@@ -254,8 +259,8 @@ class Family:
         recordable = [each for each in loads if each.data in changed and each not in survey.dynamic]
         piece.needed = needed_by([top], late, [*outer, *recordable])
         piece.recorded = [each for each in recordable if each in piece.needed]
-        for node in piece.recorded:
-            if not all(isinstance(each, If) or each in piece.loops for each in survey.around[node]):
+        for load in piece.recorded:
+            if not all(isinstance(each, If) or each in piece.loops for each in survey.around[load]):
                 raise _Unfit
         for node in everything:
             if node not in piece.needed or node in piece.recorded or node in piece.loops:
@@ -265,15 +270,10 @@ class Family:
                 raise _Unfit
             if isinstance(node, Store) and node.buffer in summed and node.buffer.type == REAL:
                 self.sums[node] = self._split(node)
-                continue
-            # Data that a row works out for itself are keys only where they are read ahead of the unknowns.
-            hides_keys = node in survey.dynamic and not survey.dynamic >= own.intersection(node.reads)
-            if (
-                hides_keys
-                or not changed.isdisjoint(touched)
-                or not (node in inside or isinstance(node, Value))
-            ):
+            elif not changed.isdisjoint(touched) or not (node in inside or isinstance(node, Value)):
                 raise _Unfit
+            # Data that a row works out for itself are keys only where they are read ahead of the unknowns.
+            self.may_repeat &= node not in survey.dynamic or survey.dynamic >= own.intersection(node.reads)
 
     def _split(self, node: Store) -> tuple[Signed, Signed]:
         dynamic, signed = self.survey.dynamic, list(terms(node.value))

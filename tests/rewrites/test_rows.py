@@ -1,6 +1,7 @@
-"""Merged rows against SciPy, and against the model as written."""
+"""Merged rows and chunks against SciPy, and against the model as written."""
 
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ from scipy import stats
 from scipy.special import expit
 
 import minippl
+from minippl.compiler.codegen.workspace import Workspace
+from minippl.inference import threads
 from minippl.inference.target import Target
 from minippl.rewrites import order
+from minippl.rewrites.rows import chunks, rewrite
 
 HEAD = """
 data { int N; int T; int on; matrix[N, 2] X; vector[N] x; array[N] int g, y; array[N, T] int Y; }
@@ -86,23 +90,42 @@ def generated(rng):
     return pick("{}", "{}", "if (on) {{ {} }}").format("\n".join([start, *statements]))
 
 
-def merges_rightly(body, rng, **changes):
+@pytest.fixture
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(rewrite, "_FEWEST_TO_CUT", 1)
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", 1)
+    monkeypatch.setattr(chunks, "_INPUT_WORK", 1)
+    monkeypatch.setattr(chunks, "_MOST_CHUNKS", 7)
+    monkeypatch.setattr(threads, "cores", lambda: 4)
+
+
+def passes_of(posterior):
+    return [type(each).__name__ for each in posterior.native.chosen_passes[1:]]
+
+
+def checked_passes(body, rng, **changes):
     posterior = minippl.Model(HEAD + f"model {{ {body} }}").condition(simulated(rng, 120) | changes)
     written = Target(posterior.native.literally())
     for u in np.outer([1, -1], rng.normal(size=posterior.dim) / 2):
         for found, expected in zip(*(e.log_density_gradient(u) for e in (posterior, written)), strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-10, equal_nan=False)
-    return any("Merged" in each for each in order.lines(order.rewritten(posterior.native, "mh")))
+    return passes_of(posterior)
 
 
 @pytest.mark.parametrize("body", MERGED + NOT_MERGED)
 def test_merging_changes_neither_value_nor_gradient(body):
-    assert merges_rightly(body, np.random.default_rng(1)) == (body in MERGED)
+    assert checked_passes(body, np.random.default_rng(1)) == ["Merge"] * (body in MERGED)
 
 
-def test_generated_models():
+@pytest.mark.parametrize(("body", "passes"), [(MERGED[0], ["Cut"]), (NOT_MERGED[2], [])])
+def test_cutting_changes_neither_value_nor_gradient(body, passes, short_chunks):
+    rng = np.random.default_rng(1)
+    assert checked_passes(body, rng, x=rng.normal(size=120)) == passes
+
+
+def test_generated_models(short_chunks):
     rng = np.random.default_rng(2)
-    assert sum(merges_rightly(generated(rng), rng) for _ in range(3)) >= 2
+    assert {"Merge", "Cut"} == {each for _ in range(2) for each in checked_passes(generated(rng), rng)}
 
 
 def test_the_data_decide_and_the_user_is_told():
@@ -123,3 +146,77 @@ def test_the_data_decide_and_the_user_is_told():
     np.testing.assert_allclose(pointwise, stats.bernoulli.logpmf(y, expit(fit["b"][..., None] * inputs)))
     with pytest.raises(minippl.MinipplError, match=r"y\[100\] is 2"):
         model.condition(x=x, y=np.r_[y[:-1], 2])
+
+
+FAILING = minippl.Model(
+    """data { int N; vector[N] x; array[N] int y; vector[1] one; } parameters { real b; }
+    model { for (n in 1:N) { y[n] ~ poisson(one[1 + (b * x[n] > 50)] + b * x[n]); } }"""
+)
+
+
+def counts(rows):
+    rng = np.random.default_rng(4)
+    return FAILING.condition(x=rng.normal(size=rows) / 4, y=rng.poisson(1, rows), one=[1])
+
+
+def test_the_draws_do_not_depend_on_the_jobs(short_chunks):
+    posterior = counts(4000)
+    options = {"chains": 1, "draws": 100, "warmup": 100, "seed": 1, "progress": False}
+    alone, helped = (posterior.sample(jobs=jobs, **options) for jobs in (1, 3))
+    assert passes_of(posterior) == ["Cut"]
+    np.testing.assert_array_equal(alone["b"], helped["b"])
+
+
+def test_helpers_change_no_result_and_no_failure(short_chunks):
+    # The rows that fail are in the chunk that helpers take first.
+    x = np.r_[np.linspace(0, 0.1, 20_000), 1, -0.5]
+    gradient = FAILING.condition(x=x, y=np.ones(len(x), int), one=[1]).native.gradient
+
+    def outcomes(workspace):
+        found = []
+        for b in (0.5, 3, 70, -20):
+            value = gradient(workspace, np.array([b], float), None, slope := np.zeros(1))
+            found.append(
+                (value, value > -np.inf and slope[0], workspace.take_failure(), workspace.take_tally())
+            )
+        return found
+
+    alone = outcomes(workspace := Workspace())
+    assert alone[0][0] == pytest.approx(stats.poisson.logpmf(1, 1 + 0.5 * x).sum())
+    assert "is -0.5" in alone[1][3][0][1].message and alone[2][2].is_fatal and alone[3][0] == -np.inf
+    helped = threads.on_threads(lambda _: [outcomes(workspace) for _ in range(100)], 1, 3, [workspace])
+    assert helped == [[alone] * 100]
+
+
+def test_an_index_out_of_range_in_a_chunk_ends_the_run(short_chunks):
+    posterior = FAILING.condition(x=np.linspace(0, 1, 100), y=np.ones(100, int), one=[1])
+    with pytest.raises(minippl.MinipplError, match="`one` has indices from 1 to 1"):
+        posterior.log_density_gradient([51])
+
+
+def test_ctrl_c_stops_the_helpers_too(short_chunks):
+    gradient, workspace, before = counts(4000).native.gradient, Workspace(), set(threading.enumerate())
+
+    def work(_):
+        while not workspace.is_interrupted:
+            gradient(workspace, np.zeros(1), None, np.zeros(1))
+
+    def tick():
+        if len(set(threading.enumerate()) - before) > 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.on_threads(work, 1, 2, [workspace], tick)
+    for each in set(threading.enumerate()) - before:
+        each.join(30)
+        assert not each.is_alive()
+
+
+def test_one_model_is_merged_for_some_data_and_cut_for_others(short_chunks, monkeypatch):
+    for x, passes in [(np.linspace(0, 1, 100), ["Cut"]), (np.arange(100) % 2, ["Merge"])]:
+        posterior = FAILING.condition(x=x, y=np.ones(100, int), one=[1])
+        assert passes_of(posterior) == passes
+        assert posterior.log_density_gradient([0.5])[0] == pytest.approx(
+            stats.poisson.logpmf(1, 1 + x / 2).sum()
+        )
+        monkeypatch.setattr(rewrite, "_FEWEST_TO_CUT", 1000)

@@ -1,1 +1,0 @@
-"""Identical rows, which are evaluated once and weighted by their count."""
