@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,7 @@ _C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
 _SCALARS: Any = float, np.floating, int, np.integer, np.bool_
 _DTYPES = {np.dtype(np.float64): REAL, np.dtype(np.int64): INT}
 _STACK_BYTES, _STACK_LOCK = 32 * 2**20, forking.Lock()
+_IDLE: list[tuple[threading.Thread, SimpleQueue[Callable[[], None] | None]]] = []
 
 # What captured values and buffers are, as 64-bit words: an int, the bits of a real, or an address.
 Environment = Mapping[Value | Buffer, int]
@@ -86,13 +90,39 @@ class Closure:
 
 
 def start_thread(work: Callable[[], None]) -> None:
-    """With a stack that holds the deepest recursion. The platform's own may be a megabyte or less."""
+    """With a stack that holds the deepest recursion. The platform's own may be a megabyte or less.
+
+    A thread that has finished waits for more work, since a new one costs as much as a small run.
+    """
+    with suppress(IndexError):
+        return _IDLE.pop()[1].put(work)
+    inbox = SimpleQueue[Callable[[], None] | None]()
+    inbox.put(work)
     with _STACK_LOCK:
         usual = threading.stack_size(_STACK_BYTES)
         try:
-            threading.Thread(target=work, daemon=True).start()
+            threading.Thread(target=_serve, args=[inbox], daemon=True).start()
         finally:
             threading.stack_size(usual)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None] | None]) -> None:
+    while work := inbox.get():
+        work()
+        del work
+        _IDLE.append((threading.current_thread(), inbox))
+
+
+def _end_idle_threads() -> None:
+    with suppress(IndexError):
+        while True:
+            thread, inbox = _IDLE.pop()
+            inbox.put(None)
+            thread.join()
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of the threads, and Python warns if there are any
+    os.register_at_fork(before=_end_idle_threads, after_in_child=_IDLE.clear)
 
 
 def run_interruptibly(workspace: Workspace, work: Callable[[], Any]) -> Any:
