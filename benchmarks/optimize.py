@@ -17,6 +17,8 @@ from tables import figure, table
 
 import minippl
 
+FAILED = ["failed", "", ""]
+
 
 def programs(folder, scratch):
     """The name, the program and the data file of each, with one data set for a program."""
@@ -50,8 +52,11 @@ def race(program, data):
 
     posterior = minippl.Model.from_file(program).condition(data)
     peer = stanli.Model(stan_file=str(program), data=str(data))
-    theirs, their_seconds = timed(peer.optimize)
     ours, our_seconds = timed(posterior.optimize)
+    try:
+        theirs, their_seconds = timed(peer.optimize)
+    except RuntimeError:
+        return posterior.dim, our_seconds, np.nan, np.nan, ours.converged
     height = posterior.log_joint(posterior.constrain(theirs.unconstrained))
     return posterior.dim, our_seconds, their_seconds, ours.log_density - height, ours.converged
 
@@ -75,18 +80,20 @@ def main():
                 print(f"| {name} | {type(fault).__name__}: {' '.join(str(fault).split())[:80]} |")
                 continue
             found.append((theirs / ours, higher, ours, theirs))
-            cells = [name, dim, *map(figure, (1e3 * ours, 1e3 * theirs, theirs / ours)), f"{higher:.3g}"]
+            peer = [figure(1e3 * theirs), figure(theirs / ours), f"{higher:.3g}"] if theirs >= 0 else FAILED
+            cells = [name, dim, figure(1e3 * ours), *peer]
             print(f"| {' | '.join(map(str, cells))} | {'yes' if converged else 'no'} |", flush=True)
-    if not found:
+    if not (both := [each for each in found if each[0] >= 0]):
         return
-    ratios, higher, ours, theirs = np.transpose(found)
+    ratios, higher, ours, theirs = np.transpose(both)
     worst, quartile, median = map(figure, np.quantile(ratios, [0, 0.25, 0.5]))
     print(
-        f"\nSpeed against stanli on {len(found)} programs: median {median}, lower quartile {quartile}, ",
+        f"\nSpeed against stanli on {len(both)} programs: median {median}, lower quartile {quartile}, ",
         end="",
     )
     print(f"worst {worst}, in total {figure(theirs.sum() / ours.sum())}.")
     print(f"The optimum is lower than stanli's on {np.count_nonzero(higher < -1e-3)}.")
+    print(f"stanli found no optimum on {len(found) - len(both)} more.")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,12 @@ def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: 
     return stages._replace(main=optimise(differentiate(stages.main, target, {inputs: gradient})))
 
 
+def reads_target(lowered: Lowered) -> bool:
+    program = lowered.program
+    roots = [*program.functions, *(each for block in DENSITY_BLOCKS for each in program.blocks[block])]
+    return any(isinstance(each, tree.CurrentTarget) for root in roots for each in root.walk())
+
+
 def log_density_body(
     lowered: Lowered, source: Constrained, collect: Callable[[], Collector] = Collector
 ) -> tuple[Buffer, Value]:
@@ -48,11 +54,7 @@ def log_density_body(
     collector = collect()
     lowered.start(source, collector, *DENSITY_BLOCKS)
     target = collector.target
-    roots = [
-        *lowered.program.functions,
-        *(each for block in DENSITY_BLOCKS for each in lowered.program.blocks[block]),
-    ]
-    if any(isinstance(each, tree.CurrentTarget) for root in roots for each in root.walk()):
+    if reads_target(lowered):
         target = builder.cell(REAL, 0.0, "target")
         builder.store(target, 0, builder.load(collector.target), adds=True)
     builder.state.memory.pop(target, None)
@@ -190,13 +192,13 @@ def constrain(lowered: Lowered) -> Function:
     return optimise(Function("constrain", [u, z, writer.buffers[REAL]], body))
 
 
-def generate(lowered: Lowered) -> Stages:
+def generate(lowered: Lowered, quantities: bool = True) -> Stages:
     """`(u, z, reals, ints)` writes x and z, the transformed parameters and the generated quantities."""
     u, z, writer = Buffer(REAL, "u"), Buffer(INT, "z"), _Writer()
     with builder.function_body() as body:
         frame = lowered.start(Unconstrained(u, z), Collector())
         writer.write_unknowns(lowered, frame)
-        for block in ("transformed parameters", "generated quantities"):
+        for block in ("transformed parameters", "generated quantities")[: 1 + quantities]:
             lowered.run(frame, block)
             for leaf in lowered.reported[block]:
                 writer.write(value_of(frame, leaf))

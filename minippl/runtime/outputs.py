@@ -40,6 +40,20 @@ def _reported(bound: Binding) -> list[tuple[Leaf, Role]]:
     return found + [(leaf, "generated quantity") for leaf in bound.lowered.reported["generated quantities"]]
 
 
+def blank_rows(bound: Binding, count: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Room for what `generate` writes, by type, and each variable's view of it."""
+    ends, columns = {REAL: 0, INT: 0}, {}
+    for leaf, _ in _reported(bound):
+        start = ends[leaf.kind]
+        ends[leaf.kind] += math.prod(bound.shapes[leaf.name])
+        columns[leaf.name] = leaf.kind, slice(start, ends[leaf.kind])
+    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), NO_INT, np.int64)}
+    return rows, {
+        name: rows[kind][:, part].reshape(count, *bound.shapes[name])
+        for name, (kind, part) in columns.items()
+    }
+
+
 def generate_draws(
     bound: Binding,
     generate: int,
@@ -48,14 +62,8 @@ def generate_draws(
     workspace: Workspace,
     faults: list[str] | None,
 ) -> dict[str, np.ndarray]:
-    ends, columns = {REAL: 0, INT: 0}, {}
-    for leaf, _ in _reported(bound):
-        start = ends[leaf.kind]
-        ends[leaf.kind] += math.prod(bound.shapes[leaf.name])
-        columns[leaf.name] = leaf.kind, slice(start, ends[leaf.kind])
-    count = len(u)
-    rows = {REAL: np.full((count, ends[REAL]), np.nan), INT: np.full((count, ends[INT]), NO_INT, np.int64)}
-    if count:
+    rows, draws = blank_rows(bound, len(u))
+    if len(u):
         u, z = np.ascontiguousarray(u, np.float64), np.ascontiguousarray(z, np.int64)
         rejected = native(_generate_rows)(workspace, generate, u, z, rows[REAL], rows[INT])
         bound.raise_if_fatal(workspace)
@@ -64,10 +72,6 @@ def generate_draws(
             faults.append(
                 _why_rejected(bound, generate, u[at], z[at], *(each[at].copy() for each in rows.values()))
             )
-    draws = {
-        name: rows[kind][:, part].reshape(count, *bound.shapes[name])
-        for name, (kind, part) in columns.items()
-    }
     return completed(bound, draws)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from inference.known import model, warned
 from numpy.testing import assert_allclose
+from scipy import stats
 from support.command import minippl  # noqa: F401
 
 from minippl import OptionError
@@ -150,3 +151,76 @@ def test_the_highest_of_many_narrow_peaks(seed):
     model { w ~ normal(0, 5); for (t in 1:12) sin(2.3 * t) ~ normal(sin(w * t), 0.3); }"""
     found = model(source).condition({}).optimize(seed=seed)
     assert found.estimate["w"] == pytest.approx(2.3, abs=1e-3) and warned(found, "lower peaks")
+
+
+@pytest.mark.parametrize(("centre", "sd"), [(1e9, 1.0), (1e-9, 1e-11), (-3.0, 1e4)])
+def test_standard_errors_of_transformed_parameters_in_any_units(centre, sd):
+    source = """data { real centre, sd; } parameters { real a, b; }
+    transformed parameters { real inverse = 1 / a; }
+    model { a ~ normal(centre, sd); b ~ normal((a - centre) / sd, 1); }"""
+    found = optimum(source, {"centre": centre, "sd": sd})
+    assert_allclose(list(found.se.values()), [sd, 2**0.5, sd / centre**2], rtol=1e-3)
+
+
+def test_no_kind_of_constraint_leaves_its_jacobian():
+    source = """functions { real squared_jacobian(real x) { jacobian += log(2 * x); return x * x; } }
+    parameters {
+      simplex[3] p; ordered[2] o; positive_ordered[2] q; cov_matrix[2] S; cholesky_factor_corr[2] L;
+      corr_matrix[2] R; real<lower=0> s; real<lower=-s, upper=s> t; real<multiplier=s> m;
+    }
+    transformed parameters { real v = squared_jacobian(s); }
+    model {
+      p ~ dirichlet([2, 3, 4]'); o ~ normal([-1, 1], 1); q ~ normal([1, 2], 1);
+      S ~ wishart(5, [[1, 0.5], [0.5, 1]]); {L[2, 1], R[2, 1], t, m} ~ normal(0.4, 1); v ~ normal(4, 1);
+    }"""
+    posterior = model(source).condition({})
+    found = posterior.optimize()
+    expected = {"p[1]": 1 / 6, "o[2]": 1, "q[1]": 1, "S[1,2]": 1, "L[2,1]": 0.4, "R[1,2]": 0.4, "s": 2}
+    expected |= {"t": 0.4, "m": 0.4}
+    assert found.converged and {name: found.estimate[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n", [200, 50_000])
+def test_rows_that_are_merged_reduced_or_cut_keep_their_weight(n):
+    source = """data { int N; array[N] int k; vector[N] y, w; }
+    parameters { real<lower=0> rate, sigma; real mu; real<lower=0> decay; }
+    model { k ~ poisson(rate); y ~ normal(mu, sigma); w ~ weibull(1, decay); }"""
+    rng = np.random.default_rng(0)
+    k, y, w = rng.poisson(2, n), rng.normal(size=n), rng.exponential(size=n)
+    found = optimum(source, {"k": k, "y": y, "w": w})
+    assert_allclose(list(found.estimate.values()), [k.mean(), y.std(), y.mean(), w.mean()], rtol=1e-5)
+    variances = np.array([k.mean(), y.var() / 2, y.var(), w.mean() ** 2]) / n
+    assert_allclose(list(found.se.values()), np.sqrt(variances), rtol=1e-4)
+    height = stats.poisson.logpmf(k, k.mean()).sum() + stats.norm.logpdf(y, y.mean(), y.std()).sum()
+    height += stats.expon.logpdf(w, scale=w.mean()).sum()
+    assert found.log_density == pytest.approx(height)
+
+
+def test_many_parameters_in_an_array_of_tuples():
+    source = """parameters { array[20] tuple(real, real) t; }
+    model { for (i in 1:20) { t[i].1 ~ normal(i, 1); t[i].2 ~ normal(t[i].1, 2); } }"""
+    found = optimum(source)
+    assert found.converged and sorted(found.se.values()) == pytest.approx([1] * 20 + [5**0.5] * 20, rel=1e-4)
+
+
+@pytest.mark.parametrize(("declared", "wall"), [("real", 100.0), ("real", 1e9), ("real<lower=0>", 1e7)])
+def test_a_wall_far_from_zero_is_not_taken_for_infinity(declared, wall):
+    source = f"parameters {{ {declared} a; }} model {{ a ~ uniform(-1, {wall}); target += a / {wall}; }}"
+    found = optimum(source)
+    assert (found.infinite, found.boundary) == ([], ["a"]) and found.estimate["a"] == pytest.approx(wall)
+
+
+def test_a_ridge_is_not_taken_for_infinity_where_numbers_overflow_along_it():
+    source = """parameters { real a, b; }
+    model { a ~ normal(40, 1); b ~ double_exponential(a, 1); target += -exp(100 * (a - 60)); }"""
+    assert optimum(source).infinite == []
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_sharp_peak_far_out_on_the_log_scale_is_no_pole(unit):
+    """The slope that rounding leaves at its top is as steep as that of a pole."""
+    source = """data { real unit; } parameters { real<lower=0> s; }
+    model { target += -1e12 * (log(s) + 0.5 * square(unit / s)); }"""
+    for seed in range(4):
+        found = model(source).condition({"unit": unit}).optimize(seed=seed)
+        assert not found.boundary and not found.infinite and found.estimate["s"] / unit == pytest.approx(1)

@@ -34,7 +34,7 @@ class Laplace(Approximation):
             if tops.value[row] <= floor or len(regular) == _MOST_PEAKS or len(peaks) - len(regular) > 2:
                 break
             if not any(is_on(each, tops.u[row]) for each in peaks):
-                peak = refine_mode(objective, tops.u[row], tops.variance[row])
+                peak = refine_mode(objective, tops.only(row))
                 peaks += [] if any(is_on(each, peak.u) for each in regular) else [peak]
         found = []
         for peak in peaks:

@@ -197,7 +197,8 @@ def _weigh(
             u, log_density = _draw(
                 kept, shares / shares.sum(), min(worker.batch_rows, block - first), worker.rng
             )
-            more = objective.at(u)[0] - log_density
+            z = np.tile(objective.z, (len(u), 1))
+            more = worker.each_row(objective.function, u, z, np.empty(u.shape)) - log_density
             batches.append(u[np.isfinite(more)])
             log_weights = np.append(log_weights, more[np.isfinite(more)])
         made += block

@@ -13,6 +13,7 @@ from minippl.inference.optimize.lbfgs import Climbs, Effort
 THOROUGH = Effort(gain=1e-10, gradients=5000)
 _FAR = 15.0  # on the unconstrained scale, where a bounded parameter is within 3e-7 of its bound
 _HAIR = 1e-7
+_NEAR = 1 / 256  # as a share of the way from the origin
 
 
 class Top(NamedTuple):
@@ -26,14 +27,14 @@ class Top(NamedTuple):
     is_ridge: bool  # flat in all of those
 
 
-def highest(objective: Objective, u: np.ndarray) -> Climbs:
-    """One climb, made again if it ends on the plateau of a transform, which may hide higher ground."""
-    top = objective.climb(u[None], THOROUGH)
+def highest(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Climbs:
+    """The climb is made again if it ended on the plateau of a transform, which may hide higher ground."""
     for _ in range(3):
         u, value = top.u[0], top.value[0]
-        flat = np.flatnonzero(
-            (np.abs(u) > _FAR / 3) & (np.abs(top.gradient[0]) < 1e-3) & (top.variance[0] > 4)
-        )
+        if np.abs(u).max() <= _FAR / 3 or _poles(objective, top, is_bounded).any():
+            break
+        is_wide = (top.variance[0] > 4 + u * u / 32) | (is_bounded & (np.abs(u) > _FAR))
+        flat = np.flatnonzero((np.abs(u) > _FAR / 3) & (np.abs(top.gradient[0]) < 1e-3) & is_wide)
         if not len(flat):
             break
         # Each goes back as far as it can while the value holds up.
@@ -44,11 +45,24 @@ def highest(objective: Objective, u: np.ndarray) -> Climbs:
         nearer[flat] = np.where(
             holds_up.any(axis=1), inward[np.arange(len(flat)), holds_up.argmax(axis=1)], u[flat]
         )
+        if (np.abs(nearer) >= 0.75 * np.abs(u)).all():
+            break
         again = objective.climb(nearer[None], THOROUGH)
         if not again.value[0] > value + rounding(value):
             break
         top = again
     return top
+
+
+def _poles(objective: Objective, top: Climbs, among: np.ndarray) -> np.ndarray:
+    """Where the density grows without limit, only rounding has stopped the search."""
+    u = top.u[0]
+    found: np.ndarray = among & (np.abs(u) > _FAR) & (top.gradient[0] * np.sign(u) > 0.01)
+    if found.any():  # a sharp peak or a wall may leave such a slope too, but it ends at once
+        outward = _axes(found).T * np.sign(u)
+        slopes = np.vecdot(objective.at(u + 1e-3 * outward)[1], outward)
+        found[found] = (slopes > 0) | (np.isnan(slopes) & ((u < 0) | (u > 2 * _FAR))[found])
+    return found
 
 
 def examine(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Top:
@@ -61,45 +75,45 @@ def examine(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Top:
         np.zeros(dim),
     )
     while True:
-        peak, slope = Peak(top.u[0], top.value[0], None), top.gradient[0]
-        # Where the density grows without limit, only rounding has stopped the search.
-        is_far = is_free & is_bounded & (np.abs(peak.u) > _FAR)
-        if (is_pole := is_far & (slope * np.sign(peak.u) > 0.01)).any():
+        peak = Peak(top.u[0], top.value[0], None)
+        leaving = is_free & is_bounded & (np.abs(peak.u) > _FAR / 2)
+        if (is_pole := _poles(objective, top, leaving)).any():
             pole = peak._replace(value=math.inf)
             return Top(pole, none, np.where(is_pole, peak.u, escape), none, np.eye(dim), False)
         # Newton's method would be wasted on coordinates that plainly leave.
-        leaving, at_edge = _leaving(objective, peak, is_far), np.zeros(dim, bool)
+        leaving, at_edge = _leaving(objective, peak, leaving, is_bounded), np.zeros(dim, bool)
         if not leaving.any():
-            peak = refine_mode(objective, peak.u, top.variance[0])
+            peak = refine_mode(objective, top)
             if peak.is_regular:
                 assert peak.factor is not None
                 return Top(peak, peak.factor, escape, _axes(is_edge), none, True)
-            leaving = _leaving(objective, peak, is_free)
+            leaving = _leaving(objective, peak, is_free, is_bounded)
             at_edge = _at_edge(objective, peak.u, is_free & ~leaving)
             if not (leaving | at_edge).any():
                 break
-        escape[leaving], is_edge, is_free = peak.u[leaving], is_edge | at_edge, is_free & ~leaving & ~at_edge
-        top = objective.climb(peak.u[None], THOROUGH, is_free)
+        u = np.where(leaving & is_bounded & (np.abs(peak.u) < _FAR), 2 * peak.u, peak.u)
+        escape[leaving], is_edge, is_free = u[leaving], is_edge | at_edge, is_free & ~leaving & ~at_edge
+        top = objective.climb(u[None], THOROUGH, is_free)
     if peak.factor is None:
         return Top(peak, none, escape, _axes(is_edge), _axes(is_free), False)
     is_sound = falls_as_expected(objective, peak.u, peak.value, peak.factor)
     if is_sound.all():
         is_sound[:] = False  # Newton's method was still on its way
     weak = np.linalg.qr(peak.factor[:, ~is_sound])[0]
-    if _never_falls(objective, peak, (outward := weak @ (weak.T @ peak.u))[None])[0]:
+    if _never_falls(objective, peak, (outward := weak @ (weak.T @ peak.u))[None], is_bounded)[0]:
         escape, weak = escape + np.where(np.abs(outward) > 1e-4 * np.abs(outward).max(), outward, 0), none
     is_ridge = all(_is_level(objective, peak, axis) for axis in weak.T[:8])
     return Top(peak, peak.factor[:, is_sound], escape, _axes(is_edge), weak, is_ridge)
 
 
 def _axes(chosen: np.ndarray) -> np.ndarray:
-    return (np.arange(len(chosen))[:, None] == np.flatnonzero(chosen)).astype(float)
+    return 1.0 * (np.arange(len(chosen))[:, None] == chosen.nonzero()[0])
 
 
-def _leaving(objective: Objective, peak: Peak, among: np.ndarray) -> np.ndarray:
+def _leaving(objective: Objective, peak: Peak, among: np.ndarray, is_bounded: np.ndarray) -> np.ndarray:
     found = among.copy()
     if among.any():
-        found[among] = _never_falls(objective, peak, _axes(among).T * peak.u)
+        found[among] = _never_falls(objective, peak, _axes(among).T * peak.u, is_bounded)
     return found
 
 
@@ -109,16 +123,18 @@ def _at_edge(objective: Objective, u: np.ndarray, among: np.ndarray) -> np.ndarr
     return found
 
 
-def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray) -> np.ndarray:
+def _never_falls(objective: Objective, peak: Peak, outward: np.ndarray, is_bounded: np.ndarray) -> np.ndarray:
     """For each row, whether going on along it does no harm, while going back does."""
     level = peak.value - rounding(peak.value)
-    holds = np.minimum(*(objective.at(peak.u - share * outward)[0] for share in (1, 2))) < level
-    for share in (1, 7):
-        further = peak.u + share * outward[holds]
+    behind = np.minimum(*(objective.at(peak.u - share * outward)[0] for share in (1, 2)))
+    holds = behind < peak.value - 1000 * rounding(peak.value)
+    for share in (_NEAR, 1 / 8, 1, 7):
+        further, is_moving = peak.u + share * outward[holds], outward[holds] != 0
         ahead = objective.at(further)[0]
-        # Numbers may overflow far out, which says nothing against it.
-        reach = np.abs(further).max(axis=1, where=outward[holds] != 0, initial=0)
-        holds[holds] = (ahead >= level) | ((ahead == -math.inf) & (reach >= 2 * _FAR))
+        # Numbers may overflow far out, which says nothing against it. Close by, only a transform's can.
+        may_overflow = np.abs(further).max(axis=1, where=is_moving, initial=0) >= 2 * _FAR
+        may_overflow &= (share > _NEAR) | (is_bounded | ~is_moving).all(axis=1)
+        holds[holds] = (ahead >= level) | ((ahead == -math.inf) & may_overflow)
     return holds
 
 

@@ -33,6 +33,8 @@ class Effort(NamedTuple):
     gradients: int = 10_000  # at most, for one climb
     total: int = _ALL  # after this many gradients no further climb begins
     memory: int = 20
+    highest_gain: float = math.inf  # if this is less than `gain`, it holds for a climb above all earlier ones
+    tie: float = 0.0  # a climb is given up this far below the highest earlier one
 
 
 class Climbs(NamedTuple):
@@ -44,6 +46,9 @@ class Climbs(NamedTuple):
     value: np.ndarray  # minus infinity for a start that is impossible, or was not tried
     has_ended: np.ndarray  # of its own accord
     path: np.ndarray  # the last climb's points
+
+    def only(self, row: int) -> Climbs:
+        return Climbs._make([*[each[row : row + 1] for each in self[:-1]], self.path])
 
 
 def climb(
@@ -75,7 +80,7 @@ class _Function(NamedTuple):
 def _climb_each(function: _Function, effort: Effort, points: Stored, results: Stored, path: Stored) -> int:
     """Returns the length of the last path."""
     width, calls, length = padded(len(function.free)), zeros(1), 0
-    history, products = empty(2, effort.memory, width), empty(effort.memory)
+    history, products, highest = empty(2, effort.memory, width), empty(effort.memory), -math.inf
     for row in range(len(points)):
         if calls[0] >= effort.total:
             break
@@ -84,11 +89,13 @@ def _climb_each(function: _Function, effort: Effort, points: Stored, results: St
         point[VARIANCE] = function.free
         stored, stalls, length, has_ended, probed_at = 0, 3, 0, 0, -math.inf
         while value > -math.inf and calls[0] < last_call:
+            gain = select(value > highest + effort.gain, min(effort.gain, effort.highest_gain), effort.gain)
+            enough = gain + 1e-13 * abs(value)
             if stalls >= 3:
                 # Progress may have stopped only because some coordinate's scale is far off.
-                has_ended = select(value - probed_at < _enough(effort, value), 1, 0)
+                has_ended = select(value - probed_at < enough, 1, 0)
                 if not has_ended:
-                    has_ended = select(_probe(function, point, there, calls) < _enough(effort, value), 1, 0)
+                    has_ended = select(_probe(function, point, there, calls) < enough, 1, 0)
                 stored, stalls, probed_at = 0, 0, value
             if length < len(path):
                 path[length, :, :width] = point
@@ -99,18 +106,16 @@ def _climb_each(function: _Function, effort: Effort, points: Stored, results: St
             expected = dot(direction, point[GRADIENT])
             higher = _search_line(function, point, value, direction, there, calls)
             if higher > value:
-                stalls = select(max(higher - value, 0.5 * expected) < _enough(effort, higher), stalls + 1, 0)
+                stalls = select(max(higher - value, 0.5 * expected) < enough, stalls + 1, 0)
                 stored += _move(point, there, history, products, stored % effort.memory)
                 value = higher
+                if highest - effort.tie < value < highest:
+                    break
             else:
                 stalls = 3
         results[row, 0], results[row, 1] = value, has_ended
+        highest = max(highest, value)
     return length
-
-
-@kernel
-def _enough(effort: Effort, value: float) -> float:
-    return effort.gain + 1e-13 * abs(value)
 
 
 @routine

@@ -100,7 +100,7 @@ def _climbs(worker: Worker) -> list[tuple[Climbs, np.ndarray]]:
 def _visit(objective: Objective, top: Climbs, peaks: list[Peak], visits: list[int]) -> None:
     u = top.u[0]
     if not any(is_on(each, u) for each in peaks):
-        peak = refine_mode(objective, u, top.variance[0])
+        peak = refine_mode(objective, top)
         u = peak.u
         if not any(is_on(each, u) for each in peaks):
             peaks.append(peak)

@@ -8,23 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from minippl.compiler.codegen.native import Closure, native
 from minippl.compiler.ir import builder, ops
-from minippl.compiler.ir.arrays import Stored
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function
+from minippl.compiler.ir.arrays import Stored, copy, empty
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Factor, Function, walk
 from minippl.compiler.passes.staging import Stages
 from minippl.errors import OptionError
 from minippl.graph.parts import Splitting
 from minippl.graph.plated import graph_of
 from minippl.inference.batches import Points, Worker
 from minippl.inference.optimize.ascent import Objective, rounding
-from minippl.inference.optimize.lbfgs import Climbs, Effort
-from minippl.lowering.entries import with_gradient
+from minippl.lowering.entries import generate, reads_target, with_gradient
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Term
 from minippl.lowering.unknowns import Unconstrained
 from minippl.results.names import listed
+from minippl.rewrites.rows.rewrite import BY_ROWS
+from minippl.rewrites.sufficient.regression import reduce_regressions
 from minippl.runtime.bound import Bound, Part
 from minippl.runtime.ground import elements_of
+from minippl.runtime.outputs import blank_rows, completed
+
+_LONGEST_STEP = 1e-4  # of a difference, on the unconstrained scale
 
 
 class _Chosen(Splitting):
@@ -38,6 +45,9 @@ class _Chosen(Splitting):
         builder.store(self.target, 0, value, adds=True)  # which the model may read as target()
         if term.role in self.roles:
             builder.store(self.chosen, 0, value, adds=True)
+        elif term.role == "jacobian" and getattr(term.node, "kind", None) == "unit_vector":
+            # The value is minus half the squared length of its u. That means nothing, so it is held at 1.
+            builder.store(self.chosen, 0, -(2 * value + 1) * (2 * value + 1), adds=True)
 
     def take(self, term: Term, emit: Callable[[], None]) -> None:
         if term.within or term.role in self.roles:
@@ -56,6 +66,56 @@ def _gradient(lowered: Lowered, mle: bool) -> Stages:
     return with_gradient(Function("objective", [u, z, result], body, total), terms.chosen, u, result)
 
 
+def _without_jacobians(lowered: Lowered, function: Function, target: Buffer) -> Function:
+    for node in list(walk(function.body)):
+        if isinstance(node, Factor) and node.term.role == "jacobian":
+            node.body[:] = [each for each in node.body if target not in each.writes]
+    return function
+
+
+def _objective(model: Bound, mle: bool) -> Closure:
+    """Where it is just the log density less its Jacobian, it has the same rewrites of its rows."""
+    has_sphere = any(each.leaf.declared.kind == "unit_vector" for each in model.unknowns)
+    if mle or has_sphere or model.missing_elements or reads_target(model.lowered):
+        return model.closure(_gradient, mle)
+    return model.with_passes(_without_jacobians, reduce_regressions, BY_ROWS).gradient
+
+
+@kernel
+def _shortening(u: Stored, columns: Stored) -> float:
+    """What the columns are divided by to make steps: as much as rounding allows, in any units."""
+    found = 1e6
+    for j in range(len(columns)):
+        widest = 0.0
+        for k in range(columns.shape[1]):
+            widest = max(widest, abs(columns[j, k]))
+        found = ops.select(widest > 0, min(found, max(widest / (1e-11 * abs(u[j])), 10.0)), found)
+    return found
+
+
+@kernel
+def _spread(generator: int, u: Stored, z: Stored, columns: Stored, reals: Stored, ints: Stored) -> None:
+    """The first rows get what is generated at u, and the second the lengths of the vectors of slopes."""
+    call_closure(generator, u, z, reals[0], ints[0])
+    moved, there, shortening = copy(u), empty(reals.shape[1]), _shortening(u, columns)
+    reals[1] = 0.0
+    for k in range(columns.shape[1]):
+        length = shortening
+        for j in range(len(columns)):
+            length = max(length, abs(columns[j, k]) / (_LONGEST_STEP * max(1.0, abs(u[j]))))
+        for j in range(len(columns)):
+            moved[j] = u[j] + columns[j, k] / length
+        there[:] = math.nan
+        call_closure(generator, moved, z, there, ints[1])
+        for i in range(len(there)):
+            change = there[i] - reals[0, i]
+            slope = ops.select(abs(change) < 1e-15 * abs(there[i]), 0.0, change * length)  # not mere rounding
+            reals[1, i] += slope * slope
+    ints[1] = 0
+    for i in range(len(there)):
+        reals[1, i] = ops.sqrt(reals[1, i])
+
+
 class Problem(Objective):
     """The objective as a function of the parameters' part of u. Missing elements stay where they started."""
 
@@ -63,42 +123,28 @@ class Problem(Objective):
         self._start, model = start, worker.model
         self.parameters = [each for each in model.unknowns if each.is_parameter and all(each.shape)]
         self.dim = sum(start.u[each.free].size for each in self.parameters)
-        self._spheres = [each for each in self.parameters if each.leaf.declared.kind == "unit_vector"]
-        super().__init__(worker, model.closure(_gradient, mle), start.z, start.u[self.dim :])
+        function = model.once((_objective, model, mle), lambda: _objective(model, mle))
+        super().__init__(worker, function, start.z, start.u[self.dim :])
 
-    def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = super().at(rows)
-        for part in self._spheres:  # the length of a unit vector's u means nothing, so it is held at 1
-            vectors = _vectors(rows, part)
-            excess = np.square(vectors).sum(axis=2, keepdims=True) - 1
-            values -= np.square(excess).sum(axis=(1, 2))
-            gradients[:, part.free] -= (4 * excess * vectors).reshape(rows[:, part.free].shape)
-        return values, gradients
+    def values(self, u: np.ndarray, directions: np.ndarray) -> dict[str, np.ndarray]:
+        """The two rows that `_spread` gives, for each parameter and transformed parameter."""
+        model, point = self.worker.model, Points(self.whole(u[None])[0], self.z)
+        found = self._variables(point, directions)
+        if self.z.size or self.dim < model.dim or model.redrawn:  # what these reach has no estimate
+            other = self._variables(self._nudged(point, model.unknowns, 1), directions[:, :0])
+            found = {name: np.where(each[0] == other[name][0], each, np.nan) for name, each in found.items()}
+        return found
 
-    def climb(self, starts: np.ndarray, effort: Effort, is_free: np.ndarray | None = None) -> Climbs:
-        tops = super().climb(starts, effort, is_free)
-        for part in self._spheres:
-            vectors = _vectors(tops.u, part)
-            vectors = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
-            tops.u[:, part.free] = vectors.reshape(tops.u[:, part.free].shape)
-        return tops
-
-    def _variables(self, points: Points) -> dict[str, np.ndarray]:
+    def _variables(self, point: Points, directions: np.ndarray) -> dict[str, np.ndarray]:
         model = self.worker.model
-        found = model.generate_draws(*points, self.worker.workspace)
+        is_plain = model.written is model and not model.lowered.program.completions
+        generator = model.closure(generate, False).address if is_plain else model.generator
+        (rows, found), columns = blank_rows(model.written, 2), np.ascontiguousarray(directions)
+        native(_spread)(self.worker.workspace, generator, *point, columns, rows[REAL], rows[INT])
         self.worker.check()
-        transformed = model.lowered.reported["transformed parameters"]
+        found, transformed = completed(model.written, found), model.lowered.reported["transformed parameters"]
         names = [each.name for each in self.parameters] + [each.name for each in transformed]
         return {name: found[name] for name in names}
-
-    def values(self, u: np.ndarray) -> dict[str, np.ndarray]:
-        """The parameters and the transformed parameters, for each row of `u`."""
-        model, points = self.worker.model, Points(self.whole(u), self.z[None].repeat(len(u), axis=0))
-        found = self._variables(points)
-        if points.z.size or self.dim < model.dim or model.redrawn:  # what these reach has no estimate
-            other = self._variables(self._nudged(points, model.unknowns, 1))
-            found = {name: np.where(each == other[name], each, np.nan) for name, each in found.items()}
-        return found
 
     def _nudged(self, points: Points, parts: Sequence[Part], step: int) -> Points:
         """With other values for those of the parts that are missing."""
@@ -114,8 +160,9 @@ class Problem(Objective):
 
     def require_barren_missing(self, starts: np.ndarray) -> None:
         model = self.worker.model
-        missing = [each for each in model.unknowns if not each.is_parameter]
-        is_needed = _needed_elements(model) if missing else np.empty(0)
+        if not (missing := [each for each in model.unknowns if not each.is_parameter]):
+            return
+        is_needed = _needed_elements(model)
         read = [
             part
             for part in missing
@@ -152,10 +199,6 @@ def _needed_elements(model: Bound) -> np.ndarray:
     is_left_out = np.where(is_inner, (is_left_out & is_mark)[outer], is_left_out)
     is_factor = ground.terms_where(lambda site: isinstance(site, Factor))
     return ground.read_by(is_factor & ~is_left_out) | ~ground.stated_once()
-
-
-def _vectors(rows: np.ndarray, part: Part) -> np.ndarray:
-    return rows[:, part.free].reshape(len(rows), math.prod(part.shape[:-1]), part.shape[-1])
 
 
 def unread_coordinates(objective: Objective, starts: np.ndarray) -> np.ndarray:

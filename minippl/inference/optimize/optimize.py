@@ -12,8 +12,8 @@ from minippl.errors import InferenceError, OptionError
 from minippl.inference.backend import Option, Run, whole_number
 from minippl.inference.batches import Points, Worker, has_limit, work_on
 from minippl.inference.optimize.ascent import Peak, is_on
-from minippl.inference.optimize.extremes import Top, examine, highest
-from minippl.inference.optimize.lbfgs import Effort
+from minippl.inference.optimize.extremes import THOROUGH, Top, examine, highest
+from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.inference.optimize.objective import Problem, unread_coordinates
 from minippl.inference.optimize.report import MOST_FOR_HESSIAN, TIE, Optimum, Report
 from minippl.inference.starts import find_start
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 _FEW = 100  # parameters, up to which more starts cost little
 _SMALL_DATA = 500  # numbers
+_RADII = np.array([1.0, 1, 1, 1, 2, 3, 5, 8, 12, 16])
 _SCREENED = 500
-_ROUGH = Effort(gain=1e-3, gradients=600)
+_ROUGH = Effort(gain=1e-3, gradients=600, highest_gain=THOROUGH.gain, tie=0.05)
+_CAREFUL = Effort(gain=1e-6, gradients=600)
 _SEED = Option("seed", whole_number(0, 2**63 - 1), 0, "")
 
 
@@ -55,9 +57,10 @@ def _starts(problem: Problem, first: np.ndarray) -> tuple[np.ndarray, np.ndarray
     They come in opposite pairs: near zero and, with few parameters, ever further out.
     """
     dim, rng = problem.dim, problem.worker.rng
-    radii = np.array([1.0] * 4 + ([2, 3, 5, 8, 12, 16] if dim <= 10 else []))
+    radii = _RADII if dim <= 10 else _RADII[:4]
     guesses = radii[:, None] * rng.uniform(-2, 2, (len(radii), dim))
-    starts = np.vstack([first, np.stack([guesses, -guesses], axis=1).reshape(-1, dim)])
+    starts = np.empty((2 * len(radii) + 1, dim))
+    starts[0], starts[1::2], starts[2::2] = first, guesses, -guesses
     if dim <= 10 and sum(each.size for each in problem.worker.model.dataset.values.values()) <= _SMALL_DATA:
         count = len(starts)
     else:
@@ -73,9 +76,19 @@ def _starts(problem: Problem, first: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return sure, starts[count : len(starts) if dim <= _FEW else count + 1]
 
 
+def _problem(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> tuple[Problem, Points]:
+    """With a possible point. A plain guess mostly is one, which spares compiling the model's own density."""
+    model = worker.model
+    if model.dim and not init and all(each.is_parameter and not each.is_discrete for each in model.unknowns):
+        guess = Points(worker.rng.uniform(-2, 2, model.dim), np.empty(0, np.int64))
+        if (problem := Problem(worker, mle, guess))(guess.u[: problem.dim])[0] > -math.inf:
+            return problem, guess
+    first = Points(*find_start(model, worker.workspace, init, gradient=not model.discrete_dim))
+    return Problem(worker, mle, first), first
+
+
 def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Optimum:
-    first = Points(*find_start(worker.model, worker.workspace, init, gradient=not worker.model.discrete_dim))
-    problem = Problem(worker, mle, first)
+    problem, first = _problem(worker, mle, init)
     if not problem.dim:
         raise OptionError("The model has no parameters to optimize.")
     starts, spare = _starts(problem, first.u[: problem.dim])
@@ -89,19 +102,32 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
         )
     if init:
         starts, spare = starts[:1], spare[:0]
-    rough = problem.climb(starts, _ROUGH)
-    best = highest(problem, rough.u[rough.value.argmax()])
-    if problem.dim > MOST_FOR_HESSIAN:
-        return report.unchecked(best.u[0], best.value[0], best.has_ended[0])
     is_bounded = np.zeros(problem.dim, bool)
     for part in problem.parameters:
         is_bounded[part.free] = has_limit(part)
+    ends = problem.climb(starts, _ROUGH)
+    best = ends.only(row := _best(ends))
+    best = highest(problem, best if best.has_ended[0] else problem.climb(best.u, THOROUGH), is_bounded)
+    if problem.dim > MOST_FOR_HESSIAN:
+        return report.unchecked(best.u[0], best.value[0], best.has_ended[0])
     top = examine(problem, best, is_bounded)
-    elsewhere = ~is_on(top.peak, rough.u) & (np.arange(len(starts)) != rough.value.argmax())
+    elsewhere = ~is_on(top.peak, ends.u)
+    elsewhere[row] = False
     if top.peak.value == math.inf or not elsewhere.any():
         return report.of(top, None)
-    more = np.vstack([rough.u[elsewhere], spare, _screened(problem)])
+    ends = problem.climb(ends.u[elsewhere], _CAREFUL)  # they may only have stopped short
+    if is_on(top.peak, ends.u).all():
+        return report.of(top, None)
+    more = np.vstack([ends.u, spare, _screened(problem)])
     return report.of(*_with_rival(problem, top, more, is_bounded))
+
+
+def _best(ends: Climbs) -> int:
+    """The highest of those that were made thoroughly, which no other beats by much."""
+    best = 0
+    for row, value in enumerate(values := ends.value.tolist()):
+        best = row if value > max(values[:row], default=math.inf) + _ROUGH.gain else best
+    return best
 
 
 def _screened(problem: Problem) -> np.ndarray:
@@ -115,11 +141,12 @@ def _with_rival(
     problem: Problem, top: Top, starts: np.ndarray, is_bounded: np.ndarray
 ) -> tuple[Top, Peak | None]:
     """The highest top once these starts are climbed too, and the next peak if there is one."""
-    ends = problem.climb(starts, _ROUGH._replace(gain=1e-6))
+    ends = problem.climb(starts, _CAREFUL)
     places, heights = ends.u[ends.has_ended], ends.value[ends.has_ended]
     if ends.value.max() > top.peak.value + TIE:
         places, heights = np.vstack([places, top.peak.u]), np.append(heights, top.peak.value)
-        top = examine(problem, highest(problem, ends.u[ends.value.argmax()]), is_bounded)
+        best = problem.climb(ends.u[None, ends.value.argmax()], THOROUGH)
+        top = examine(problem, highest(problem, best, is_bounded), is_bounded)
     # Level ground beside a boundary, or along a ridge, is no other peak: a valley must lie between.
     lines = places + np.array([0.01, 0.1, 0.5])[:, None, None] * (top.peak.u - places)
     valleys = problem.at(lines.reshape(-1, problem.dim))[0].reshape(3, -1).min(axis=0)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from minippl.results.names import element_names, listed
 
 MOST_FOR_HESSIAN = 2000
 TIE = 1e-4
-_BLOCK_NUMBERS = 2**21
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,40 +44,51 @@ class Optimum:
         return "\n".join(lines)
 
 
+class _Elements(NamedTuple):
+    """Those of the parameters and the transformed parameters, laid end to end."""
+
+    shapes: dict[str, tuple[int, ...]]
+    names: np.ndarray
+    owners: np.ndarray  # the variable of each
+    has_row: np.ndarray
+    is_parameter: np.ndarray
+
+
+def _elements_of(problem: Problem, u: np.ndarray) -> _Elements:
+    values = {name: each[:1] for name, each in problem.values(u, np.empty((len(u), 0))).items()}
+    record = problem.worker.model.record({k: v[None] for k, v in values.items()}, method="", seed=0)
+    owners = np.repeat(list(values), [each.size for each in values.values()])
+    undefined = [np.isin(np.arange(each.size), record.undefined.get(k, ())) for k, each in values.items()]
+    return _Elements(
+        {name: each.shape[1:] for name, each in values.items()},
+        np.array([each for name in values for each in element_names(record, name)]),
+        owners,
+        ~np.concatenate(undefined),
+        np.isin(owners, [each.name for each in problem.parameters]),
+    )
+
+
 class Report:
     """Turns directions on the unconstrained scale into statements about named elements."""
 
     def __init__(self, problem: Problem, u: np.ndarray) -> None:
-        self._problem, values = problem, problem.values(u[None])
-        record = problem.worker.model.record({k: v[None] for k, v in values.items()}, method="", seed=0)
-        self._shapes = {name: each.shape[1:] for name, each in values.items()}
-        self._names = np.array([each for name in values for each in element_names(record, name)])
-        self._owners = np.repeat(list(values), [each.size for each in values.values()])
-        self._width = sum(map(math.prod, problem.worker.model.written.shapes.values()))
-        self._has_row = np.concatenate(
-            [~np.isin(np.arange(each.size), record.undefined.get(name, ())) for name, each in values.items()]
-        )
-        self._is_parameter = np.isin(self._owners, [each.name for each in problem.parameters])
+        self._problem, model = problem, problem.worker.model
+        elements = model.once((_Elements, model), lambda: _elements_of(problem, u))
+        self._shapes, self._names, self._owners, self._has_row, self._is_parameter = elements
+
+    def _sizes(self, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The elements at u, and for each the length of its vector of slopes along the columns."""
+        values = self._problem.values(u, directions).values()
+        return np.concatenate([each.reshape(2, each.size // 2) for each in values], axis=1)
 
     def _elements(self, u: np.ndarray) -> np.ndarray:
-        rows, found = np.atleast_2d(u), [np.empty((0, len(self._names)))]
-        for first in range(0, len(rows), size := max(1, _BLOCK_NUMBERS // self._width)):
-            values = self._problem.values(rows[first : first + size]).values()
-            found.append(np.hstack([each.reshape(len(each), math.prod(each.shape[1:])) for each in values]))
-        return np.vstack(found)
-
-    def _slopes(self, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Of each element along each column."""
-        lengths = np.abs(directions.T / np.maximum(1, np.abs(u))).max(axis=1, keepdims=True) / 1e-5
-        steps = directions.T / lengths
-        ends = self._elements(np.vstack([u + steps, u - steps]))
-        return (ends[: len(steps)] - ends[len(steps) :]) * lengths / 2
+        return self._sizes(u, np.empty((len(u), 0)))[0]
 
     def _moves(self, u: np.ndarray, directions: np.ndarray) -> np.ndarray:
         if not directions.size:
             return np.zeros(len(self._names), bool)
         directions = np.where(np.abs(directions) > 1e-3 * np.abs(directions).max(axis=0), directions, 0.0)
-        return (self._slopes(u, directions) != 0).any(axis=0)
+        return self._sizes(u, directions)[1] != 0
 
     def _listed(self, chosen: np.ndarray) -> str:
         """A variable stands for its elements where all are chosen."""
@@ -96,11 +107,14 @@ class Report:
             "standard errors, and a boundary or a ridge would go unnoticed."
         )
         none = np.zeros(len(self._names), bool)
-        return self._optimum(self._elements(u)[0], none * math.nan, value, has_ended, none, none, [warning])
+        return self._optimum(self._elements(u), none * math.nan, value, has_ended, none, none, [warning])
 
     def of(self, top: Top, rival: Peak | None) -> Optimum:
-        back, values, beyond = self._elements(top.peak.u + np.outer([-1, 0, 0.5], top.escape))
-        errors = np.linalg.norm(self._slopes(top.peak.u, top.factor), axis=0)
+        values, errors = self._sizes(top.peak.u, top.factor)
+        if not (rival or top.edges.size or top.doubtful.size or top.escape.any()):
+            none = np.zeros(len(values), bool)
+            return self._optimum(values, errors, top.peak.value, True, none, none, [])
+        back, beyond = (self._elements(top.peak.u + share * top.escape) for share in (-1, 0.5))
         travel = np.nan_to_num(np.abs(values - back), posinf=math.inf)
         is_infinite = (travel > 0) & ~(np.abs(beyond - values) < 0.25 * travel)
         on_boundary = (travel > 0) & ~is_infinite
@@ -116,7 +130,7 @@ class Report:
         warnings = self._warnings(top, on_boundary, is_infinite, is_doubtful, is_unlimited)
         converged = not (is_infinite[self._is_parameter].any() or is_unlimited or is_doubtful.any())
         if converged and rival and rival.value > top.peak.value - TIE:
-            differing = np.abs(self._elements(rival.u)[0] - values) > 0.1 * errors
+            differing = np.abs(self._elements(rival.u) - values) > 0.1 * errors
             warnings.append(
                 f"The optimum is not unique: another peak, with other values of {self._listed(differing)}, "
                 "is just as high. The standard errors describe this one alone."
@@ -174,13 +188,18 @@ class Report:
         on_boundary: np.ndarray, is_infinite: np.ndarray, warnings: list[str],
     ) -> Optimum:  # fmt: skip
         names, rows = self._names[self._has_row].tolist(), self._has_row
+        ends = itertools.accumulate(map(math.prod, self._shapes.values()), initial=0)
+        wholes = [values[first:last] for first, last in itertools.pairwise(ends)]
         return Optimum(
             dict(zip(names, (values[rows] + 0.0).tolist(), strict=True)),
             {
                 name: se if math.isfinite(se) else None
                 for name, se in zip(names, errors[rows].tolist(), strict=True)
             },
-            {name: values[self._owners == name].reshape(shape)[()] for name, shape in self._shapes.items()},
+            {
+                name: each.reshape(shape)[()]
+                for (name, shape), each in zip(self._shapes.items(), wholes, strict=True)
+            },
             float(log_density),
             bool(converged),
             self._names[on_boundary & self._is_parameter].tolist(),
