@@ -135,6 +135,14 @@ def test_chains_that_begin_alike_share_their_steps(monkeypatch):
     assert_equals_enumeration(alike, eliminate(alike).model)
 
 
+def test_the_many_values_of_a_few_ints_fill_the_vectors():
+    body = "for (n in 1:N) { z[n] ~ binomial(17, p); k[n] ~ binomial(z[n], 0.5); target += m * z[n] / 9.0; }"
+    model = condition(FLAGS.replace("upper=1> z", "upper=17> z"), body, {"y": [0] * 3, "k": [2, 0, 2]}).native
+    found = eliminate(model).model
+    assert sorted(found.schedule.lanes.groups[:, 1:].tolist()) == [[16, 1, 2], [18, 1, 1]]
+    assert_equals_enumeration(model, found)
+
+
 def test_the_data_narrow_the_values():
     model = condition(
         FLAGS, "for (t in 2:N) z[t] ~ bernoulli(p * z[t - 1]); k[3] ~ poisson(z[3] * p);"

@@ -15,36 +15,46 @@ from minippl.compiler.ir.arrays import Stored, elementwise, flat
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.nodes import REAL
 from minippl.compiler.ir.ops import exp, log, log1p, maximum, select
-from minippl.conditionals.weights import LOWEST, pick
+from minippl.conditionals.weights import LOWEST, normalise, pick
 from minippl.library.random import uniform
 from minippl.rewrites.eliminate.schedule import WIDTH, Kept, Lanes, Schedule, Trees
 
 _FAINTEST = -690.0  # a potential's entries are raised to this log, so that no path is cut unseen
 _MOST_SENSITIVE = 1e250  # a derivative by a slot, beyond which an error of 1e-300 in it might show
 _FAR_FROM_UNDERFLOW = 1e-150  # even in a product of two
-_FEW_PRODUCTS = 4  # of a slot, which cost less than asking whether it matters
+_FEW_PRODUCTS = 4  # of a slot, which cost less than a loop of its own
 
 
 @kernel
 def _add_rows(logs: Stored, plan: Schedule) -> None:
     """A running sum stays in a register."""
-    first, last = plan.row_count - plan.sums.shape[1], 0.0
-    for i in range(plan.sums.shape[1]):
-        if plan.sums[0, i] != first + i - 1 or i == 0:
-            last = logs[plan.sums[0, i]]
-        last += logs[plan.sums[1, i]]
-        logs[first + i] = last
+    lefts, rights, sums = plan.sums[0], plan.sums[1], logs[plan.row_count - plan.sums.shape[1] :]
+    for run in range(len(plan.runs)):
+        i, stop = plan.runs[run, 0], plan.runs[run, 1]
+        last = logs[lefts[i]]
+        if plan.runs[run, 2]:
+            while i < stop:
+                last += logs[rights[i]]
+                sums[i], i = last, i + 1
+        while i < stop:
+            sums[i], i = logs[lefts[i]] + logs[rights[i]], i + 1
 
 
 @kernel
 def _share_rows(counts: Stored, plan: Schedule) -> None:
-    first, count = plan.row_count - plan.sums.shape[1], 0.0
-    for i in reversed(range(plan.sums.shape[1])):
-        count += counts[first + i]
-        counts[plan.sums[1, i]] += count
-        if plan.sums[0, i] != first + i - 1 or i == 0:
-            counts[plan.sums[0, i]] += count
-            count = 0.0
+    lefts, rights, sums = plan.sums[0], plan.sums[1], counts[plan.row_count - plan.sums.shape[1] :]
+    for run in reversed(range(len(plan.runs))):
+        start, i, count = plan.runs[run, 0], plan.runs[run, 1], 0.0
+        if plan.runs[run, 2]:
+            while i > start:
+                count, i = count + sums[i - 1], i - 1
+                counts[rights[i]] += count
+            counts[lefts[start]] += count
+        while i > start:
+            count, i = sums[i - 1], i - 1
+            left, right = lefts[i], rights[i]
+            counts[left] += count
+            counts[right] += count
 
 
 def _lane_shape(trees: Trees) -> tuple[int, ...]:
@@ -190,23 +200,40 @@ def _is_faint(value: Any) -> Any:
 
 
 @kernel
+def _add_terms(logs: Stored, rows: Stored, strides: Stored, out: Stored) -> None:
+    shared = 0.0
+    for term in range(len(rows)):
+        if strides[term] == 0:
+            shared += logs[rows[term, 0]]
+    out[:] = shared
+    for term in range(len(rows)):
+        if strides[term] == 1:
+            out[:] += logs[rows[term, 0] : rows[term, 0] + len(out)]
+        elif strides[term] != 0:
+            for i in range(len(out)):
+                out[i] += logs[rows[term, i]]
+
+
+@kernel
+def _share_terms(counts: Stored, rows: Stored, strides: Stored, shares: Stored, whole: float) -> None:
+    for term in range(len(rows)):
+        first = rows[term, 0]
+        if strides[term] == 0:
+            counts[first] += whole
+        elif strides[term] == 1:
+            counts[first : first + len(shares)] += shares
+        else:
+            for i in range(len(shares)):
+                counts[rows[term, i]] += shares[i]
+
+
+@kernel
 def _weigh_lanes(logs: Stored, rows: Stored, strides: Stored) -> Any:
     """The weight of each value in each lane, with the lanes' totals and log scales."""
-    terms, values, count = rows.shape
+    _, values, count = rows.shape
     weights, largest, totals = arrays.empty(values, count), arrays.full(LOWEST, count), arrays.zeros(count)
     for k in range(values):
-        shared = 0.0
-        for term in range(terms):
-            if strides[term, k] == 0:
-                shared += logs[rows[term, k, 0]]
-        weights[k] = shared
-        for term in range(terms):
-            first, stride = rows[term, k, 0], strides[term, k]
-            if stride == 1:
-                weights[k] += logs[first : first + count]
-            elif stride != 0:
-                for i in range(count):
-                    weights[k, i] += logs[rows[term, k, i]]
+        _add_terms(logs, rows[:, k], strides[:, k], weights[k])
         for i in range(count):
             largest[i] = max(largest[i], weights[k, i])
     for k in range(values):
@@ -217,8 +244,32 @@ def _weigh_lanes(logs: Stored, rows: Stored, strides: Stored) -> Any:
     return weights, totals, largest
 
 
+@kernel
+def _weigh_values(logs: Stored, rows: Stored, strides: Stored) -> Any:
+    """The chances of a variable that runs alone, and the log of their total."""
+    chances = arrays.empty(rows.shape[1])
+    _add_terms(logs, rows, strides, chances)
+    return chances, normalise(chances, chances)
+
+
 def _view(array: Stored, start: Any, *shape: Any) -> Stored:
     return Stored(array.buffer, shape, array.offset + start)
+
+
+@kernel
+def _sum_group(logs: Stored, counts: Stored, rows: Stored, strides: Stored, copies: Stored) -> float:
+    (weights, shares, largest), total = _weigh_lanes(logs, rows, strides), 0.0
+    for i in range(len(shares)):
+        total += copies[i] * (log(shares[i]) + largest[i])
+        shares[i] = copies[i] / shares[i]
+    for k in range(len(weights)):
+        whole = 0.0
+        for i in range(len(shares)):
+            weight = weights[k, i] * shares[i]
+            weights[k, i] = weight
+            whole += weight
+        _share_terms(counts, rows[:, k], strides[:, k], weights[k], whole)
+    return total
 
 
 @kernel
@@ -230,25 +281,13 @@ def _sum_lanes(logs: Stored, counts: Stored, lanes: Lanes) -> float:
             _view(lanes.rows, row, terms, values, count),
             _view(lanes.columns, column, terms, values),
         )
-        weights, shares, largest = _weigh_lanes(logs, rows, strides)
-        for i in range(count):
-            total += lanes.copies[lane + i] * (log(shares[i]) + largest[i])
-            shares[i] = lanes.copies[lane + i] / shares[i]
-        for k in range(values):
-            whole = 0.0
-            for i in range(count):
-                weight = weights[k, i] * shares[i]
-                weights[k, i] = weight
-                whole += weight
-            for term in range(terms):
-                first, stride = rows[term, k, 0], strides[term, k]
-                if stride == 0:
-                    counts[first] += whole
-                elif stride == 1:
-                    counts[first : first + count] += weights[k]
-                else:
-                    for i in range(count):
-                        counts[rows[term, k, i]] += weights[k, i]
+        if count > 1:
+            total += _sum_group(logs, counts, rows, strides, lanes.copies[lane:])
+        else:
+            own, copies = _view(rows, 0, terms, values), lanes.copies[lane]
+            chances, found = _weigh_values(logs, own, strides[:, 0])
+            chances[:], total = chances * copies, total + copies * found
+            _share_terms(counts, own, strides[:, 0], chances, copies)
         row, column, lane = row + terms * values * count, column + terms * values, lane + count
     return total
 
@@ -338,12 +377,16 @@ def _draw_lanes(logs: Stored, z: Stored, lower: Stored, lanes: Lanes) -> None:
             _view(lanes.rows, row, terms, values, count),
             _view(lanes.columns, column, terms, values),
         )
-        weights, totals, _ = _weigh_lanes(logs, rows, strides)
-        for i in range(user, user + users):
-            element, lane = lanes.elements[i, 0], lanes.elements[i, 1]
-            z[element] = (
-                lower[element] + lanes.digits[digit + pick(weights[:, lane], totals[lane]) * count + lane]
-            )
+        elements, digits = lanes.elements[user : user + users], _view(lanes.digits, digit, values, count)
+        if count > 1:
+            weights, totals, _ = _weigh_lanes(logs, rows, strides)
+            for i in range(users):
+                element, lane = elements[i, 0], elements[i, 1]
+                z[element] = lower[element] + digits[pick(weights[:, lane], totals[lane]), lane]
+        else:
+            chances, _ = _weigh_values(logs, _view(rows, 0, terms, values), strides[:, 0])
+            for i in range(users):
+                z[elements[i, 0]] = lower[elements[i, 0]] + digits[pick(chances, 1.0), 0]
         row, column = row + terms * values * count, column + terms * values
         digit, user = digit + values * count, user + users
 

@@ -125,15 +125,19 @@ class JunctionTrees:
         return found, of_slots
 
     def _order(self, tables: list[_Table]) -> Iterator[int]:
-        """Greedily, the variable whose clique has the fewest values."""
+        """Greedily, the variable whose clique has the fewest values.
+
+        Among equals, the one that has waited longest. So a chain is summed from both ends, whose steps the
+        processor overlaps.
+        """
         logs, neighbours = self._log_sizes, defaultdict[int, set[int]](set)
         for table in tables:
             for variable in table.scope:
                 neighbours[variable].update(table.scope)
         weights = {each: math.fsum(logs[other] for other in own) for each, own in neighbours.items()}
-        waiting = sorted((round(weight, 6), each) for each, weight in weights.items())
+        waiting = sorted((round(weight, 6), -len(weights), each) for each, weight in weights.items())
         while waiting:
-            weight, variable = heapq.heappop(waiting)
+            weight, _, variable = heapq.heappop(waiting)
             if variable not in neighbours or weight != round(weights[variable], 6):
                 continue
             clique = neighbours.pop(variable) - {variable}
@@ -144,7 +148,7 @@ class JunctionTrees:
                 weights[each] += sum(logs[other] for other in clique - own) - logs[variable]
                 own |= clique
                 own.remove(variable)
-                heapq.heappush(waiting, (round(weights[each], 6), each))
+                heapq.heappush(waiting, (round(weights[each], 6), -len(neighbours), each))
             yield variable
 
     def _eliminate(self, tables: list[_Table], variable: int) -> _Table:

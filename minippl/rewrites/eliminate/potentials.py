@@ -79,6 +79,15 @@ class Domains:
         return stacked([Relation(scopes, relation.tables, digits, relation.rows), flat])
 
 
+def without_constants(relation: Relation) -> tuple[Relation, np.ndarray]:
+    """A table with one row throughout keeps only its support. Also gives those rows, with their counts."""
+    firsts = relation.rows[entry_starts(relation)[:-1]]
+    is_level = np.bincount(relation.tables, relation.rows != firsts[relation.tables], len(firsts)) == 0
+    relation = relation._replace(rows=np.where(is_level[relation.tables], NOUGHT, relation.rows))
+    constants = np.transpose(np.unique(firsts[is_level], return_counts=True))
+    return only_tables(relation, relation.scopes[:, 0] != NONE), constants
+
+
 class Components(NamedTuple):
     """Sets of variables that share no table. Those with equal tables have one *representative*."""
 
@@ -116,7 +125,7 @@ def contents_of(relation: Relation, with_rows: bool = True) -> np.ndarray:
 def with_running_sums(
     relation: Relation, thresholds: np.ndarray, sizes: np.ndarray, first_sum: int
 ) -> tuple[Relation, np.ndarray]:
-    """The tables of a change point's thresholds become one of its own. The rest is as for `merged`."""
+    """The tables of a change point's thresholds become two of its own. The rest is as for `merged`."""
     made, variables, steps = thresholds
     numbers = np.full(len(sizes) + 1, NONE)
     numbers[made] = np.arange(len(made))
@@ -128,15 +137,13 @@ def with_running_sums(
     order = np.lexsort([steps, variables])
     sums, found = [np.zeros((2, 0), np.int64)], [only_tables(relation, ~is_own)]
     for terms in np.split(order, 1 + np.flatnonzero(np.diff(variables[order]))) if len(order) else ():
-        totals, digits = [], np.arange(sizes[variables[terms[0]]])
-        for rows in (sides[1, terms], sides[0, terms[::-1]]):
-            totals.append(np.append(NOUGHT, first_sum + np.arange(len(rows))))
-            sums.append(np.array([totals[-1][:-1], rows]))
-            first_sum += len(rows)
+        digits = np.arange(sizes[variables[terms[0]]])
         passed = np.searchsorted(steps[terms], digits, "right")
-        sums.append(np.array([totals[0][passed], totals[1][len(terms) - passed]]))
-        found.append(Relation(variables[terms[:1], None], 0 * digits, digits[:, None], first_sum + digits))
-        first_sum += len(digits)
+        for rows, taken in (sides[1, terms], passed), (sides[0, terms[::-1]], len(terms) - passed):
+            totals = np.append(NOUGHT, first_sum + np.arange(len(rows)))
+            sums.append(np.array([totals[:-1], rows]))
+            found.append(Relation(variables[terms[:1], None], 0 * digits, digits[:, None], totals[taken]))
+            first_sum += len(rows)
     return stacked(found), np.concatenate(sums, axis=1)
 
 

@@ -23,6 +23,7 @@ from minippl.rewrites.eliminate.relations import (
 from minippl.rewrites.eliminate.tabulation import Tabulation
 
 _FEWEST_LANES = 8
+_MANY_VALUES, _FEW_TERMS = 16, 8  # of a variable whose values fill the vectors, if it has too few like it
 WIDTH, _FEWEST_TREES = 8, 4  # of trees that run side by side
 # A component may take this many products for each entry of its tables, and its share of the spare ones.
 _PRODUCTS_PER_ENTRY, _SPARE_PRODUCTS = 32, 2**19
@@ -34,7 +35,10 @@ GATHERED = -1  # in place of the stride of a column
 
 # The fields are NumPy arrays here and staged arrays in the kernels.
 class Lanes(NamedTuple):
-    """Components of one variable, in groups that have as many terms and values, and so run side by side."""
+    """Components of one variable, in groups that have as many terms and values, and so run side by side.
+
+    In a group with one lane the vectors run along the values, and so do the strides.
+    """
 
     groups: Any  # [group]: terms, values, lanes, and the number of elements that have them
     rows: Any  # [term, value, lane] of each group in turn
@@ -82,6 +86,7 @@ class Schedule(NamedTuple):
     fixed: Any  # [element]: the position in z and the value of those that the data settle
     constants: Any  # [row]: one whose scope is empty, and how often it counts
     sums: Any  # [2, row]: the last rows are sums of two others
+    runs: Any  # [stretch of the sums]: its start, its end, and whether each adds to the one before
     row_count: Any
     lanes: Lanes
     forests: tuple[Trees, ...]  # the trees that run alone, and then any that run side by side
@@ -104,9 +109,7 @@ def schedule_of(tables: Tabulation, lower: np.ndarray, is_wanted: np.ndarray) ->
     faults = stacked(tables.faults)
     if (is_reached := domains.allow(faults)).any():
         raise tables.too_costly(faults.scopes[faults.tables[is_reached]], "it may put an index out of range")
-    is_constant = relation.scopes[:, 0] == NONE
-    constants = np.transpose(np.unique(only_tables(relation, is_constant).rows, return_counts=True))
-    relation = only_tables(relation, ~is_constant)
+    relation, constants = potentials.without_constants(relation)
     found = potentials.find_components(relation, len(domains.sizes))
     positions = np.where(np.arange(len(domains.sizes)) < len(lower), np.arange(len(domains.sizes)), NONE)
     lanes, in_lanes = _lanes(relation, found, domains.counts, positions)
@@ -120,7 +123,16 @@ def schedule_of(tables: Tabulation, lower: np.ndarray, is_wanted: np.ndarray) ->
     )
     fixed = np.transpose([variables, lower[variables] + digits])
     kept, count = _kept(hard, domains.sizes, lower), tables.row_count + sums.shape[1]
-    return Schedule(lower, _words(fixed), _words(constants), sums, count, lanes, trees, kept), is_eliminated
+    made = map(_words, (fixed, constants, sums, _runs(sums, tables.row_count)))
+    return Schedule._make([lower, *made, count, lanes, trees, kept]), is_eliminated
+
+
+def _runs(sums: np.ndarray, first_sum: int) -> np.ndarray:
+    goes_on = sums[0] == first_sum + np.arange(-1, sums.shape[1] - 1)
+    goes_on[:1] = False
+    is_running = goes_on | np.roll(goes_on, -1)
+    starts = np.flatnonzero(~goes_on & (is_running | np.append(True, is_running)[:-1]))
+    return np.transpose([starts, np.append(starts, len(goes_on))[1:], is_running[starts]])
 
 
 def _words(array: Any) -> np.ndarray:
@@ -160,6 +172,8 @@ def _lanes(
     )
     shapes = distinct(hashed([terms[chosen], counts[variables[chosen]], is_single[chosen]], len(chosen)))[1]
     in_lanes = is_single[chosen] & (np.bincount(shapes, minlength=1)[shapes] >= _FEWEST_LANES)
+    is_long = is_single & (counts[variables] >= _MANY_VALUES) & (terms <= _FEW_TERMS)
+    shapes, in_lanes = np.where(in_lanes, shapes, -1 - chosen), in_lanes | is_long[chosen]
     tables, first_tables = np.argsort(found.of_table, kind="stable"), starts_of(terms)
     copies, lane = np.bincount(found.likeness), np.zeros(len(chosen), np.int64)
     groups, rows, digits, weights, elements = [], [], [], [], []
@@ -185,10 +199,11 @@ def find_strides(lanes: Lanes) -> None:
     """Once the rows have their last numbers: a column that repeats one row, or counts up, needs no gather."""
     column, start = 0, 0
     for terms, values, count, _ in lanes.groups.tolist():
-        steps = np.diff(lanes.rows[start : start + terms * values * count].reshape(-1, count))
+        rows = lanes.rows[start : start + terms * values * count]
+        steps = np.diff(rows.reshape(-1, count if count > 1 else values))
         strides = np.where((steps == 0).all(axis=1), 0, np.where((steps == 1).all(axis=1), 1, GATHERED))
-        lanes.columns[column : column + len(strides)] = strides
-        column, start = column + len(strides), start + len(strides) * count
+        lanes.columns[column : column + terms * values].reshape(terms, values)[:] = strides.reshape(terms, -1)
+        column, start = column + terms * values, start + len(rows)
 
 
 def _trees(
