@@ -74,6 +74,9 @@ def test_a_long_function_with_its_loops_cut_out(monkeypatch):
 
 
 RAGGED = {
+    "real t = log(2 + square(a[1] * X[n, 1])); for (k in 1:y[n]) target += a[k]; target += t;": (
+        lambda x, y, a: np.log(2 + (a[0] * x[0]) ** 2) + a[:y].sum()
+    ),
     "target += log_softmax(cumulative_sum(X[n, 1] * a[:y[n]]))[1];": (
         lambda x, y, a: special.log_softmax(np.cumsum(x[0] * a[:y]))[0]
     ),

@@ -38,6 +38,7 @@ class Shapes:
         self.distinct: set[Value] = {loop.index}  # differs between any two iterations
         self.stepping = {each.index for each in self.nested}  # changes within one iteration
         self.inner = {each for each in self.statements if isinstance(each, Value)} | self.stepping
+        self.is_costly = any(each.op in INLINE for each in self.inner)
         self.always = set(loop.body)
         # Cells that carry one address, the same for all lanes, from a branch to its reverse.
         self.pointers: set[Buffer] = set()
@@ -45,6 +46,7 @@ class Shapes:
         self.size, self.sized = _ragged_size(loop, self)
         self.ragged = [each for each in self.nested if not self.sized.isdisjoint(each.operands)]
         stores = Counter(each.buffer for each in self.statements if isinstance(each, Store))
+        self.written = set(stores)
         for node in self.statements:
             if isinstance(node, Store) and node.index in self.reserved:
                 self.private.add(node.buffer)
@@ -56,6 +58,15 @@ class Shapes:
                 self.stepping.add(node)
             elif isinstance(node, Value):
                 self._classify(node)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the lanes reach shared elements that are not adjacent."""
+        return any(
+            each.operands[0] in self.varying and each.operands[0] not in self.consecutive
+            for each in self.statements
+            if isinstance(each, Store) or getattr(each, "op", "") == "load"
+        )
 
     def _classify(self, node: Value) -> None:
         moving = [each for each in node.args if each in self.varying]
@@ -92,7 +103,7 @@ class Shapes:
             is_new = not getattr(node, "again", False)
             return is_new and not loop.keeps_memory and self.varying.isdisjoint(node.operands)
         if isinstance(node, Value):
-            return node.op != "address" and (node.op in INLINE or node.op not in LIBRARY_CALLS)
+            return node.op != "address" and (self.is_costly or node.op not in LIBRARY_CALLS)
         if isinstance(node, For):
             return self.inner.isdisjoint(set(node.operands) - self.sized) and loop.index not in node.operands
         return isinstance(node, Store | If | Check)

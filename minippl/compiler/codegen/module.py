@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minippl.compiler.codegen import workspace as ws
-from minippl.compiler.codegen.instructions import TYPES, literal
+from minippl.compiler.codegen.instructions import TYPES, literal, type_name
 from minippl.compiler.codegen.jit import HASTE
 from minippl.compiler.ir.builder import MOST_MESSAGE_VALUES
-from minippl.compiler.ir.nodes import Buffer, Function
+from minippl.compiler.ir.nodes import REAL, Buffer, Function
+
+CONSTANTS = "@constants"
 
 
 def _slots(*names: str) -> str:
@@ -99,12 +101,16 @@ class Module:
         self.pending: list[Function] = []  # routines that are called but not yet written
         self._declarations: dict[str, str] = {}
         self._globals: dict[object, str] = {}
+        self.constants: dict[str, int] = {}  # literals, by their position among the vectors at `CONSTANTS`
 
     def text(self) -> str:
         shared = "\n".join(self._declarations.values())
         if all(HASTE in each for each in self.definitions):
             shared = shared.replace(" noinline {", f" noinline {HASTE} {{")
-        return "\n".join([shared, *self.definitions])
+        vector = type_name(REAL, self.lanes)
+        items = ", ".join(f"{vector} {each}" for each in self.constants)
+        constants = f"{CONSTANTS} = private constant [{len(self.constants)} x {vector}] [{items}]"
+        return "\n".join([constants, shared, *self.definitions])
 
     def declare(self, result: str, name: str, arguments: Sequence[str], attributes: str = "") -> None:
         if name in _RUNTIME:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,12 +29,14 @@ from minippl.compiler.ir.nodes import (
     If,
     Loop,
     Print,
+    Statement,
     Store,
     Value,
     walk,
 )
 
 _LIKELY = '!prof !{!"branch_weights", i32 9999, i32 1}'
+_UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 9999}'
 _NO_MEMORY = f"out of memory asking for {{}} numbers (a chain may use {ws.MOST_BYTES >> 30} GiB at most)"
 
 
@@ -59,7 +61,7 @@ class ScalarWriter:
             self.line(f"store i64 0, ptr {self.context(ws.FAILED)}")
             for position, each in enumerate(captures, 1):
                 self.names[each] = self.put(f"load {_type_of(each)}, ptr {self.offset('%table', position)}")
-        frees = not (function.exports or function.keeps_memory) and any(map(_allocates, walk(function.body)))
+        frees = not (function.exports or function.keeps_memory) and any(map(allocates, walk(function.body)))
         mark = self.put(f"load i64, ptr {self.context(ws.TOP)}")
         if function.is_recursive:
             self._poll()
@@ -144,9 +146,9 @@ class ScalarWriter:
     # Control
 
     @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
+    def when(self, condition: str, is_rare: bool = False) -> Iterator[None]:
         inside, after = self.fresh(), self.fresh()
-        self.line(f"br i1 {condition}, label %{inside}, label %{after}")
+        self.line(f"br i1 {condition}, label %{inside}, label %{after}" + f", {_UNLIKELY}" * is_rare)
         self.label(inside)
         yield
         self.line(f"br label %{after}")
@@ -239,11 +241,14 @@ class ScalarWriter:
         self.line(f"store {TYPES[kind]} {value}, ptr {target}")
 
     def write_If(self, node: If) -> None:
+        self.branch(node, self.block)
+
+    def branch(self, node: If, write_arm: Callable[[Block], None]) -> None:
         labels, after = (self.fresh(), self.fresh()), self.fresh()
         self.line(f"br i1 {self.name(node.condition)}, label %{labels[0]}, label %{labels[1]}")
         for label, block in zip(labels, node.blocks, strict=True):
             self.label(label)
-            self.block(block)
+            write_arm(block)
             self.line(f"br label %{after}")
         self.label(after)
 
@@ -282,8 +287,10 @@ class ScalarWriter:
         self._depth -= 1
 
     @contextmanager
-    def freeing(self, loop: For | Loop) -> Iterator[None]:
-        frees = not loop.keeps_memory and _memory_ends_with(loop.body)
+    def freeing(self, loop: For | Loop, apart_from: Collection[Statement] = ()) -> Iterator[None]:
+        frees = not loop.keeps_memory and _memory_ends_with(
+            [each for each in loop.body if each not in apart_from]
+        )
         mark = self.put(f"load i64, ptr {self.context(ws.TOP)}") if frees else ""
         yield
         if frees:
@@ -346,7 +353,7 @@ def _type_of(node: Value | Buffer) -> str:
     return TYPES[node.type] if isinstance(node, Value) else "ptr"
 
 
-def _allocates(statement: Any) -> bool:
+def allocates(statement: Any) -> bool:
     if isinstance(statement, Call):
         return isinstance(statement.callee, Function) and statement.callee.keeps_memory
     if isinstance(statement, Alloc):
@@ -360,4 +367,4 @@ def _memory_ends_with(body: Block) -> bool:
     declared = {each.buffer for each in statements if isinstance(each, Alloc) and not each.again}
     if any(isinstance(each, Alloc) and each.buffer not in declared for each in statements):
         return False
-    return any(map(_allocates, statements))
+    return any(map(allocates, statements))

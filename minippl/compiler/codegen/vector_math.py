@@ -14,7 +14,12 @@ _LN2_HIGH = math.ldexp(math.floor(math.ldexp(math.log(2), 32)), -32)
 _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_EXP_SERIES = [1 / math.factorial(k) for k in range(2, 14)]
+# Chebyshev's interpolant of (exp(r) - 1 - r) / r^2 within log(2) / 2 of 0.
+_EXP_SERIES = [
+    0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330062,
+    0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05,
+    2.7557268459997064e-06, 2.7620088445409746e-07, 2.510038549551032e-08,
+]  # fmt: skip
 _ATANH_SERIES = [2 / (2 * k + 1) for k in range(1, 11)]
 
 
@@ -28,15 +33,20 @@ def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
 
 
 def exp(x: Any) -> Any:
-    x = ops.minimum(ops.maximum(x, -746.0), 710.0)
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    k = shifted - _ROUNDER
+    never_grows = x.op == "neg" and x.args[0].op == "fabs"  # as in the logistic function
+    x = ops.maximum(x, -746.0) if never_grows else ops.minimum(ops.maximum(x, -746.0), 710.0)
+    rounder = _ROUNDER + (1023 + 60 if never_grows else 2046)
+    shifted = fma(x, 1 / math.log(2), rounder)
+    k = shifted - rounder
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
-    near_one = 1 + fma(r * r, polynomial(r, _EXP_SERIES), r)
+    excess = fma(r * r, polynomial(r, _EXP_SERIES), r)
     # 2^k as two factors, so that neither overflows and a subnormal result is rounded once.
-    biased = to_bits(shifted) + 2046 & 0xFFF
+    biased = to_bits(shifted)
+    if never_grows:
+        return fma(excess, 2.0**-60, 2.0**-60) * from_bits(biased << 52)
     half = biased >> 1
-    return near_one * from_bits(half << 52) * from_bits(biased - half << 52)
+    first = from_bits(half << 52)
+    return fma(excess, first, first) * from_bits(biased - half << 52)
 
 
 def _log_plus(x: Any, correction: Any, extra_exponent: Any) -> Any:
