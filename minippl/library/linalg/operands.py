@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from minippl.compiler.ir import ops
 from minippl.compiler.ir.arrays import Array, Stored, copy, empty, loops
-from minippl.compiler.ir.builder import ONE, loop, require
+from minippl.compiler.ir.builder import ONE, loop, require, state
 from minippl.compiler.ir.calls import call_foreign
+from minippl.compiler.ir.nodes import walk
 
 _SYMMETRY_TOLERANCE = 1e-8  # Stan's
+Made = TypeVar("Made")
 
 
 def settled(fresh: Stored) -> Any:
@@ -40,6 +42,18 @@ def computed(routine: Callable[..., Any], shape: Sequence[Any], *inputs: Any) ->
     result = empty(*shape)
     routine(*inputs, result)
     return settled(result)
+
+
+def once(decompose: Callable[[Stored, str], Made], matrix: Array, who: str) -> Made:
+    """Stan has a function for each part of a decomposition. They share one, while the matrix is unchanged."""
+    matrix, block = by_rows(matrix), state.block
+    assert isinstance(matrix, Stored)
+    in_sight: dict[Any, Any] = state.known[-1]
+    key = decompose, matrix.buffer, matrix.offset, matrix.shape, matrix.strides
+    if key not in in_sight or any(matrix.buffer in each.writes for each in walk(block[in_sight[key][1] :])):
+        in_sight[key] = decompose(matrix, who), len(block)
+    made: Made = in_sight[key][0]
+    return made
 
 
 def require_square(who: str, matrix: Array) -> None:

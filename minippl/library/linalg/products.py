@@ -21,7 +21,8 @@ from minippl.library.linalg.operands import (
 )
 
 PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
-_LEAST_BLAS_WORK, _LEAST_BLAS_LENGTH = 32**3, 512
+_FEW_COLUMNS = range(1, 9)
+_LEAST_BLAS_WORK, _LEAST_BLAS_LENGTH = 20**3, 512
 
 
 @kernel
@@ -152,7 +153,11 @@ def matmul(left: Array, right: Array) -> Any:
     if _is_row_of_data(right):  # written out, so that the loop over the rows can become vector code
         matrix = stored(left)
         return stored(Array(left.shape[:1], lambda i: total(matrix[i] * right)))
-    return computed(matrix_times_vector, left.shape[:1], _for_vector_product(left), by_rows(right))
+    matrix, x = _for_vector_product(left), by_rows(right)
+    if matrix.buffer.is_settled and by_columns(matrix) and (width := builder.known(x.size)) in _FEW_COLUMNS:
+        weights = [x[k] for k in range(width)]  # written out, so that it fuses into the loop that reads it
+        return Array(left.shape[:1], lambda i: sum(matrix[i, k] * each for k, each in enumerate(weights)))
+    return computed(matrix_times_vector, left.shape[:1], matrix, x)
 
 
 @function("(vector, row_vector) -> matrix", name="multiply")

@@ -18,6 +18,7 @@ from minippl.library.linalg.operands import (
     by_rows,
     computed,
     lapack,
+    once,
     require_finite,
     require_symmetric,
     settled,
@@ -69,7 +70,10 @@ def _eigen_adjoint(matrix: Stored, vectors: Stored, values: Stored, *d: Any) -> 
 
 @function("(matrix) -> tuple(matrix, vector)")
 def eigendecompose_sym(matrix: Array, who: str = "eigendecompose_sym") -> Any:
-    matrix = by_rows(matrix)
+    return once(_eigendecomposition, matrix, who)
+
+
+def _eigendecomposition(matrix: Stored, who: str) -> Any:
     require_symmetric(who, matrix)
     require_finite(who, matrix)
     vectors, values = empty(*matrix.shape), empty(matrix.shape[0])
@@ -120,7 +124,11 @@ def _singular_adjoint(matrix: Stored, u: Stored, s: Stored, vt: Stored, *d: Any)
 
 @function("(matrix) -> tuple(matrix, vector, matrix)")
 def svd(matrix: Array, who: str = "svd") -> Any:
-    matrix, (rows, columns) = by_rows(matrix), matrix.shape
+    return once(_svd, matrix, who)
+
+
+def _svd(matrix: Stored, who: str) -> Any:
+    rows, columns = matrix.shape
     require_finite(who, matrix)
     count = ops.minimum(rows, columns)
     u, values, vt = empty(rows, count), empty(count), empty(count, columns)
