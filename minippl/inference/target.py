@@ -74,7 +74,8 @@ class Target:
         if not hasattr(self._threads, "workspace"):
             self._threads.workspace = Workspace()
         workspace = self._threads.workspace
-        if self._may_not_end and threading.current_thread() is threading.main_thread():
+        may_not_end = self._may_not_end and closure.has_open_loops
+        if may_not_end and threading.current_thread() is threading.main_thread():
             del self._threads.workspace  # of no more use if it is interrupted
             value = run_interruptibly(workspace, lambda: closure(workspace, *arguments))
             self._threads.workspace = workspace

@@ -18,7 +18,7 @@ from minippl import forking
 from minippl.cache import cached, fingerprint
 from minippl.compiler.codegen import jit
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.compiler.ir.nodes import INT, REAL, Buffer, Function, Value
+from minippl.compiler.ir.nodes import INT, REAL, Buffer, Call, Function, Loop, Value, walk
 
 _C_TYPES: dict[str, Any] = {INT: ctypes.c_int64, REAL: ctypes.c_double}
 _SCALARS: Any = float, np.floating, int, np.integer, np.bool_
@@ -57,6 +57,7 @@ class Compiled:
 
     def __init__(self, function: Function, library: jit.Library, symbol: str) -> None:
         self.captures, self.exports = function.captures(), function.exports
+        self.has_open_loops = _has_open_loops(function)
         self._library, self.code = library, library[symbol]
         types = [
             ctypes.c_void_p if isinstance(each, Buffer) else _C_TYPES[each.type]
@@ -64,6 +65,17 @@ class Compiled:
         ]
         result = _C_TYPES[REAL if function.result is None else function.result.type]
         self.call = ctypes.CFUNCTYPE(result, ctypes.c_void_p, ctypes.c_void_p, *types)(self.code)
+
+
+def _has_open_loops(function: Function) -> bool:
+    """Whether anything in it repeats other than a counted number of times."""
+    callees = {each.callee for each in walk(function.body) if isinstance(each, Call)}
+    return (
+        function.is_recursive
+        or any(isinstance(each, Loop) for each in walk(function.body))
+        or any(_has_open_loops(each) for each in callees if isinstance(each, Function))
+        or any(isinstance(each, Value) for each in callees)
+    )
 
 
 def compile_functions(functions: Sequence[Function]) -> list[Compiled]:
@@ -79,6 +91,7 @@ class Closure:
         captured = [environment[each] for each in compiled.captures]
         self._table = np.array([compiled.code, *captured, *[0] * len(compiled.exports)], np.int64)
         self.address: int = self._table.ctypes.data
+        self.has_open_loops = compiled.has_open_loops
 
     def __call__(self, workspace: Workspace, *arguments: Any) -> Any:
         """Arrays must be contiguous, and of the function's types and sizes."""
