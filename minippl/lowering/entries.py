@@ -11,12 +11,16 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
 from minippl.compiler.passes.flatten import flatten_branches
+from minippl.compiler.passes.fuse import drop_blanking, fuse
 from minippl.compiler.passes.gradient import differentiate
+from minippl.compiler.passes.group import group_rows
 from minippl.compiler.passes.hoist import hoist
 from minippl.compiler.passes.localise import localise
 from minippl.compiler.passes.optimise import optimise, tidy
+from minippl.compiler.passes.powers import expand_powers
 from minippl.compiler.passes.prune import prune
 from minippl.compiler.passes.staging import Stages, split
+from minippl.compiler.passes.sums import forward_sums
 from minippl.frontend import tree
 from minippl.lowering.declarations import value_of
 from minippl.lowering.frame import Frame
@@ -37,8 +41,10 @@ def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bo
 
 def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: Buffer) -> Stages:
     """A function that also adds the derivative of `target` by `inputs` to `gradient`, ready to compile."""
-    stages = split(prune(hoist(localise(prune(function)))), [target])
-    return stages._replace(main=optimise(differentiate(stages.main, target, {inputs: gradient})))
+    function = expand_powers(prune(function), inputs, target)
+    stages = group_rows(split(forward_sums(prune(hoist(localise(function))), target), [target]))
+    main = differentiate(fuse(stages.main), target, {inputs: gradient})
+    return stages._replace(main=drop_blanking(optimise(main)))
 
 
 def reads_target(lowered: Lowered) -> bool:

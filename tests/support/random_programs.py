@@ -165,9 +165,75 @@ class Writer:
         return self.fill(stan, f"{i} = 0\nwhile {i} < {{}}:\n    {i} += 1{{}}", last, body)
 
 
-def program(seed):
+class Rows(Writer):
+    """Plain loops over rows, which fill arrays, add up and differ in length: what the loop passes change."""
+
+    def real(self, depth=2):
+        if depth == 0:
+            return super().real(0)
+        x = lambda: self.real(depth - 1)  # noqa: E731
+        return self.choose(
+            x,
+            lambda: self.fill("({} - {})", "({} - {})", x(), x()),
+            lambda: self.fill("({} * inv_logit({}))", "({} / (1 + np.exp(-({}))))", x(), x()),
+            lambda: self.fill("b * log(0.5 + square({}))", "b * np.log(0.5 + ({}) ** 2)", x()),
+            lambda: self.fill("log1p_exp({})", "np.log(1 + np.exp({}))", x()),
+            lambda: self.fill("pow(inv_logit({}), {} / 9)", "(1 + np.exp(-({}))) ** (-({}) / 9)", x(), x()),
+        )
+
+    def over_rows(self, stan, python, *parts):
+        self.indices = ["n"] * 4
+        loop = self.fill(
+            f"for (n in 1:N) {{{{ {stan} }}}}",
+            "for n in range(1, N + 1):" + f"\n{python}".replace("\n", "\n    "),
+            *(each() for each in parts),
+        )
+        self.indices = []
+        return loop
+
+    def use(self, x):
+        """Adds `x`, in some way, to the target or to a variable."""
+        total, rows = self.name(["target", "target", "r0"])[0], self.over_rows
+        return self.choose(
+            lambda: rows(f"{total} += {{}};", f"{total} = {total} + {{}}", x),
+            lambda: rows(
+                f"if (y[n] > 0) {total} += {{}} * exp(a);",
+                f"if y[n - 1] > 0: {total} = {total} + {{}} * np.exp(a)",
+                x,
+            ),
+            lambda: rows(
+                f"real s = {{}}; for (k in 1:g[n]) s = s * inv_logit(v[k]) + a; {total} += s;",
+                f"s = {{}}\nfor k in range(g[n - 1]): s = s / (1 + np.exp(-v[k])) + a\n{total} = {total} + s",
+                x,
+            ),
+            lambda: rows("w0[g[n]] += {} / N;", "w0[g[n - 1] - 1] += {} / N", x),
+        )
+
+    def statement(self, depth, in_loop=False):
+        self.count += 1
+        w, s = f"w{self.count}", f"s{self.count}"
+        if self.random.random() < 0.3:
+            lines = [
+                self.fill(f"real {s} = {{}};", f"{s} = {{}}", self.real(0)),
+                self.over_rows(f"{s} += {{}};", f"{s} = {s} + {{}}", self.real),
+                self.use(self.real) if self.random.random() < 0.3 else ("", ""),
+                (f"target += a - 0.3 * {s};", f"target += a - 0.3 * {s}"),
+            ]
+            self.reals += [s] * (self.random.random() < 0.3)
+        else:
+            lines = [
+                (f"vector[N] {w};", f"{w} = y * 0j"),
+                self.over_rows(f"{w}[n] = {{}};", f"{w}[n - 1] = {{}}", self.real),
+                self.simple() if self.random.random() < 0.3 else ("", ""),
+                self.use(lambda: self.fill(f"({w}[n] - {{}})", f"({w}[n - 1] - {{}})", self.real(1))),
+            ]
+            self.vectors += [w] * (self.random.random() < 0.3)
+        return "\n".join(each[0] for each in lines), "\n".join(each[1] for each in lines)
+
+
+def program(seed, kind=Writer):
     """Stan text, and a function of the data and the parameters that gives the value and the gradient."""
-    writer = Writer(seed)
+    writer = kind(seed)
     lines = [("real r0 = a; vector[N] w0 = y;", "r0 = a\nw0 = y + 0j")]
     writer.reals, writer.vectors = ["r0"], ["w0"]
     lines += [writer.declaration() for _ in range(2)] + [writer.statement(3) for _ in range(3)]

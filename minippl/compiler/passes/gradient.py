@@ -53,6 +53,8 @@ def differentiate(function: Function, target: Buffer | None, adjoints: Mapping[B
 
 
 def _is_finite(value: Value) -> bool:
+    if value.op == "select":
+        return all(each.op != "select" and _is_finite(each) for each in value.args[1:])
     return value.op == "convert" or (value.op == "const" and math.isfinite(value.data))
 
 

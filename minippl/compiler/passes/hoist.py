@@ -20,6 +20,7 @@ from minippl.compiler.ir.nodes import (
     Check,
     For,
     Function,
+    If,
     Print,
     Statement,
     Store,
@@ -105,6 +106,7 @@ class _Hoister(Rewriter):
             index, self.value(node.start), self.value(node.stop), self.nested(node.body, True), node.backwards
         )
         varying = _varying(loop)
+        _lift_from_branches(loop.body, varying)
         _split_choices(loop.body, varying)
         runs = loop.start < loop.stop
         mover = _Mover(runs)
@@ -123,6 +125,24 @@ class _Hoister(Rewriter):
             if fixed := [(sign, mover.value(term)) for sign, term in signed if term not in varying]:
                 repeated = ops.select(runs, (loop.stop - loop.start) * sum_of(fixed), 0.0)
                 builder.store(statement.buffer, 0, repeated, adds=True)
+
+
+def _lift_from_branches(body: Block, varying: set[Any]) -> None:
+    """Take out of the arms the arithmetic that every iteration shares. None of it can fail."""
+    staying: set[Any] = set()
+
+    def lifted(node: Statement) -> Iterator[Statement]:
+        for arm in node.blocks if isinstance(node, If) else ():
+            for each in arm:
+                is_pure = isinstance(each, Value) and not each.reads and each.op != "reserve"
+                if is_pure and varying.isdisjoint(each.operands) and staying.isdisjoint(each.operands):
+                    yield each
+                else:
+                    staying.add(each)
+                    yield from lifted(each)
+            arm[:] = [each for each in arm if each in staying]
+
+    body[:] = [one for each in body for one in ((*lifted(each), each) if each in varying else (each,))]
 
 
 def _split_choices(body: Block, varying: set[Any]) -> None:

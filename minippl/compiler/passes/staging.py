@@ -19,6 +19,7 @@ from minippl.compiler.ir.nodes import (
     Check,
     For,
     Function,
+    If,
     Print,
     Statement,
     Store,
@@ -146,6 +147,9 @@ def _tables(body: Block, dynamic: set[Any]) -> dict[Value, list[For]]:
                 is_rectangular = all(each not in inner and each.op != "index" for each in node.operands)
                 if is_rectangular:
                     visit(node.body, [*loops, node])
+            elif isinstance(node, If) and loops:
+                for arm in node.blocks:
+                    visit(arm, loops)
 
     visit(body, [])
     return tables
