@@ -3,6 +3,7 @@
 import collections
 import ctypes
 import gc
+import math
 import os
 import re
 import subprocess
@@ -25,9 +26,9 @@ model { x ~ normal(0, 1); f(x, 1900) ~ normal(0, 1); }
 
 def test_deep_recursion_runs_where_threads_have_small_stacks():
     script = (
-        "import sys, threading, minippl; threading.stack_size(2**16)\n"
+        "import sys, threading, minippl; threading.stack_size(2**17)\n"  # the least that Arm allows
         "minippl.Model(sys.argv[1]).condition().sample('nuts', chains=2, draws=5, warmup=5)\n"
-        "assert threading.stack_size() == 2**16"
+        "assert threading.stack_size() == 2**17"
     )
     done = subprocess.run([sys.executable, "-c", script, DEEP], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -75,12 +76,29 @@ def test_other_platforms_get_vector_instructions(monkeypatch, triple):
     minippl.Model(LOGISTIC).condition({"x": np.arange(9.0), "y": [1] * 9}).log_density_gradient([0.5])
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(triple).create_target_machine(jit=True)
+    # On Windows, llvmlite's default code model would turn every triple into one for ELF.
+    machine = llvm.Target.from_triple(triple).create_target_machine(jit=True, codemodel="default")
     compiled = "".join(
         machine.emit_assembly(jit._parse(each, machine, llvm.create_context())) for each in assemblies
     )
     assert re.search(VECTOR_PRODUCTS[triple], compiled)
     assert re.search(r"\b_?sin", compiled) and not re.search(r"\b_?fma\b", compiled)
+
+
+def test_the_c_library_gives_the_right_values():
+    if sys.platform == "win32":
+        ctypes.CDLL("msvcrt")  # an old rival, which other packages load
+    names = "exp expm1 exp2 log log1p log2 log10 cbrt sin cos tan asin acos atan sinh cosh asinh erf erfc"
+    calls = {f"{name}(x)": getattr(math, name) for name in names.split()}
+    calls |= {"tgamma(x)": math.gamma, "x ^ x": lambda x: x**x, "fmod(1, x)": lambda x: math.fmod(1, x)}
+    model = minippl.Model(f"""
+        data {{ int which; }}
+        parameters {{ real x; }}
+        model {{ target += {{{", ".join(calls)}}}[which]; }}""")
+    for which, (call, function) in enumerate(calls.items(), 1):
+        density = model.condition(which=which).log_density
+        for x in (1e-9, 0.3, 0.99):
+            assert density([x]) == pytest.approx(function(x), rel=1e-14, abs=0), call
 
 
 def test_every_function_of_the_c_library_is_bound_by_name():
