@@ -14,7 +14,7 @@ class Progress:
     """A context in which `show` is called again and again."""
 
     def __init__(self, wanted: bool) -> None:
-        shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         self._in_notebook = hasattr(shell, "kernel")
         self.is_visible = wanted and (self._in_notebook or bool(sys.stderr and sys.stderr.isatty()))
         self._due = time.monotonic() + _DELAY
