@@ -17,6 +17,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
+    patch.setenv("MPLBACKEND", "Agg")  # on a desktop, Matplotlib would otherwise load a window toolkit
     if not hasattr(config, "workerinput"):  # pytest-xdist's workers inherit the folder
         scratch = tempfile.TemporaryDirectory(prefix="minippl-tests-")
         config.add_cleanup(scratch.cleanup)

@@ -1,6 +1,6 @@
 """Run the examples of one page of the manual, in page order, in an empty folder with a copy of models/.
 
-  sh            is run by the shell, with this Python's `minippl` on PATH
+  sh            is lines of `minippl ...`, which are run without a shell, since Windows has none like it
   python        is run, and shares its names with the page's other Python blocks
   stan          is written to NAME if its first line is `// NAME`
   json, csv, r  are written to NAME if the line before them ends in `NAME`:
@@ -11,10 +11,10 @@ Other blocks are not run.
 import argparse
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import types
 from pathlib import Path
@@ -46,10 +46,22 @@ def blocks(page):
         yield Block(language, code, before.count("\n") + 1, named and named[1])
 
 
+def succeeds(line):
+    print("+", line, file=sys.stderr, flush=True)
+    command, _, file = line.partition(" > ")
+    if "'" in command:
+        sys.exit("Windows's cmd takes only double quotes.")
+    done = subprocess.run(
+        [sys.executable, "-m", *shlex.split(command)], stdout=subprocess.PIPE if file else None
+    )
+    if file:
+        Path(file).write_bytes(done.stdout)
+    return done.returncode == 0
+
+
 def run_page(page, folder):
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copytree(resources.folder("models"), folder / "models")
-    os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     os.environ["MPLBACKEND"] = "Agg"
     os.chdir(folder)
     sys.path.insert(0, str(folder))
@@ -59,7 +71,7 @@ def run_page(page, folder):
             Path(block.file).write_text(block.code, encoding="utf-8")
         elif block.language == "python":
             exec(compile("\n" * block.line + block.code, page, "exec"), vars(module))
-        elif block.language == "sh" and subprocess.run(["sh", "-exc", block.code]).returncode:
+        elif block.language == "sh" and not all(map(succeeds, block.code.splitlines())):
             sys.exit(f"{page}:{block.line}: this example failed")
 
 
