@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from minippl.inference.progress import Progress
 from minippl.resources import folder
 
 nbclient, nbformat, _ = map(pytest.importorskip, ("nbclient", "nbformat", "ipykernel"))
@@ -67,3 +68,9 @@ def test_what_a_notebook_shows(tmp_path, monkeypatch):
     assert "slope" in shown("frame", "text/html") and "&lt;two&gt;" in shown("comparison", "text/html")
     assert shown("plot", "image/png") and shown("own plot", "image/png")
     assert "Warning" not in "".join(each.get("text", "") for cell in notebook.cells for each in cell.outputs)
+
+
+def test_importing_the_kernel_does_not_make_a_notebook(monkeypatch):
+    monkeypatch.delitem(sys.modules, "IPython", raising=False)  # ipykernel may put off importing it
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: False)
+    assert not Progress(True).is_visible
