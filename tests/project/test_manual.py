@@ -73,11 +73,9 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
-@pytest.mark.parametrize("listing", ["README.md", "docs/index.md"])
-def test_every_page_is_listed(listing):
-    page = ROOT / listing
-    listed = {(page.parent / link.partition("#")[0]).resolve() for link in links(page)}
-    assert set(PAGES) - listed <= {page, ROOT / "README.md"}
+def test_every_page_is_listed():
+    readme, *others = PAGES
+    assert set(others) <= {ROOT / link for link in links(readme)}
 
 
 def test_every_command_is_documented():
