@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,10 +36,10 @@ class CollapsedSweep(Sweep):
         z: np.ndarray,
         warmup: int,
         scan: str = "fixed",
-        block: Block | None = None,
+        blocks: Sequence[Block | None] = (),
     ) -> None:
         self._plan, self._groups = plan_for(bound), groups_for(bound)
-        super().__init__(bound, self._plan.values(), x, z, warmup, scan, len(self._groups), block)
+        super().__init__(bound, self._plan.values(), x, z, warmup, scan, len(self._groups), blocks)
         self._slots = self.steps.addresses[len(self.steps.addresses) - len(self._groups) :]
         self._governors = [
             {name: self.new_widths(self._plan[name]) for name in group.governors} for group in self._groups

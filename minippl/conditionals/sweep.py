@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -93,7 +93,7 @@ class Sweep:
         warmup: int,
         scan: str = "fixed",
         spare: int = 0,
-        block: Block | None = None,
+        blocks: Sequence[Block | None] = (),
     ) -> None:
         self.bound, self.x, self.z = bound, x, z
         self.widths: list[np.ndarray] = []
@@ -101,11 +101,10 @@ class Sweep:
         self._updates = [
             each for each in updates if math.prod(each.shape) and each.block[:1] in ((), (each.part.name,))
         ]
-        self._updates = [
-            as_swept(bound, each) for each in self._updates if not (block and each.part.name in block.names)
-        ]
+        drawn = {name for each in blocks if each for name in each.names}
+        self._updates = [as_swept(bound, each) for each in self._updates if each.part.name not in drawn]
         self._steps = [self.step(each) for each in self._updates]
-        self._steps += [Step(_draw_block, _GAIN, block.address, x, z)] if block else []
+        self._steps += [Step(_draw_block, _GAIN, each.address, x, z) for each in blocks if each]
         addresses = np.array([each.address for each in self._steps] + [0] * spare, np.int64)
         counts = np.array([0, warmup, 0], np.int64)
         self.steps = Steps(addresses, np.arange(len(addresses)), int(scan == "random"), counts)

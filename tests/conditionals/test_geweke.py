@@ -238,7 +238,7 @@ def sweeps(case, model, values, rng, scan="fixed"):
         y = case.outcome(rng, **values)
         bound = model.condition({"y": y}).native
         x, z = points.flatten(bound, values)
-        sweep = CollapsedSweep(bound, x, z, 0, scan, block_among(bound, discrete_updates(bound)))
+        sweep = CollapsedSweep(bound, x, z, 0, scan, [block_among(bound, discrete_updates(bound))])
         sweep.is_slow[:] = case.collapses
         sweep.add_steps()
         native(sweep_once)(workspace, sweep.steps)

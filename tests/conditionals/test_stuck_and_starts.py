@@ -153,7 +153,8 @@ def test_an_int_piled_at_the_end_of_its_own_distribution_or_of_an_array_is_not_c
     assert fit(source).warnings == []
 
 
-def test_a_total_with_weights_is_beyond_the_moves_and_is_reported():
-    source = """parameters { int<lower=0> a, b; } model { a ~ poisson(5); b ~ poisson(5);
-                1 ~ bernoulli(2 * a + 3 * b == 25); }"""
-    assert is_stuck(fit(source, init={"a": 2, "b": 7}))
+def test_a_total_with_weights_is_drawn_exactly_if_it_is_small_and_else_reported():
+    source = """parameters { int<lower=0> a, b; } model { a ~ poisson(RATE); b ~ poisson(RATE);
+                1 ~ bernoulli(2 * a + 3 * b == 5 * RATE); }"""
+    assert set(fit(source.replace("RATE", "5"), init={"a": 2, "b": 7})["a"].ravel()) == {2, 5, 8, 11}
+    assert is_stuck(fit(source.replace("RATE", "500"), init={"a": 497, "b": 502}))

@@ -1,10 +1,11 @@
-"""A count whose prior depends on a label has a mode for each label, and its window must hold them all."""
+"""A count may have several modes, as where its prior depends on a label. Its window must hold them all."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import minippl
+from minippl.inference.gibbs.marginal import summed_out
 from minippl.workflow.pointwise import log_likelihood
 
 SOURCE = """
@@ -64,3 +65,48 @@ def test_widening_in_other_coordinates_does_not_depend_on_the_batches():
     )
     assert long.diagnostics["widenings"][0] > 0 and long.diagnostics["reparameterised"]
     np.testing.assert_array_equal(short["N"], long["N"][:, :700])
+
+
+WIDE = np.arange(-3000, 8000)
+GEOMETRIC = stats.nbinom.pmf(WIDE, 1, 1 / 101)
+FAR_MODES = {
+    "an outlier": (
+        "int<lower=0> N;",
+        "N ~ neg_binomial_2(100, 1); 900 ~ student_t(3, N, 0.5);",
+        GEOMETRIC * stats.t.pdf(900, 3, WIDE, 0.5),
+    ),
+    "a distance": (
+        "int<lower=0> N;",
+        "N ~ neg_binomial_2(100, 1); 40 ~ normal(abs(N - 50), 1);",
+        GEOMETRIC * stats.norm.pdf(40, abs(WIDE - 50)),
+    ),
+    "either sign": (
+        "int N;",
+        "N ~ normal(10, 50); 40 ~ normal(abs(N), 1);",
+        stats.norm.pdf(WIDE, 10, 50) * stats.norm.pdf(40, abs(WIDE)),
+    ),
+    "a label": (
+        "int<lower=0, upper=1> z; int<lower=0> N;",
+        "z ~ bernoulli(0.5); N ~ poisson(z ? 3000 : 3); 1 ~ binomial(N, z ? 0.0003 : 0.3);",
+        sum(stats.poisson.pmf(WIDE, n) * stats.binom.pmf(1, abs(WIDE), 0.9 / n) for n in (3, 3000)),
+    ),
+}
+
+
+@pytest.mark.parametrize("method", ["composite", "gibbs"])
+@pytest.mark.parametrize("name", FAR_MODES)
+def test_the_far_modes_of_a_count_are_found(name, method):
+    parameters, body, weights = FAR_MODES[name]
+    source = f"parameters {{ real m; {parameters} }} model {{ m ~ std_normal(); 1 ~ normal(m, 1); {body} }}"
+    fit = (
+        minippl.Model(source).condition().sample(method, chains=2, draws=400, seed=1, jobs=1, progress=False)
+    )
+    row = fit.summary()["N"]
+    assert row["ess_bulk"] > 400 and abs(row["mean"] - weights @ WIDE / weights.sum()) < 4.5 * row["mcse"]
+
+
+def test_a_mode_of_a_rate_beyond_the_first_window_is_not_cut_off():
+    source = """parameters { real<lower=0> r; int<lower=0> N; } model {
+    target += log_mix(0.5, gamma_lpdf(r | 30, 10), gamma_lpdf(r | 300, 2));
+    N ~ poisson(r); 1 ~ binomial(N, 0.01); }"""
+    assert summed_out(minippl.Model(source).condition().native).model.windows.upper[0] > 200

@@ -152,7 +152,7 @@ class _SweepOfU:
 
     def __init__(self, model: Bound, updates: list[Update], z: np.ndarray, warmup: int, scan: str) -> None:
         x, names = np.zeros(model.constrained_dim), {each.part.name for each in updates}
-        self._sweep = Sweep(model, updates, x, z, warmup, scan, block=block_among(model, updates))
+        self._sweep = Sweep(model, updates, x, z, warmup, scan, blocks=[block_among(model, updates)])
         moving = np.array([_is_moving(model, each, names) for each in model.unknowns], np.int64)
         overlay = model.closure(entries.overlay).address if moving.any() else 0
         constrain = model.closure(entries.constrain).address

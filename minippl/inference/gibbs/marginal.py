@@ -10,8 +10,12 @@ import numpy as np
 
 from minippl.compiler.codegen.native import run_interruptibly
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.conditionals.plan import Update, governs
+from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.conditionals.plan import Update, discrete_updates, governs
 from minippl.conditionals.sweep import Block
+from minippl.conditionals.updates.steps import Step
 from minippl.errors import InferenceError
 from minippl.inference.chain import Batch, Chain, Standing
 from minippl.inference.gibbs.joint import switches_of
@@ -23,10 +27,12 @@ from minippl.rewrites.eliminate.windows import Windows
 from minippl.runtime.bound import Bound
 
 _TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
-_TRIAL_EFFORT = Effort(gain=0.1, gradients=80, total=_TRIAL_STARTS + 1)
+_LOW_MODE = 7.0  # below the highest, in log density
 _WIDENING = 1.25
 _MIXES_PRIORS = "the sum would be a mixture whose parts NUTS cannot cross between"
-_WIDEST_SCAN, _SCANNED_VALUES = 2**11, 2**17  # for a mixed count, and for all of them
+_CHEAP_ENTRIES, _FURTHEST, _SCAN_WORK = 2**16, 16_000, 2**23  # of a scan: its tables, a window, its climbs
+_FAR, _SCANNED_VALUES = 2**11, 2**17  # what a count that is not plain may have, and all of them
+_SWEPT_ENTRIES = 2**10
 _MOST_NEGLECTED = 1e-4  # of the log density at the mode
 
 
@@ -54,17 +60,17 @@ def summed_out(model: Bound) -> Attempt:
 
 
 def _placed(found: Eliminated, u: np.ndarray, z: np.ndarray, workspace: Workspace) -> Eliminated | None:
-    """Between the modes of a mixed count no draw nears a rim, so far wider windows show where they are."""
-    mixed = found.mixed_counts
-    far = _scanning(found, mixed) if mixed else None
-    if far and (more := _trial(far, u, workspace)) is not None:
+    """Between the modes of a count no draw nears a rim, so far wider windows show where they are."""
+    far = _scanning(found, found.mixed_counts, found.has_plain_counts)
+    more = _trial(far, u, workspace, _SCAN_WORK // max(far.entry_count, 1)) if far else None
+    if more is not None and found.windows.around(z).is_at_rim(more).any():
         z = more
-    windows = found.windows.around(z).spanning(mixed)
+    windows = found.windows.around(z).spanning(found.mixed_counts)
     while (placed := _within(found, windows)) and far and windows.is_open.any():
         near, whole = (each.gradient(workspace, u, z[-1], np.empty_like(u)) for each in (placed, far))
-        if not whole - near > _MOST_NEGLECTED or (wider := windows.spanning(mixed, 1.5)).key == windows.key:
+        if not whole - near > _MOST_NEGLECTED:
             break
-        windows = wider
+        windows = windows.widened(1.5)
     return placed or far
 
 
@@ -73,12 +79,23 @@ def widest(model: Bound) -> Eliminated | None:
     found = summed_out(model).model
     if found is None or not found.windows.is_open.any():
         return found
-    return _scanning(found, [each.values for each in model.unknowns if each.is_discrete]) or found
+    return _scanning(found, [each.values for each in model.unknowns if each.is_discrete], False) or found
 
 
-def _scanning(found: Eliminated, places: Sequence[slice]) -> Eliminated | None:
-    width = min(_SCANNED_VALUES // found.windows.is_open.sum(), _WIDEST_SCAN)
-    return _within(found, found.windows.spanning(places, 2, width))
+def _scanning(found: Eliminated, places: Sequence[slice], is_plain: bool) -> Eliminated | None:
+    """With windows as wide as is cheap. Unless the counts are plain, some cost is accepted."""
+    is_open, spanning = found.windows.is_open, found.windows.spanning(places)
+    width = int((found.windows.upper - found.windows.lower)[is_open].mean())
+    reach = min(width * _CHEAP_ENTRIES // max(found.entry_count, 1), _FURTHEST)
+    if not is_plain:
+        reach = max(
+            reach, min(_SCANNED_VALUES // is_open.sum(), _FAR), (spanning.upper - spanning.lower).max()
+        )
+    while reach >= max(width, 1):
+        if far := _within(found, spanning.extended(reach)):
+            return far
+        reach //= 2
+    return None
 
 
 def _within(found: Eliminated, windows: Windows) -> Eliminated | None:
@@ -108,21 +125,59 @@ def block_among(model: Bound, updates: Sequence[Update]) -> Block | None:
     return Block(found.draw_block.address, [each.part.name for each in few if found.sums_all_of(each.part)])
 
 
-def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace) -> np.ndarray | None:
-    """Draws of z near the mode, which is left in `u`. None if no possible point was found."""
+def window_block(model: Bound) -> Block | None:
+    """Slices do not cross between the modes of a count, so it also gets an exact draw within its window."""
+    if (found := in_windows(model)) is None:
+        return None
+    own = found.windows.at(elements := np.flatnonzero(found.windows.is_open))
+    tied = found.draw_block.address, elements, own.lower, own.upper
+    return Block(
+        model.once(window_block, lambda: Step(_draw_within, (np.empty(0), elements), *tied)).address, []
+    )
+
+
+def in_windows(model: Bound) -> Eliminated | None:
+    """The counts that Gibbs draws so: those that may have several modes, and any where that is cheap."""
+    if all(each.kind == "enumeration" for each in discrete_updates(model)):
+        return None
+    found = summed_out(model).model
+    is_wanted = found and (found.entry_count <= _SWEPT_ENTRIES or not found.has_plain_counts)
+    return found if found and is_wanted and found.windows.is_open.any() else None
+
+
+@kernel
+def _draw_within(x: Stored, z: Stored, draw: int, elements: Stored, lower: Stored, upper: Stored) -> None:
+    """From outside the windows there would be no way back, so there nothing changes."""
+    outside = 0
+    for i in range(len(elements)):
+        outside += (z[elements[i]] < lower[i]) | (z[elements[i]] > upper[i])
+    if outside == 0:
+        call_closure(draw, x, z)
+
+
+def _trial(model: Eliminated, u: np.ndarray, workspace: Workspace, gradients: int = 0) -> np.ndarray | None:
+    """Draws of z near the modes, the highest of which is left in `u`. None if no possible point was found.
+
+    It climbs from further starts as far as the `gradients` last.
+    """
     rng, z = np.random.default_rng(0), np.clip(0, model.discrete_lower, model.discrete_upper)
     if not model.is_eliminated.all() and (point := any_point(model.original, workspace)):
         z = point[1]
-    starts = np.vstack([u, rng.uniform(-2, 2, (_TRIAL_STARTS, len(u)))])
-    tops = climb(model.gradient, workspace, starts, z, _TRIAL_EFFORT)
+    radii = np.resize([2, 8] if gradients else [2], (_TRIAL_STARTS, 1))
+    starts = np.vstack([u, radii * rng.uniform(-1, 1, (_TRIAL_STARTS, len(u)))])
+    effort = Effort(gain=0.1, gradients=80, total=max(len(starts), gradients))
+    tops = climb(model.gradient, workspace, starts if len(u) else starts[:1], z, effort)
     workspace.take_failure()
     if tops.value.max() == -math.inf:
         return None
     u[:] = tops.u[tops.value.argmax()]
-    draws = np.tile(z, (_TRIAL_DRAWS, 1))
-    for each in draws:
-        model.redraw(workspace, u, each)
-    return draws
+    is_high = tops.has_ended & (tops.value > tops.value.max() - _LOW_MODE)
+    modes = tops.u[is_high & (gradients > 0) | (np.arange(len(is_high)) == tops.value.argmax())]
+    draws = np.tile(z, (len(modes), _TRIAL_DRAWS, 1))
+    for mode, own in zip(modes, draws, strict=True):
+        for each in own:
+            model.redraw(workspace, mode, each)
+    return draws.reshape(-1, len(z))
 
 
 def within_windows(model: Eliminated | None, workspace: Workspace, make: Callable[[Any], Chain]) -> Chain:

@@ -14,7 +14,7 @@ from minippl.frontend.limits import deep_recursion
 from minippl.inference.auto import choice_for
 from minippl.inference.gibbs.discontinuities import jumping
 from minippl.inference.gibbs.joint import moves_of
-from minippl.inference.gibbs.marginal import block_among, summed_out
+from minippl.inference.gibbs.marginal import block_among, in_windows, summed_out
 from minippl.reporting.explain.bugs import InBugs
 from minippl.reporting.explain.laws import Law, laws
 from minippl.reporting.explain.names import Names
@@ -89,6 +89,8 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
         return f"summed out {summed[name]}, then drawn back exactly{moves}", False
     block = block_among(sampled, swept)
     how = (_IN_BLOCK if block and name in block.names else _swept(as_swept(sampled, update))) + moves
+    if method == "gibbs" and (found := in_windows(sampled)) and name in found.names:
+        how += "; also an exact draw with the other ints, each count within a window"
     if method == "composite" and (reason := summed_out(sampled).kept.get(name)):
         how += f"; not summed out, as {reason}"
     return how + (_if_slow(sampled, update) if method == "gibbs" else ""), True

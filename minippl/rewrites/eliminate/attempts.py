@@ -22,13 +22,12 @@ from minippl.rewrites.eliminate.potentials import Impossible
 from minippl.rewrites.eliminate.recording import Kind, recorder
 from minippl.rewrites.eliminate.rows import Layout
 from minippl.rewrites.eliminate.tabulation import Tabulation, TooCostly
-from minippl.rewrites.eliminate.windows import Windows
+from minippl.rewrites.eliminate.windows import UNBOUNDED, Windows
 from minippl.runtime.bound import Bound
 from minippl.runtime.compiler import Build
 
 Made = TypeVar("Made")
 
-_UNBOUNDED = 2**31
 _MOST_VALUES = 2**25  # of all the elements together
 _WIDEST_WINDOW = 2**14
 _SHORT_RANGE = 64  # a count with a declared bound beyond this gets a window all the same
@@ -69,6 +68,14 @@ class Task(NamedTuple):
             if own - counts or (term and term.role == "prior" and (term.within or not term.distribution)):
                 mixed |= own
         return [parts[name] for name in counts & mixed]
+
+    @property
+    def has_plain_counts(self) -> bool:
+        """Whether only distributions of counts read them, as a Poisson prior and binomial data do."""
+        terms = (each.root.term if isinstance(each.root, Factor) else None for each in self.fragments.terms)
+        return not self.mixed_counts and all(
+            t and t.distribution and t.distribution.is_discrete for t in terms
+        )
 
     def tabulate(self, keeps_terms: bool = False) -> Tabulation:
         model, (_, record, kinds), windows = self
@@ -154,8 +161,7 @@ def _require_few_values(model: Bound, fragments: Fragments, windows: Windows) ->
         widths = windows.upper[part.values] - (windows.lower[part.values] - 1.0)
         most = np.where(windows.is_open[part.values], _WIDEST_WINDOW, _MOST_VALUES)
         most = np.minimum(most, _MOST_LOOP_ENDS) if part.name in ending else most
-        is_unbounded = (windows.least[part.values] < -_UNBOUNDED).any()
-        if is_unbounded or (widths < 1).any() or (widths > most).any() or widths.sum() > _MOST_VALUES:
+        if (widths < 1).any() or (widths > most).any() or widths.sum() > _MOST_VALUES:
             raise Obstacle([part.name], "it has too many values")
 
 
@@ -182,7 +188,8 @@ def first_windows(model: Bound, least: np.ndarray, most: np.ndarray) -> Windows:
         _origins(model, [each.name for each in model.unknowns if each.is_discrete and each.name in counts])
         > 0
     )
-    return Windows.first(least, most, (most > _UNBOUNDED) | (is_wide & (most - 1.0 * least > _SHORT_RANGE)))
+    is_unbounded = (most > UNBOUNDED) | (least < -UNBOUNDED)
+    return Windows.first(least, most, is_unbounded | (is_wide & (most - 1.0 * least > _SHORT_RANGE)))
 
 
 def _has_no_greatest_value(node: Factor) -> bool:

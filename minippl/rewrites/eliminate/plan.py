@@ -35,7 +35,8 @@ class Eliminated(Rewritten):
         way = _way(self.schedule, bool(self.windows.is_open.any()))
         line = f"{listed([f'`{each}`' for each in self.names])} can be summed out {way}"
         super().__init__(task.model, task.model, line, dict.fromkeys(self.names, way))
-        self.redraw, self.mixed_counts = self._drawing(False), task.mixed_counts
+        self.redraw, self.entry_count = self._drawing(False), sum(len(each.rows) for each in tables.relations)
+        self.mixed_counts, self.has_plain_counts = task.mixed_counts, task.has_plain_counts
 
     @cached_property
     def gradient(self) -> Closure:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""The stretches of values over which counts with no upper bound are summed."""
+"""The stretches of values over which counts with no bound are summed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+UNBOUNDED = 2**31  # a bound beyond this is none
 _FIRST_WIDTH = 24
 _DEVIATIONS, _LEAST_MARGIN = 5, 3  # between the values that a trial drew and a window's end
 _RIM = 0.1  # the share of a window, at each open end, that no draw may reach
@@ -23,7 +24,8 @@ class Windows:
 
     @classmethod
     def first(cls, least: np.ndarray, most: np.ndarray, is_count: np.ndarray) -> Windows:
-        return cls(least, most, least, np.where(is_count, np.minimum(least + _FIRST_WIDTH, most), most))
+        lower = np.where(least < -UNBOUNDED, np.minimum(most, _FIRST_WIDTH // 2) - _FIRST_WIDTH, least)
+        return cls(least, most, lower, np.where(is_count, np.minimum(lower + _FIRST_WIDTH, most), most))
 
     @property
     def is_open(self) -> np.ndarray:
@@ -45,7 +47,11 @@ class Windows:
         return Windows(*(each[elements] for each in (self.least, self.most, self.lower, self.upper)))
 
     def widened(self, factor: float) -> Windows:
-        more = np.ceil((factor - 1) * (self.upper - self.lower) * self.is_open).astype(np.int64)
+        return self.extended(
+            np.ceil((factor - 1) * (self.upper - self.lower) * self.is_open).astype(np.int64)
+        )
+
+    def extended(self, more: np.ndarray | int) -> Windows:
         return self._reaching(self.lower - more, self.upper + more)
 
     def around(self, z: np.ndarray) -> Windows:
@@ -54,12 +60,12 @@ class Windows:
         margin = np.ceil(_DEVIATIONS * spread + _LEAST_MARGIN).astype(np.int64)
         return self._reaching(z.min(axis=0) - margin, z.max(axis=0) + margin)
 
-    def spanning(self, places: Iterable[slice], factor: float = 1, width: int = 0) -> Windows:
-        """In each place they run from the least value to the highest end of any, or further if so asked."""
+    def spanning(self, places: Iterable[slice]) -> Windows:
+        """In each place they run from the least value, if there is one, to the highest end of any."""
         lower, upper = self.lower.copy(), self.upper.copy()
         for place in (each for each in places if self.is_open[each].any()):
-            lower[place], highest = self.least[place], upper[place][self.is_open[place]].max()
-            upper[place] = lower[place] + np.maximum(factor * (highest - lower[place]), width)
+            lower[place] = np.where(self.least[place] < -UNBOUNDED, lower[place].min(), self.least[place])
+            upper[place] = upper[place][self.is_open[place]].max()
         return self._reaching(lower, np.maximum(upper, self.upper))
 
     def is_at_rim(self, z: np.ndarray) -> np.ndarray:
