@@ -1,16 +1,23 @@
-"""A disk cache of bytes. A damaged, absent or read-only cache costs time and nothing else."""
+"""A disk cache of bounded size. A damaged, absent or read-only cache costs time and nothing else."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Literal, get_args
 
+Kind = Literal["code", "grammar", "kernels", "library"]
+
+MOST_BYTES = 500 * 10**6
+_TRIMS = 100  # for each `MOST_BYTES` written
+_ENTRY = r"[0-9a-f]{40}(\.\d+\.\d+)?"  # or the scratch file of a process that was killed
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -22,7 +29,7 @@ def folder() -> Path:
     return user_cache_path("minippl")
 
 
-def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
+def cached(kind: Kind, key: str, make: Callable[[], bytes]) -> bytes:
     """The bytes stored under `key`, made and stored if they are absent or damaged."""
     path = folder() / kind / hashlib.sha256(key.encode()).hexdigest()[:40]
     with contextlib.suppress(OSError):
@@ -38,7 +45,26 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+    # Listing the cache takes a while, so the entry's name draws the lot for whether to do it now.
+    if int(path.name, 16) % MOST_BYTES < _TRIMS * len(content):
+        with contextlib.suppress(OSError):
+            _trim()
     return content
+
+
+def _trim() -> None:
+    """Delete what was used longest ago, until there is room for all that may come before the next trim."""
+    entries = []
+    for path in (path for kind in get_args(Kind) for path in folder().glob(f"{kind}/*")):
+        if re.fullmatch(_ENTRY, path.name):  # the folder may be one that the user keeps other things in
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+    room = 0.8 * MOST_BYTES
+    for _, size, path in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 @cache

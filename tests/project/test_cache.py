@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from minippl import cache as store
 from minippl.resources import folder
 
 # Root may write anywhere, so the child gives up its right to write files instead.
@@ -92,3 +93,17 @@ def test_a_cache_that_takes_no_bytes_costs_only_time(cache, expected):
 def test_a_cache_that_cannot_be_created_costs_only_time(tmp_path, expected):
     (tmp_path / "file").write_text("not a folder")
     assert draws(start(tmp_path / "file" / "cache")) == expected
+
+
+def test_it_is_trimmed_of_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINIPPL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(store, "MOST_BYTES", 100_000)
+    (tmp_path / "code").mkdir()
+    read_lately, stale, foreign = (tmp_path / "code" / name for name in ("a" * 40, "b" * 40, "notes.txt"))
+    for path in (read_lately, stale, foreign):
+        path.write_bytes(b"x")
+        os.utime(path, (2**32 if path is read_lately else 0, 0))
+    for key in range(500):
+        store.cached("code" if key % 2 else "kernels", str(key), lambda: bytes(500))
+    assert 75_000 < sum(path.stat().st_size for path in entries(tmp_path)) <= 100_000
+    assert [path.exists() for path in (read_lately, stale, foreign)] == [True, False, True]
