@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Array(NamedTuple):
     """Where there are `labels`, the numbers are codes from 1 into them."""
 
     given: Given
-    numbers: np.ndarray  # a float64 copy in C order, with NaN in the missing elements
+    numbers: np.ndarray  # a float64 copy, with NaN in the missing elements
     missing: np.ndarray
     labels: tuple[str, ...] = ()
     has_own_order: bool = False  # the labels are the categories of a categorical
@@ -70,17 +70,17 @@ def library_of(value: object) -> str:
     return next(iter(homes & {"pandas", "polars"}), "")
 
 
-def to_array(given: Given, is_index: bool = False) -> Array:
+def to_array(given: Given, is_index: bool = False, by_columns: bool = False) -> Array:
     """For an index, the categories of a categorical become its labels."""
     try:
-        return _to_array(given, is_index)
+        return _to_array(given, is_index, "F" if by_columns else "C")
     except ArithmeticError:
         raise DataError(
             f"{given} holds a number that is too large, or otherwise has no value as a real."
         ) from None
 
 
-def _to_array(given: Given, is_index: bool) -> Array:
+def _to_array(given: Given, is_index: bool, order: Literal["C", "F"]) -> Array:
     value = given.value
     if isinstance(value, Factor):
         coded = to_array(given._replace(value=value.codes))
@@ -100,12 +100,12 @@ def _to_array(given: Given, is_index: bool) -> Array:
     labels: tuple[str, ...] = ()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         _check_count(given, value.shape)
-        numbers = np.array(value, dtype=np.float64, order="C")
+        numbers = np.array(value, dtype=np.float64, order=order)
         missing = np.zeros(value.shape, bool) if type(value) is np.ndarray else np.ma.getmaskarray(value)
     else:
         items, shape = _flatten(given, value)
         numbers, missing, labels = _convert(given, items, shape)
-        numbers, missing = numbers.reshape(shape), missing.reshape(shape)
+        numbers, missing = np.asarray(numbers.reshape(shape), order=order), missing.reshape(shape)
     missing = np.array(missing | np.isnan(numbers) if given.nan_is_missing else missing, order="C")
     numbers[missing] = np.nan
     return Array(given._replace(value=None), numbers, missing, labels)

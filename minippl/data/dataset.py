@@ -11,7 +11,7 @@ import numpy as np
 class Dataset(NamedTuple):
     """The variables of a data block. A tuple `t` is held as its leaves, "t.1", "t.2" and so on."""
 
-    values: dict[str, np.ndarray]  # private, C-ordered and read-only; int64 or float64
+    values: dict[str, np.ndarray]  # private and read-only; int64 or float64; by rows, or by columns
     missing: dict[
         str, np.ndarray
     ]  # a mask for each variable with missing elements, where `values` has NaN or 0

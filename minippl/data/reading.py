@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,17 +27,18 @@ def read_data(
     sources: Any,
     settings: Mapping[str, Any] | None = None,
     fallback: Callable[[DataVariable, Mapping[str, int]], Any] | None = None,
+    by_columns: Collection[str] = (),
 ) -> Dataset:
     """The data for a type-checked data block.
 
     `sources` is None, one source or a list of them: paths, mappings, data frames or datasets. Sources must
     agree where they overlap, and `settings` override them all. For a variable that is absent, `fallback`
-    gives a value or None, knowing the single ints so far.
+    gives a value or None, knowing the single ints so far. The matrices `by_columns` are held in that order.
     """
     variables = variables_of(declarations)
     sources, settings = with_options(sources, settings, Declared(variables).names)
     try:
-        arrays, listed, names, dataset = _gather(variables, sources, settings)
+        arrays, listed, names, dataset = _gather(variables, sources, settings, by_columns)
         labelled = {each: arrays[each.name] for each in variables if each.index_size and each.name in arrays}
         labels = encode(variables, arrays, listed)
         sorted_sizes = [
@@ -109,7 +110,10 @@ def _values(content: Mapping[str, Any], origin: str) -> dict[str, np.ndarray]:
 
 
 def _gather(
-    variables: list[DataVariable], sources: list[Any], settings: Mapping[str, Any]
+    variables: list[DataVariable],
+    sources: list[Any],
+    settings: Mapping[str, Any],
+    by_columns: Collection[str],
 ) -> tuple[dict[str, Array], dict[str, Given], list[str], Dataset]:
     """The arrays, the sizes given as lists of labels, all names in the sources, and the remarks on them."""
     wanted, remarks = Declared(variables), Dataset({}, {}, {})
@@ -133,7 +137,7 @@ def _gather(
             if list(listed.setdefault(given.name, given).value) != list(given.value):
                 raise _conflict(listed[given.name], given)
         else:
-            add_array(arrays, to_array(given, given.name in indices))
+            add_array(arrays, to_array(given, given.name in indices, given.name in by_columns))
 
     for source in sources:
         found = search(source, wanted)

@@ -17,7 +17,7 @@ from minippl.frontend import tree
 from minippl.lowering.declarations import Leaf, build, check_constraints, leaves_of, shape_of, value_of
 from minippl.lowering.frame import Frame, Places
 from minippl.lowering.statements import run_all
-from minippl.lowering.syntax import names_read
+from minippl.lowering.syntax import design_matrices, names_read
 from minippl.lowering.values import settle, unset
 
 _READ_TOO_EARLY = (
@@ -34,21 +34,24 @@ class Input(NamedTuple):
     # For a variable with missing elements: 1 where it has one, and a name for `value` that may read them.
     mask: Buffer | None = None
     unguarded: Buffer | None = None
+    by_columns: bool = False
 
 
 def read_data_block(frame: Frame, program: tree.Program, missing: Collection[str]) -> dict[str, Input]:
     inputs: dict[str, Input] = {}
+    by_columns = design_matrices(program).difference(missing)
 
     def read(leaf: Leaf) -> Any:
         given = [Value("param", INT) for _ in leaf.sizes]
         mask = Buffer(INT, "mask") if leaf.name in missing else None
         source = Buffer(leaf.kind, leaf.name) if given or mask else Value("param", leaf.kind)
-        inputs[leaf.name] = Input(source, given, mask, unguarded := mask and Buffer(leaf.kind))
+        unguarded = mask and Buffer(leaf.kind)
+        inputs[leaf.name] = Input(source, given, mask, unguarded, leaf.name in by_columns)
         value: Any = source
         if isinstance(source, Buffer):
             shape = shape_of(frame, leaf)
             _require_declared_shape(frame, leaf, shape, given)
-            value = Stored(source, shape)
+            value = Stored(source, shape[::-1]).T if leaf.name in by_columns else Stored(source, shape)
         if mask is None or unguarded is None:
             check_constraints(frame, leaf, value)
             return value
@@ -92,7 +95,7 @@ def refuse_reads_of_nulls(
         for node in list(block):
             for inner in node.blocks:
                 guard(inner)
-            for name, (_, shape, mask, _) in (guarded[each] for each in node.reads if each in guarded):
+            for name, (_, shape, mask, *_) in (guarded[each] for each in node.reads if each in guarded):
                 assert mask is not None
                 with inserted(block, block.index(node)), ExitStack() as stack:
                     whole = Stored(mask, shape)

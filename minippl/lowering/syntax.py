@@ -29,6 +29,32 @@ def names_read(nodes: Iterable[tree.Node]) -> set[str]:
     return found
 
 
+def design_matrices(program: tree.Program) -> frozenset[str]:
+    """The matrices of the data that only ever multiply a vector, which reads them fastest by columns."""
+    declared = program.declarations("data")
+    matrices = {each.name for each in declared if each.declared.kind == "matrix" and not each.declared.dims}
+    multiplying, harmless, others = set[str](), set[tree.Node](), set[str]()
+    for block in program.blocks.values() if matrices else ():
+        for node in (each for statement in block for each in statement.walk()):
+            if isinstance(node, tree.Name) and node not in harmless:
+                others.add(node.name)
+            elif isinstance(node, tree.Call) and is_built_in(node, SHAPE_FUNCTIONS):
+                harmless.add(node.arguments[0])
+            elif isinstance(node, tree.Call) and (matrix := _multiplier(node)):
+                harmless.add(matrix)
+                multiplying.add(matrix.name)
+    return frozenset((matrices & multiplying) - others)
+
+
+def _multiplier(call: tree.Call) -> tree.Name | None:
+    """`X` in `X * beta`, or in a generalised linear model whose coefficients are a vector."""
+    matrices = [each for each in call.arguments if each.type.rank == 2]
+    is_product = call.name == "multiply" and call.arguments[1].type.base == "vector"
+    if (is_product or "_glm_" in call.name) and is_built_in(call, {call.name}) and len(matrices) == 1:
+        return matrices[0] if isinstance(matrices[0], tree.Name) else None
+    return None
+
+
 def is_pure(expression: tree.Node) -> bool:
     """Whether it comes to the same however often, and wherever among the target's terms, it is evaluated."""
     return not any(

@@ -23,6 +23,7 @@ from minippl.version import VERSION
 
 FORMAT_VERSION = 1
 _INT_FILL = -(2**63)  # unlike NetCDF's default, it survives xarray's trip through floats
+_SLAB = 2**16  # elements
 _PLAIN_FIELDS = (
     *("method", "seed", "model_name", "labels", "settings", "diagnostics"),
     *("warnings", "seconds", "layout", "partial", "dropped"),
@@ -76,7 +77,18 @@ def _size_bound(group: Group) -> int:
 
 def _entry(array: Array) -> list[Any]:
     values, _ = _filled(array)
-    return [array.name, values.shape, values.dtype.str, zlib.crc32(values.ravel().data)]
+    crc = 0
+    for rows in _slabs(values):
+        crc = zlib.crc32(values[rows].ravel().data, crc)
+    return [array.name, values.shape, values.dtype.str, crc]
+
+
+def _slabs(values: np.ndarray) -> list[Any]:
+    """Keys that cover an array, so that one which is held by columns is never copied whole."""
+    if values.flags.c_contiguous:
+        return [...]
+    step = max(_SLAB // values[0].size, 1)
+    return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
 def _plain(value: Any) -> Any:
@@ -106,9 +118,10 @@ def _write_group(node: h5py.Group, group: Group) -> None:
         if not values.size:
             continue
         is_bool = values.dtype == bool
-        dataset = node.create_dataset(
-            array.name, data=values.view(np.int8) if is_bool else values, fillvalue=fill
-        )
+        values = values.view(np.int8) if is_bool else values
+        dataset = node.create_dataset(array.name, values.shape, values.dtype, fillvalue=fill)
+        for rows in _slabs(values):
+            dataset[rows] = values[rows]
         if is_bool:
             _set_attributes(dataset, {"dtype": "bool"})  # xarray's convention
         if fill is not None:
@@ -119,9 +132,9 @@ def _write_group(node: h5py.Group, group: Group) -> None:
 
 def _filled(array: Array) -> tuple[np.ndarray, Any]:
     if array.missing is None:
-        return np.asarray(array.values, order="C"), None
+        return np.asarray(array.values), None
     fill = np.float64(np.nan) if array.values.dtype.kind == "f" else np.int64(_INT_FILL)
-    return np.asarray(np.where(array.missing, fill, array.values), order="C"), fill
+    return np.where(array.missing, fill, array.values), fill
 
 
 def read_netcdf(path: StrPath) -> Record:

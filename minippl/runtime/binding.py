@@ -79,8 +79,9 @@ class Binding:
         self.missing_elements: dict[str, tuple[np.ndarray, ...]] = {}  # positions, lower and upper ends
         for name, buffer in self.lowered.skips.items():
             self.supply(buffer, self.omission.skipped[name])
-        for name, (source, shape, mask, unguarded) in self.lowered.inputs.items():
+        for name, (source, shape, mask, unguarded, by_columns) in self.lowered.inputs.items():
             array = self.omission.values.get(name, self.dataset.values[name])
+            array = np.asarray(array, order="F" if by_columns else "C")
             self.environment.update(zip(shape, array.shape, strict=True))
             if isinstance(source, Value):
                 self.environment[source] = word(array.item(), source.type)

@@ -14,6 +14,7 @@ from minippl.data.reading import read_data
 from minippl.errors import DataError
 from minippl.frontend.languages import parse_model
 from minippl.frontend.tree import Program
+from minippl.lowering.syntax import design_matrices
 from minippl.runtime.bound import Bound, Passes
 from minippl.runtime.compiler import Compiler
 
@@ -34,9 +35,10 @@ class Source:
         return self._compilers[missing]
 
     def bind(self, data: Any, settings: Mapping[str, Any] | None = None, passes: Passes = ()) -> Bound:
-        is_ready = self.program.translated and isinstance(data, Dataset) and not settings
-        dataset = data if is_ready else read_data(self.program.declarations("data"), data, settings or {})
-        return Bound(self.compiler(frozenset(dataset.missing)), dataset, self.name, passes=passes)
+        if not (self.program.translated and isinstance(data, Dataset) and not settings):
+            declarations, by_columns = self.program.declarations("data"), design_matrices(self.program)
+            data = read_data(declarations, data, settings or {}, by_columns=by_columns)
+        return Bound(self.compiler(frozenset(data.missing)), data, self.name, passes=passes)
 
 
 class BugsSource:
@@ -65,10 +67,15 @@ def translated(request: Request, name: str, like: Dataset | None = None) -> tupl
     from minippl.frontend.bugs.translation import translate
 
     program, values, missing = translate(request)
-    for each in values:
-        values[each] = np.array(values[each], order="C")
+    for each, array in values.items():
+        given = request.data.get(each)  # the program keeps its request, so an equal array is held once
+        values[each] = given if given is not None and _is_same(given, array) else np.array(array, order="C")
         values[each].flags.writeable = False
     return Source(program, name), (like or Dataset({}, {}, {}))._replace(values=values, missing=missing)
+
+
+def _is_same(given: np.ndarray, array: np.ndarray) -> bool:
+    return not given.flags.writeable and given.dtype == array.dtype and np.array_equal(given, array)
 
 
 def source_from(model: Program | Script, name: str) -> Source | BugsSource:

@@ -9,6 +9,7 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.nodes import Call, walk
 from minippl.lowering import entries
 from minippl.rewrites import order
+from minippl.rewrites.sufficient import regression
 
 HEAD = """
 data {
@@ -55,7 +56,8 @@ def simulated(rng, rows):
 
 
 @pytest.mark.parametrize("body", LINEAR + NOT_LINEAR)
-def test_reducing_changes_neither_value_nor_gradient(body):
+def test_reducing_changes_neither_value_nor_gradient(body, monkeypatch):
+    monkeypatch.setattr(regression, "_BATCH", 20)
     model, rng = minippl.Model(HEAD + f"model {{ {body} }}"), np.random.default_rng(1)
     for rows in (0, 3, 200):
         posterior = model.condition(simulated(rng, rows))

@@ -150,7 +150,7 @@ def _given(model: Binding, graph: FactorGraph) -> dict[Value | Buffer, Interval 
         place, kind = elements_of(model, part), part.leaf.declared.kind
         low, high = (np.zeros(1), np.ones(1)) if kind == "simplex" else (lower[place], upper[place])
         found[graph.variables[part.name].buffer] = between(low, high, is_open=not part.is_discrete)
-    for name, (source, _, _, unguarded) in model.lowered.inputs.items():
+    for name, (source, _, _, unguarded, _) in model.lowered.inputs.items():
         values = model.dataset.values[name]
         values = values[~model.dataset.missing[name]] if name in model.dataset.missing else values
         found |= dict.fromkeys([source, unguarded or source], between(values, values, is_open=False))

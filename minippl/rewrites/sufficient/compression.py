@@ -15,30 +15,35 @@ _FEW_COLUMNS = 16
 _INTS, _REALS = ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_double)
 
 
-@ctypes.CFUNCTYPE(None, _REALS, _INTS, _INTS, _INTS, _INTS, _INTS)
-def compress(table: Any, width: Any, keys: Any, key_count: Any, scale_keys: Any, count: Any) -> None:
-    """In place. Rows that cannot be compressed stay as they are, which is right too."""
+@ctypes.CFUNCTYPE(None, _REALS, _INTS, _INTS, _INTS, _INTS, _INTS, _INTS)
+def compress(
+    table: Any, width: Any, room: Any, keys: Any, key_count: Any, scale_keys: Any, count: Any
+) -> None:
+    """The first `count` rows, in place. Any that cannot be compressed stay as they are, and are right."""
     if count[0] <= width[0]:
         return
-    columns = np.ctypeslib.as_array(table, (width[0], count[0]))
-    labels = np.ctypeslib.as_array(keys, (max(key_count[0], 1) * count[0],))[: key_count[0] * count[0]]
-    labels = labels.reshape(key_count[0], count[0])
+    columns = np.ctypeslib.as_array(table, (width[0], room[0]))[:, : count[0]]
+    labels = np.ctypeslib.as_array(keys, (max(key_count[0], 1), room[0]))[: key_count[0], : count[0]]
     with contextlib.suppress(MemoryError), np.errstate(all="ignore"):
-        rows, sources, weights = compressed(columns[:-1], labels, has_one_scale=scale_keys[0] == 0)
+        rows, sources, weights = compressed(
+            columns[:-1], columns[-1], labels, has_one_scale=scale_keys[0] == 0
+        )
         if len(weights) < count[0] and np.isfinite(rows).all():
             labels[:, : len(weights)] = labels[:, sources]
             columns[:-1, : len(weights)], columns[-1, : len(weights)] = rows, weights
             count[0] = len(weights)
 
 
-def compressed(columns: np.ndarray, keys: np.ndarray, has_one_scale: bool) -> tuple[np.ndarray, ...]:
+def compressed(
+    columns: np.ndarray, counts: np.ndarray, keys: np.ndarray, has_one_scale: bool
+) -> tuple[np.ndarray, ...]:
     """Fewer rows with the same cross-products in each group; for each, a row of its group and a weight."""
-    unchanged = columns, np.arange(columns.shape[1]), np.ones(columns.shape[1])
+    unchanged = columns, np.arange(columns.shape[1]), counts
     if any(0 < np.abs(each).max() < _LEAST_SCALE for each in columns):
         return unchanged
     if len(keys) == 0:
         rows = _triangle(columns)
-        return rows, np.zeros(rows.shape[1], int), np.r_[columns.shape[1], np.zeros(rows.shape[1] - 1)]
+        return rows, np.zeros(rows.shape[1], int), np.r_[counts.sum(), np.zeros(rows.shape[1] - 1)]
     order = np.lexsort(keys)
     starts = np.flatnonzero(np.r_[True, (np.diff(keys[:, order]) != 0).any(axis=0)])
     sizes = np.diff(np.r_[starts, len(order)])
@@ -65,9 +70,9 @@ def compressed(columns: np.ndarray, keys: np.ndarray, has_one_scale: bool) -> tu
     group = np.concatenate(groups)
     weights = np.zeros(len(group))
     if has_one_scale:
-        weights[0] = len(order)
+        weights[0] = counts.sum()
     else:
-        weights[np.unique(group, return_index=True)[1]] = sizes
+        weights[np.unique(group, return_index=True)[1]] = np.add.reduceat(counts[order], starts)
     return np.concatenate(blocks, axis=1), order[starts[group]], weights
 
 

@@ -37,6 +37,8 @@ from minippl.rewrites.sufficient.summands import UNIT, NotLinear, Trees
 
 Nest = list[tuple[For | If, int]]  # the statements around a factor, each with the block that holds it
 
+_COMPRESS = "minippl.rewrites.sufficient.compression:compress"
+_BATCH = 2**16  # rows
 _REDUCED: WeakKeyDictionary[Lowered, list[Term]] = WeakKeyDictionary()
 
 
@@ -116,7 +118,7 @@ class _Regression:
             raise NotLinear
 
     @contextmanager
-    def each_row(self, counter: Buffer) -> Iterator[dict[Value, Any]]:
+    def each_row(self) -> Iterator[dict[Value, Any]]:
         """Emit the loops and branches again. Gives the loops' indices."""
         given: dict[Value, Any] = {}
         with ExitStack() as stack:
@@ -127,26 +129,31 @@ class _Regression:
                 else:
                     stack.enter_context(builder.when(ops.not_(operands[0]) if side else operands[0]))
             yield given
-            builder.store(counter, 0, builder.load(counter) + 1)
 
     def emit(self, target: Buffer) -> None:
-        total, done = builder.cell(INT, 0), builder.cell(INT, 0)
-        with self.each_row(total):
-            pass
+        total, due = builder.cell(INT, 0), builder.cell(INT, _BATCH)
+        with self.each_row():
+            builder.store(total, 0, builder.load(total) + 1)
         count = builder.load(total)
         starts = [builder.const(0)]
         for each in self.columns:
             starts.append(starts[-1] + (1 if each.length is None else each.length))
         # By columns: the design, then the response, then how many rows of the data each row stands for.
         table, keys = arrays.empty(starts[-1] + 2, count), arrays.empty(len(self.keys), count, type=INT)
-        with self.each_row(done) as given:
-            row = builder.load(done)
+        kept = arrays.full(0, 1)
+
+        def compress() -> None:
+            arguments = (table, *table.shape, keys, len(self.keys), len(self.scale_keys), kept)
+            call_foreign(_COMPRESS, *arguments, writes=[table, keys, kept])
+
+        with self.each_row() as given:
+            row = kept[0]
             self.gather(table[:, row], keys[:, row], starts, given, target)
-        kept = arrays.full(count, 1)
-        arguments = (table, table.shape[0], keys, len(self.keys), len(self.scale_keys), kept)
-        call_foreign(
-            "minippl.rewrites.sufficient.compression:compress", *arguments, writes=[table, keys, kept]
-        )
+            kept[0] = row + 1
+            with builder.when(row >= builder.load(due)):  # what stays unwritten of the table takes no memory
+                compress()
+                builder.store(due, 0, _BATCH + 4 * kept[0])
+        compress()
         self.add_density(table[:, : kept[0]], keys, starts, target)
 
     def gather(
