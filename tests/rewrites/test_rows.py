@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import expit
 
 import minippl
+from minippl.compiler.codegen import sharing
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference import threads
 from minippl.inference.target import Target
@@ -194,22 +195,23 @@ def test_an_index_out_of_range_in_a_chunk_ends_the_run(short_chunks):
         posterior.log_density_gradient([51])
 
 
-def test_ctrl_c_stops_the_helpers_too(short_chunks):
-    gradient, workspace, before = counts(4000).native.gradient, Workspace(), set(threading.enumerate())
+def test_ctrl_c_stops_the_helpers_too(short_chunks, monkeypatch):
+    gradient, workspace, help_out = counts(4000).native.gradient, Workspace(), sharing.help_out
+    started, ended = threading.Event(), threading.Event()
+    monkeypatch.setattr(sharing, "help_out", lambda *each: (started.set(), help_out(*each), ended.set()))
+    ticks = iter(range(300))
 
     def work(_):
         while not workspace.is_interrupted:
             gradient(workspace, np.zeros(1), None, np.zeros(1))
 
     def tick():
-        if len(set(threading.enumerate()) - before) > 1:
+        if started.is_set() or next(ticks, None) is None:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         threads.on_threads(work, 1, 2, [workspace], tick)
-    for each in set(threading.enumerate()) - before:
-        each.join(30)
-        assert not each.is_alive()
+    assert ended.wait(30)
 
 
 def test_one_model_is_merged_for_some_data_and_cut_for_others(short_chunks, monkeypatch):
