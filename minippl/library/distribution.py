@@ -76,6 +76,7 @@ class Distribution:
         self.limits: Staged = lambda *_: tuple(
             None if math.isinf(each) else each for each in (self.variate.lower, self.variate.upper)
         )
+        self.has_moving_limits = False
         # Takes the arguments and two bounds, where there is a better way than to invert the tails.
         self.draw_between: Staged | None = None
         self.location_scale: LocationScale | None = None
@@ -90,7 +91,7 @@ class Distribution:
 
     def support(self, limits: Staged) -> Staged:
         """Give `limits`, where they depend on the other arguments."""
-        self.limits = limits
+        self.limits, self.has_moving_limits = limits, True
         return limits
 
     def located(

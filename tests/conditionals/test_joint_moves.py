@@ -146,3 +146,32 @@ def test_resuming_a_chain_with_joint_moves_changes_no_draw():
     whole, first = (posterior.sample(seed=1, draws=draws, progress=False) for draws in (40, 15))
     resumed = posterior.sample(resume=first, draws=25, progress=False)
     assert whole.method == "composite" and all(np.array_equal(resumed[name], whole[name]) for name in "gbt")
+
+
+@pytest.mark.parametrize("method", ["composite", "gibbs"])
+@pytest.mark.parametrize(
+    ("bounds", "stretch", "rates"), [("<lower=1>", 15, (20, 80, 20)), ("<lower=1, upper=N>", 401, (2, 9, 2))]
+)
+def test_both_places_of_a_change_point_with_many_values(bounds, stretch, rates, method):
+    """Each is too sharp for a grid over the range to find."""
+    source = f"""data {{ int N; array[N] int c; }} parameters {{ int{bounds} at; real<lower=0> a, b; }}
+    model {{ at ~ neg_binomial_2(N / 2.0, 2); a ~ gamma(2, 1); b ~ gamma(2, 1);
+             for (t in 1:N) c[t] ~ poisson(t < at ? a : b); }}"""
+    counts = np.repeat(rates, stretch)
+    values, before = 1 + np.arange(len(counts)), np.cumsum(counts) - counts
+    sides = (before, values - 1), (counts.sum() - before, len(counts) + 1 - values)
+    logs = sum(special.gammaln(2 + total) - (2 + total) * np.log(1 + length) for total, length in sides)
+    chances = special.softmax(logs + stats.nbinom.logpmf(values, 2, 4 / (4 + len(counts))))
+    posterior = minippl.Model(source).condition({"c": counts})
+    row = posterior.sample(method, chains=2, seed=1, jobs=1, progress=False).summary()["at"]
+    assert row["ess_bulk"] > 100 and abs(row["mean"] - chances @ values) < 4.5 * row["mcse"]
+
+
+@pytest.mark.parametrize("statement", ["uniform(0, top)", "uniform(0, 50) T[, top]"])
+def test_the_end_of_a_support_is_a_jump(statement):
+    """The posterior is Pareto."""
+    source = f"""parameters {{ real<lower=0, upper=50> top; }}
+    model {{ for (y in {{1.2, 3.4, 2.2, 0.5, 1.9, 3.0, 0.1}}) y ~ {statement}; }}"""
+    fit = minippl.Model(source).condition().sample(seed=1, jobs=1, progress=False)
+    row = fit.summary()["top"]
+    assert fit.method == "gibbs" and abs(row["mean"] - stats.pareto.mean(6, scale=3.4)) < 4.5 * row["mcse"]

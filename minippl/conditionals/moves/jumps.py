@@ -18,7 +18,9 @@ from minippl.conditionals.updates.steps import MOVE, Step
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
 
-_MOST_PROFILED, _MOST_NEIGHBOURS, _WIDEST_RANGE = 8, 24, 2**20
+Ranges = tuple[np.ndarray, np.ndarray]  # the least and greatest values that each int may jump to
+
+MOST_PROFILED, _MOST_NEIGHBOURS, WIDEST_RANGE = 8, 24, 2**20
 _PARTS = 128  # of the range of an int with many values
 _LEAST_LOG_MASS, _LEAST_HIDDEN = -7.0, 7.0
 _FEW_GRADIENTS, _MOST_NUMBERS = 300, 2**19  # in a sweep
@@ -26,30 +28,30 @@ _SPARE_GRADIENTS, _LEAST_RATE = 12, 0.03
 _ENOUGH_CHANGES = 0.4  # of the sweeps that find a switch at an unusual value
 
 
-def few_ints(bound: Bound, switches: Switches) -> list[Switch]:
+def few_ints(bound: Bound, switches: Switches, ranges: Ranges) -> list[Switch]:
     """Ints such as change points, of which there are few. Each value may put their neighbours elsewhere."""
-    found, spans = [], bound.discrete_upper - 1.0 * bound.discrete_lower
+    found, spans = [], ranges[1] - 1.0 * ranges[0]
     for part in bound.unknowns:
         count = math.prod(part.shape)
-        if part.is_discrete and not part.is_missing and count <= _MOST_PROFILED and bound.dim:
-            places = [i for i in range(part.values.start, part.values.stop) if 0 < spans[i] < _WIDEST_RANGE]
+        if part.is_discrete and not part.is_missing and count <= MOST_PROFILED and bound.dim:
+            places = [i for i in range(part.values.start, part.values.stop) if 0 < spans[i] < WIDEST_RANGE]
             if places and part.name not in switches.names:
                 reals = smallest_variables(bound, neighbours(bound, part), _MOST_NEIGHBOURS)
                 found += [Switch(place, reals, reals[:0]) for place in places if reals.size]
-    return found[:_MOST_PROFILED]
+    return found[:MOST_PROFILED]
 
 
 class Jumps:
     """A switch always jumps. One of the `few` ints does if warm-up finds mass that the reals hide from it."""
 
-    def __init__(self, bound: Bound, switches: Switches, few: list[Switch]) -> None:
+    def __init__(self, bound: Bound, switches: Switches, few: list[Switch], ranges: Ranges) -> None:
         self._bound, self._few, every = bound, few, [*few, *switches.each]
         blocks = [np.concatenate([each.governed, each.companions]) for each in every]
         sizes = np.array(list(map(len, blocks)))
         self._jumps = laplace.Jumps(
             gradient=bound.gradient.address,
-            lower=bound.discrete_lower,
-            upper=bound.discrete_upper,
+            lower=ranges[0],
+            upper=ranges[1],
             leads=np.array([each.place for each in every], np.int64),
             starts=np.concatenate([[0], np.cumsum(sizes)]),
             places=np.concatenate(blocks),
@@ -61,6 +63,7 @@ class Jumps:
             anchors=np.zeros((FEW_VALUES, bound.dim)),
             widths=np.ones((FEW_VALUES, bound.dim)),
             weights=np.ones((len(few), _PARTS)),
+            peaks=np.zeros((len(few), _PARTS), np.int64),
             usual=np.zeros(len(every), np.int64),
             rates=np.zeros((2, len(every))),
             tallies=np.zeros((4, len(every)), np.int64),
@@ -80,7 +83,13 @@ class Jumps:
         return self._jumps.anchors, self._jumps.widths
 
     def state(self) -> list[np.ndarray]:
-        return [self._jumps.anchors, self._jumps.weights, self._jumps.usual, self._jumps.rates]
+        return [
+            self._jumps.anchors,
+            self._jumps.weights,
+            self._jumps.peaks,
+            self._jumps.usual,
+            self._jumps.rates,
+        ]
 
     def tune(self, u: np.ndarray, z: np.ndarray, is_first: bool) -> None:
         if is_first:  # the chain was still on its way
@@ -119,9 +128,9 @@ class Jumps:
         jumps, (lead, block, _) = self._jumps, self._few[j]
         least, count = jumps.lower[lead], jumps.upper[lead] - jumps.lower[lead] + 1
         parts = min(count, _PARTS)
-        steps = ((np.arange(parts) + 0.5) * count / parts).astype(np.int64)
         out, workspace = np.full((parts, 2 + len(block)), -np.inf), Workspace()
-        native(laplace.profile)(workspace, jumps.gradient, u, z, lead, least + steps, block, out)
+        native(laplace.profile)(workspace, jumps, j, u, z, block, out)
+        steps = jumps.peaks[j] - least
         best = int(np.argmax(np.nan_to_num(out[:, 0], nan=-np.inf)))
         failure = workspace.take_failure()  # an index may be out of range where the prior rules a value out
         if (failure and failure.is_fatal) or not out[best, 0] > -np.inf:
@@ -130,7 +139,7 @@ class Jumps:
             masses = np.nan_to_num(out[:, 0] - out[best, 0], nan=-np.inf)
         order = np.argsort(masses, kind="stable")[np.count_nonzero(~(out[:, 0] > -np.inf)) :]
         jumps.anchors[(steps[order] * min(count, FEW_VALUES) // count)[:, None], block] = out[order, 2:]
-        # Between the values that were weighed there may be better ones, so the weights are flattened.
+        # A peak does not tell the mass of its part, so the weights are flattened.
         weights = np.exp(masses * (0.7 if parts == count else 0.3))
         self._profiles[j, :parts] += weights / weights.sum()
         u[block], slope = out[best, 2:], np.empty(len(u))

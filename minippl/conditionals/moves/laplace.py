@@ -40,6 +40,7 @@ class Jumps(NamedTuple):
     anchors: Any  # [part of the range, real] is where Newton's method starts
     widths: Any  # likewise, the latest standard deviation given all else
     weights: Any  # for each of the first leads, how often to propose each part of its range
+    peaks: Any  # likewise, the best value in each part, which gets half of its proposals
     usual: Any  # each lead's commonest value
     rates: Any  # the probability of trying each lead in a sweep: at its usual value, and at any other
     tallies: Any  # [count, lead]
@@ -175,8 +176,25 @@ def _propose(jumps: Jumps, j: int, z: Stored) -> float:
     parts = min(count, jumps.weights.shape[1])
     weights = jumps.weights[j, :parts]
     old, new = (z[lead] - least) * parts // count, pick(weights, total(weights))
+    backward = weights[old] * _chance(jumps, j, old, parts, z[lead])
     z[lead] = least + _first(new, parts, count) + int(random.uniform() * _width(new, parts, count))
-    return log(weights[old] * _width(new, parts, count) / (weights[new] * _width(old, parts, count)))
+    z[lead] = select(random.uniform() < 0.5, _peak(jumps, j, new, parts), z[lead])
+    return log(backward / (weights[new] * _chance(jumps, j, new, parts, z[lead])))
+
+
+@kernel
+def _peak(jumps: Jumps, j: int, part: int, parts: int) -> int:
+    """Kept within its part, as the range may have changed since it was found."""
+    least, count = jumps.lower[jumps.leads[j]], jumps.upper[jumps.leads[j]] - jumps.lower[jumps.leads[j]] + 1
+    first, stop = least + _first(part, parts, count), least + _first(part + 1, parts, count)
+    return min(max(jumps.peaks[j, part], first), stop - 1)
+
+
+@kernel
+def _chance(jumps: Jumps, j: int, part: int, parts: int, value: int) -> float:
+    """Of proposing a value, given its part."""
+    count = jumps.upper[jumps.leads[j]] - jumps.lower[jumps.leads[j]] + 1
+    return 0.5 / _width(part, parts, count) + select(value == _peak(jumps, j, part, parts), 0.5, 0.0)
 
 
 def _first(part: Any, parts: Any, count: Any) -> Any:
@@ -261,7 +279,8 @@ def jump_each(u: Stored, z: Stored, present: float, learns: int, jumps: Jumps, d
         tallies[LOWEST, j] += z[leads[j]] == jumps.lower[leads[j]]
         tallies[CHANGED, j] += z[leads[j]] != tallies[_LATEST, j]
     for j in range(len(leads)):
-        if random.uniform() < _rate(jumps, j, z):
+        is_in_range = (z[leads[j]] >= jumps.lower[leads[j]]) & (z[leads[j]] <= jumps.upper[leads[j]])
+        if is_in_range and random.uniform() < _rate(jumps, j, z):
             present = _jump(jumps, j, u[:dim], z, present, learns)
     for j in range(len(leads) * learns):
         tallies[_LATEST, j] = z[leads[j]]
@@ -269,17 +288,33 @@ def jump_each(u: Stored, z: Stored, present: float, learns: int, jumps: Jumps, d
 
 
 @kernel
-def profile(
-    gradient: int, u: Stored, z: Stored, lead: int, values: Stored, block: Stored, out: Stored
-) -> None:
-    """For each value of the lead, a row of `out` gets the log mass, the density at the mode, and the mode."""
-    size = len(block)
+def _best_within(gradient: int, u: Stored, z: Stored, lead: int, first: int, stop: int) -> None:
+    """Move the lead uphill by ever shorter steps."""
+    slope, step = empty(len(u)), stop - first
+    height = call_closure(gradient, u, z, slope)
+    while step > 1:
+        step, centre = (step + 1) // 2, z[lead]
+        for sign in (-1, 1):
+            best, z[lead] = z[lead], min(max(centre + sign * step, first), stop - 1)
+            found = call_closure(gradient, u, z, slope)
+            z[lead], height = select(found > height, z[lead], best), select(found > height, found, height)
+
+
+@kernel
+def profile(jumps: Jumps, j: int, u: Stored, z: Stored, block: Stored, out: Stored) -> None:
+    """A row of `out` gets the log mass of each part's peak, the density at its mode, and the mode."""
+    size, lead = len(block), jumps.leads[j]
+    least, count = jumps.lower[lead], jumps.upper[lead] - jumps.lower[lead] + 1
     start, factor = empty(size), empty(size, size)
     for i in range(size):
         start[i] = u[block[i]]
-    for k in range(len(values)):
-        z[lead], out[k, 2:] = values[k], start
-        out[k, 1] = approximate(gradient, u, z, block, out[k, 2:], factor)
-        out[k, 0] = -math.inf
+    for k in range(len(out)):
+        first, stop = least + _first(k, len(out), count), least + _first(k + 1, len(out), count)
+        z[lead], out[k, 2:] = (first + stop) // 2, start
+        out[k, 1] = approximate(jumps.gradient, u, z, block, out[k, 2:], factor)
+        if stop > first + 1 and out[k, 1] > -math.inf:
+            _best_within(jumps.gradient, u, z, lead, first, stop)
+            out[k, 1] = approximate(jumps.gradient, u, z, block, out[k, 2:], factor)
+        out[k, 0], jumps.peaks[j, k] = -math.inf, z[lead]
         if out[k, 1] > -math.inf:
             out[k, 0], start[:] = out[k, 1] + log_volume(factor), out[k, 2:]

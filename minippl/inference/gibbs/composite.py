@@ -80,7 +80,7 @@ class _CompositeChain(AdaptiveChain):
         tuning = self._pilot + (_TUNING_SWEEPS if run.warmup is None else min(run.warmup, _TUNING_SWEEPS))
         ints = [each for each in discrete_updates(model) if not (found and found.sums_all_of(each.part))]
         swept = [*ints, *(_alone(plan_for(model)[name]) for name in sorted(held))]
-        self._moves = JointMoves(model, ints, tuning)
+        self._moves = JointMoves(model, ints, tuning, summed_out(model).model)  # in the first windows
         self._sweep = _SweepOfU(model, swept, z, tuning, run.options["scan"]) if swept else None
         redraw, sweep = found.redraw.address if found else 0, self._sweep.step.address if self._sweep else 0
         self._between = None

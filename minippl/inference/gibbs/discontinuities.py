@@ -19,7 +19,9 @@ from minippl.frontend import tree
 from minippl.inference.chain import Batch
 from minippl.inference.hmc.nuts import Nuts, NutsChain
 from minippl.inference.starts import any_point
+from minippl.library.distribution import Distribution
 from minippl.lowering.entries import DENSITY_BLOCKS
+from minippl.lowering.syntax import is_density
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound
@@ -46,7 +48,7 @@ def jumping(model: Bound) -> frozenset[str]:
 
 
 def _has_condition(model: Bound) -> bool:
-    """Whether a comparison or a staircase reads a real that is not plainly data."""
+    """Whether a comparison, a staircase or the end of a support reads a real that is not plainly data."""
     program = model.lowered.program
     fixed = {each.name for block in ("data", "transformed data") for each in program.declarations(block)}
     fixed -= {each.name for each in model.unknowns}
@@ -55,11 +57,27 @@ def _has_condition(model: Bound) -> bool:
     return any(
         isinstance(node, tree.Name) and node.type.base != "int" and node.name not in fixed
         for root in roots
-        for call in root.walk()
-        if isinstance(call, tree.Call)
-        if call.operator in _COMPARISONS or call.name.rpartition(".")[2] in _STAIRCASES
-        for node in call.walk()
+        for each in root.walk()
+        for edge in _edges(each)
+        for node in edge.walk()
     )
+
+
+def _edges(node: tree.Node) -> list[tree.Expression]:
+    """The expressions that say where it jumps or ends."""
+    if isinstance(node, tree.Tilde):
+        return [each for each in (node.lower, node.upper) if each]
+    if not isinstance(node, tree.Call):
+        return []
+    if node.operator in _COMPARISONS or node.name.rpartition(".")[2] in _STAIRCASES:
+        return node.arguments
+    distribution = getattr(node.overload.callee, "distribution", None) if is_density(node) else None
+    is_cut = (
+        isinstance(distribution, Distribution)
+        and distribution.has_moving_limits
+        and not distribution.is_discrete
+    )
+    return node.arguments[1:] if is_cut else []
 
 
 def _by_trial(model: Bound, workspace: Workspace) -> frozenset[str]:

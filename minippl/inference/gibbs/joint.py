@@ -14,7 +14,7 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import select
-from minippl.conditionals.moves.jumps import Jumps, few_ints
+from minippl.conditionals.moves.jumps import WIDEST_RANGE, Jumps, Ranges, few_ints
 from minippl.conditionals.moves.leaps import leaps_for
 from minippl.conditionals.moves.quantiles import Quantiles, accumulating
 from minippl.conditionals.moves.shifts import Shifts, counts_among
@@ -27,6 +27,7 @@ from minippl.inference.starts import any_point
 from minippl.results.names import listed
 
 if TYPE_CHECKING:
+    from minippl.rewrites.eliminate.plan import Eliminated
     from minippl.runtime.bound import Bound, Part
 
 Found = TypeVar("Found")
@@ -68,7 +69,16 @@ def totals_of(model: Bound, swept: list[Update]) -> Totals | None:
     return _probed(model, find_totals) if may_have_totals(model, swept) else None
 
 
-def moves_of(model: Bound, swept: list[Update], part: Part) -> Iterator[str]:
+def _jump_ranges(model: Bound, summed: Eliminated | None) -> Ranges:
+    """Jumps keep within the windows of a sum. A plain count with no bound gets none."""
+    lower, upper = model.discrete_lower, model.discrete_upper
+    if summed is None:
+        return lower, upper
+    is_cut = summed.windows.is_open & ((upper - 1.0 * lower < WIDEST_RANGE) | (not summed.has_plain_counts))
+    return np.where(is_cut, summed.windows.lower, lower), np.where(is_cut, summed.windows.upper, upper)
+
+
+def moves_of(model: Bound, swept: list[Update], part: Part, summed: Eliminated | None) -> Iterator[str]:
     """In words, the joint moves that an unknown leads."""
     if not part.is_discrete:
         return
@@ -84,8 +94,9 @@ def moves_of(model: Bound, swept: list[Update], part: Part) -> Iterator[str]:
 
     if any(each.place in own and each.governed.size for each in switches.each):
         yield f"a jump that takes {governed(switches.each)} along, by Laplace's approximation"
-    if any(each.place in own for each in few_ints(model, switches)):
-        yield f"a jump with {governed(few_ints(model, switches))}, if warm-up finds other modes"
+    few = few_ints(model, switches, _jump_ranges(model, summed))
+    if any(each.place in own for each in few):
+        yield f"a jump with {governed(few)}, if warm-up finds other modes"
     if (totals := totals_of(model, swept)) and np.diff(totals.column_starts)[part.values].any():
         yield "changes of several ints that keep their totals"
     counts = counts_among(model, swept)
@@ -109,11 +120,13 @@ class JointMoves:
     `swept` are the updates of the ints that are not summed out.
     """
 
-    def __init__(self, model: Bound, swept: list[Update], warmup: int) -> None:
+    def __init__(
+        self, model: Bound, swept: list[Update], warmup: int, summed: Eliminated | None = None
+    ) -> None:
         self._moves: list[Move] = []
-        switches = switches_of(model)
-        few = few_ints(model, switches)
-        self.jumps = Jumps(model, switches, few) if few or switches.each else None
+        switches, ranges = switches_of(model), _jump_ranges(model, summed)
+        few = few_ints(model, switches, ranges)
+        self.jumps = Jumps(model, switches, few, ranges) if few or switches.each else None
         if self.jumps:
             self._moves.append(self.jumps)
         self._moves += leaps_for(model, jumping(model))

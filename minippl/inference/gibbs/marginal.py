@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.conditionals.plan import Update, discrete_updates, governs
+from minippl.conditionals.moves.jumps import MOST_PROFILED
+from minippl.conditionals.plan import Update, data_size, discrete_updates, governs
 from minippl.conditionals.sweep import Block
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import InferenceError
@@ -26,13 +28,13 @@ from minippl.rewrites.eliminate.plan import Attempt, Eliminated, eliminate, whol
 from minippl.rewrites.eliminate.windows import Windows
 from minippl.runtime.bound import Bound
 
-_TRIAL_DRAWS, _TRIAL_STARTS = 30, 20
+_TRIAL_DRAWS, _TRIAL_STARTS, _PRIOR_DRAWS = 30, 20, 500
 _LOW_MODE = 7.0  # below the highest, in log density
 _WIDENING = 1.25
 _MIXES_PRIORS = "the sum would be a mixture whose parts NUTS cannot cross between"
 _CHEAP_ENTRIES, _FURTHEST, _SCAN_WORK = 2**16, 16_000, 2**23  # of a scan: its tables, a window, its climbs
 _FAR, _SCANNED_VALUES = 2**11, 2**17  # what a count that is not plain may have, and all of them
-_SWEPT_ENTRIES = 2**10
+_SWEPT_IF_PLAIN, _SWEPT_ENTRIES = 2**10, 2**18  # in the tables of a draw in every sweep
 _MOST_NEGLECTED = 1e-4  # of the log density at the mode
 
 
@@ -61,17 +63,35 @@ def summed_out(model: Bound) -> Attempt:
 
 def _placed(found: Eliminated, u: np.ndarray, z: np.ndarray, workspace: Workspace) -> Eliminated | None:
     """Between the modes of a count no draw nears a rim, so far wider windows show where they are."""
-    far = _scanning(found, found.mixed_counts, found.has_plain_counts)
+    far = _scanning(found, found.windows.around(z).spanning(found.mixed_counts), found.has_plain_counts)
     more = _trial(far, u, workspace, _SCAN_WORK // max(far.entry_count, 1)) if far else None
     if more is not None and found.windows.around(z).is_at_rim(more).any():
         z = more
     windows = found.windows.around(z).spanning(found.mixed_counts)
+    windows = _with_prior(windows, far, workspace) if far else windows
     while (placed := _within(found, windows)) and far and windows.is_open.any():
         near, whole = (each.gradient(workspace, u, z[-1], np.empty_like(u)) for each in (placed, far))
-        if not whole - near > _MOST_NEGLECTED:
+        if not (whole - near > _MOST_NEGLECTED or windows.is_at_rim(z).any()):
             break
         windows = windows.widened(1.5)
     return placed or far
+
+
+def _with_prior(windows: Windows, far: Eliminated, workspace: Workspace) -> Windows:
+    """Each value of a change point puts the reals elsewhere, so it keeps all that its prior allows."""
+    model, lower, upper = far.original, windows.lower.copy(), windows.upper.copy()
+    if not (places := [each for each in far.choosing_counts if each.stop - each.start <= MOST_PROFILED]):
+        return windows
+    guess = windows.extended(data_size(model))  # if the prior cannot be drawn from
+    draws = np.resize([guess.lower, guess.upper], (_PRIOR_DRAWS, model.discrete_dim))
+    for each in draws if model.prior_draw else ():
+        model.prior_draw(workspace, np.zeros(model.dim), each)  # type: ignore[misc]
+        workspace.take_failure()
+    prior = windows.around(np.clip(draws, far.windows.lower, far.windows.upper), share=0.2)
+    for place in places:
+        lower[place] = np.minimum(lower, prior.lower)[place]
+        upper[place] = np.maximum(upper, prior.upper)[place]
+    return replace(windows, lower=lower, upper=upper)
 
 
 def widest(model: Bound) -> Eliminated | None:
@@ -79,20 +99,19 @@ def widest(model: Bound) -> Eliminated | None:
     found = summed_out(model).model
     if found is None or not found.windows.is_open.any():
         return found
-    return _scanning(found, [each.values for each in model.unknowns if each.is_discrete], False) or found
+    windows = found.windows.spanning(each.values for each in model.unknowns if each.is_discrete)
+    return _scanning(found, windows, False) or found
 
 
-def _scanning(found: Eliminated, places: Sequence[slice], is_plain: bool) -> Eliminated | None:
-    """With windows as wide as is cheap. Unless the counts are plain, some cost is accepted."""
-    is_open, spanning = found.windows.is_open, found.windows.spanning(places)
-    width = int((found.windows.upper - found.windows.lower)[is_open].mean())
-    reach = min(width * _CHEAP_ENTRIES // max(found.entry_count, 1), _FURTHEST)
+def _scanning(found: Eliminated, least: Windows, is_plain: bool) -> Eliminated | None:
+    """With windows as far beyond the `least` as is cheap. Counts that are not plain may cost more."""
+    is_open = found.windows.is_open
+    present, width = (int((each.upper - each.lower)[is_open].mean()) for each in (found.windows, least))
+    reach = min(present * _CHEAP_ENTRIES // max(found.entry_count, 1), _FURTHEST)
     if not is_plain:
-        reach = max(
-            reach, min(_SCANNED_VALUES // is_open.sum(), _FAR), (spanning.upper - spanning.lower).max()
-        )
-    while reach >= max(width, 1):
-        if far := _within(found, spanning.extended(reach)):
+        reach = max(reach, min(_SCANNED_VALUES // is_open.sum(), _FAR), present, width)
+    while reach > (width if is_plain else width // 4):
+        if far := _within(found, least.extended(reach)):
             return far
         reach //= 2
     return None
@@ -138,11 +157,12 @@ def window_block(model: Bound) -> Block | None:
 
 def in_windows(model: Bound) -> Eliminated | None:
     """The counts that Gibbs draws so: those that may have several modes, and any where that is cheap."""
-    if all(each.kind == "enumeration" for each in discrete_updates(model)):
+    if not (sliced := [each for each in discrete_updates(model) if each.kind == "slice"]):
         return None
     found = summed_out(model).model
-    is_wanted = found and (found.entry_count <= _SWEPT_ENTRIES or not found.has_plain_counts)
-    return found if found and is_wanted and found.windows.is_open.any() else None
+    if found is None or found.entry_count > (_SWEPT_IF_PLAIN if found.has_plain_counts else _SWEPT_ENTRIES):
+        return None
+    return found if any(found.sums_all_of(each.part) for each in sliced) else None
 
 
 @kernel

@@ -20,7 +20,7 @@ from minippl.errors import InferenceError
 from minippl.inference.backend import Option, Run, one_of
 from minippl.inference.chain import Batch, Chain, ChainBackend, Point
 from minippl.inference.gibbs.joint import JointMoves, is_due
-from minippl.inference.gibbs.marginal import block_among, window_block
+from minippl.inference.gibbs.marginal import block_among, in_windows, window_block
 from minippl.inference.gibbs.underflow import underflows
 from minippl.lowering import entries
 from minippl.results.record import Record
@@ -76,7 +76,7 @@ class GibbsChain(Chain):
         blocks = block_among(model, discrete_updates(model)), window_block(model)
         self._sweep = CollapsedSweep(model, x, z, warmup, scan, blocks)
         self._workspace, self._unconstrain = workspace, model.closure(entries.unconstrain)
-        self._moves = JointMoves(model, discrete_updates(model), warmup)
+        self._moves = JointMoves(model, discrete_updates(model), warmup, in_windows(model))
         maps = model.closure(entries.constrain).address, self._unconstrain.address
         self._around = _Around(*maps, self._moves.address, self._moves.counts, np.zeros(model.dim))
 

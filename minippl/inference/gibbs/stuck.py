@@ -13,7 +13,7 @@ from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
 from minippl.inference.chain import Batch
 from minippl.inference.gibbs.joint import switches_of
-from minippl.inference.gibbs.marginal import block_among, summed_out, widest
+from minippl.inference.gibbs.marginal import block_among, in_windows, summed_out, widest
 from minippl.inference.gibbs.piles import recorded
 from minippl.inference.gibbs.sampler import GibbsChain
 from minippl.inference.hmc.nuts import Nuts, NutsChain
@@ -44,7 +44,8 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
         return []
     is_swept, switches = record.method in ("gibbs", "composite"), _switches(model)
     are_linked = _are_linked(model) and not (is_swept and _are_one_block(model))
-    if not (switches.any() or are_linked):
+    may_have_modes = not is_swept and in_windows(model) is not None
+    if not (switches.any() or are_linked or may_have_modes):
         return []
     if not all(each.name in record.variables for each in model.unknowns):
         record = rerun(_FEWEST_DRAWS)
@@ -55,7 +56,7 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     )
     has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
     leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
-    if not leads.size:
+    if not (leads.size or may_have_modes):
         return []
 
     still = leads[(switches & (least == most))[leads]]
@@ -63,8 +64,8 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
 
     def probe(worker: Worker) -> np.ndarray:
         own = _Probe(worker, record, least, most)
-        moved = own.search(leads) if are_linked else leads[:0]
-        moved = moved if moved.size or is_swept else own.by_gibbs(leads)
+        moved = own.search(leads) if are_linked and leads.size else leads[:0]
+        moved = moved if moved.size or is_swept else own.by_gibbs(np.flatnonzero(has_more))
         return moved if moved.size or not still.size else own.weigh(still, summed)
 
     moved = work_on(model, run._replace(progress=False, jobs=1), probe)[0]

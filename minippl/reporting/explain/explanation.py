@@ -84,12 +84,13 @@ def _how(sampled: Bound, name: str, method: str, summed: Mapping[str, str]) -> t
     if method != "gibbs" and not (update.part.is_discrete or is_held):
         return "NUTS", False
     swept = [each for each in discrete_updates(sampled) if each.part.name not in summed]
-    moves = "".join(f"; also {each}" for each in moves_of(sampled, swept, update.part))
+    found = summed_out(sampled).model if method == "composite" else in_windows(sampled)
+    moves = "".join(f"; also {each}" for each in moves_of(sampled, swept, update.part, found))
     if name in summed:
         return f"summed out {summed[name]}, then drawn back exactly{moves}", False
     block = block_among(sampled, swept)
     how = (_IN_BLOCK if block and name in block.names else _swept(as_swept(sampled, update))) + moves
-    if method == "gibbs" and (found := in_windows(sampled)) and name in found.names:
+    if method == "gibbs" and found and name in found.names:
         how += "; also an exact draw with the other ints, each count within a window"
     if method == "composite" and (reason := summed_out(sampled).kept.get(name)):
         how += f"; not summed out, as {reason}"

@@ -10,7 +10,7 @@ import numpy as np
 from minippl.compiler.codegen.native import Closure, run_interruptibly
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir import builder
-from minippl.compiler.ir.nodes import Factor, For, Function, walk
+from minippl.compiler.ir.nodes import BOOL, Factor, For, Function, If, Statement, Value, walk
 from minippl.conditionals.plan import discrete_updates, graph_for
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import DataError
@@ -70,10 +70,21 @@ class Task(NamedTuple):
         return [parts[name] for name in counts & mixed]
 
     @property
+    def choosing_counts(self) -> list[slice]:
+        """The places of those that choose between terms or arguments, as a change point does."""
+        fragments, graph = self.fragments, self.fragments.graph
+        nodes = (
+            each for each in walk(graph.body) if each in fragments.discrete and not graph.factor_of(each)
+        )
+        names = {name for each in nodes if _chooses(each, fragments) for name in fragments.names_in(each)}
+        places = (each.values for each in self.model.unknowns if each.name in names)
+        return [each for each in places if self.windows.is_open[each].any()]
+
+    @property
     def has_plain_counts(self) -> bool:
         """Whether only distributions of counts read them, as a Poisson prior and binomial data do."""
         terms = (each.root.term if isinstance(each.root, Factor) else None for each in self.fragments.terms)
-        return not self.mixed_counts and all(
+        return not (self.mixed_counts or self.choosing_counts) and all(
             t and t.distribution and t.distribution.is_discrete for t in terms
         )
 
@@ -100,6 +111,14 @@ class Task(NamedTuple):
             environment |= {view.buffer: array.ctypes.data, view.shape[-1]: array.shape[-1]}
         words = model.run_once(Closure(setup, environment)) if setup else []
         return Closure(main, environment | dict(zip(handed, words, strict=True)), (model, layout, kernel))
+
+
+def _chooses(node: Statement, fragments: Fragments) -> bool:
+    if isinstance(node, Value):
+        return node.type != BOOL and any(
+            each.type == BOOL and each in fragments.discrete for each in node.args
+        )
+    return isinstance(node, For | If) and not fragments.discrete.isdisjoint(node.operands)
 
 
 def attempt(

@@ -36,7 +36,8 @@ class Eliminated(Rewritten):
         line = f"{listed([f'`{each}`' for each in self.names])} can be summed out {way}"
         super().__init__(task.model, task.model, line, dict.fromkeys(self.names, way))
         self.redraw, self.entry_count = self._drawing(False), sum(len(each.rows) for each in tables.relations)
-        self.mixed_counts, self.has_plain_counts = task.mixed_counts, task.has_plain_counts
+        self.mixed_counts, self.choosing_counts = task.mixed_counts, task.choosing_counts
+        self.has_plain_counts = task.has_plain_counts
 
     @cached_property
     def gradient(self) -> Closure:  # type: ignore[override]

@@ -54,10 +54,10 @@ class Windows:
     def extended(self, more: np.ndarray | int) -> Windows:
         return self._reaching(self.lower - more, self.upper + more)
 
-    def around(self, z: np.ndarray) -> Windows:
+    def around(self, z: np.ndarray, share: float = 1) -> Windows:
         """With room to spare on both sides of these draws. A count's tail is longer the larger it is."""
         spread = np.maximum(z.std(axis=0), 0.5)
-        margin = np.ceil(_DEVIATIONS * spread + _LEAST_MARGIN).astype(np.int64)
+        margin = np.ceil(share * _DEVIATIONS * spread + _LEAST_MARGIN).astype(np.int64)
         return self._reaching(z.min(axis=0) - margin, z.max(axis=0) + margin)
 
     def spanning(self, places: Iterable[slice]) -> Windows:
