@@ -23,9 +23,11 @@ from minippl.conditionals.sweep import sweep_once
 from minippl.diagnostics.convergence import ess
 from minippl.inference.backend import Run
 from minippl.inference.chain import Batch
+from minippl.inference.gibbs import marginal
 from minippl.inference.gibbs.discontinuities import _by_trial, jumping
 from minippl.inference.gibbs.marginal import block_among
 from minippl.inference.registry import find_backend
+from minippl.rewrites.eliminate.plan import Attempt
 from minippl.runtime import points
 from minippl.runtime.ground import ground_of
 
@@ -297,7 +299,9 @@ def test_an_update_keeps_the_joint(name):
 
 
 @pytest.mark.parametrize("name", CHAINS)
-def test_a_chain_with_joint_moves_keeps_the_joint(name):
+def test_a_chain_with_joint_moves_keeps_the_joint(name, monkeypatch):
+    """Without Gibbs's exact draw of counts, which would hide a fault in their moves."""
+    monkeypatch.setattr(marginal, "summed_out", lambda _: Attempt(None, {}))
     assert worst_error(CHAINS[name], iterations, 250) < SIGMAS
 
 
