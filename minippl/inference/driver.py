@@ -85,6 +85,7 @@ def sample(
     backend = _choose(model, method, given, note)
     if common["as_written"] and any(option.name == "max_halvings" for option in backend.options):
         given.setdefault("max_halvings", 2)  # so that a class sees a funnel diverge
+        given.setdefault("tree_every", 1)
     own = _own_options(backend, given)
     settings = {"method": "auto" if method == "auto" else backend.name, **common}
     settings |= {name: each for name, each in own.items() if isinstance(each, str | int | float | None)}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from minippl.compiler.codegen.workspace import RANDOM
 from minippl.compiler.ir import builder
-from minippl.compiler.ir.arrays import table
+from minippl.compiler.ir.arrays import Stored, table
 from minippl.compiler.ir.calls import routine
 from minippl.compiler.ir.nodes import CONTEXT
 from minippl.compiler.ir.ops import exp, log, select, sqrt
@@ -21,12 +22,26 @@ def _rotate(bits: Any, places: int) -> Any:
     return bits << places | bits >> 64 - places
 
 
-def random_bits() -> Any:
-    a, b, c, d = (builder.load(CONTEXT, RANDOM + i) for i in range(4))
+def _advance(state: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
+    """64 bits, and the next state."""
+    a, b, c, d = state
     result = _rotate(a + d, 23) + a
     c, d = c ^ a, d ^ b
-    for i, word in enumerate((a ^ d, b ^ c, c ^ b << 17, _rotate(d, 45))):
+    return result, (a ^ d, b ^ c, c ^ b << 17, _rotate(d, 45))
+
+
+def _state() -> tuple[Any, ...]:
+    return tuple(builder.load(CONTEXT, RANDOM + i) for i in range(4))
+
+
+def _keep(state: Sequence[Any]) -> None:
+    for i, word in enumerate(state):
         builder.store(CONTEXT, RANDOM + i, word)
+
+
+def random_bits() -> Any:
+    result, state = _advance(_state())
+    _keep(state)
     return result
 
 
@@ -50,22 +65,46 @@ def _layer_widths() -> list[float]:
     return [*widths, 0.0]
 
 
+def _in_layer(bits: Any) -> tuple[Any, Any, Any]:
+    """A point, with the widths of its layer and of the next. The layer and the place have separate bits."""
+    widths, layer = table(_layer_widths()), bits & _LAYERS - 1
+    outer = widths[layer]
+    return ((bits >> 12) - (2.0**51 - 0.5)) * 2.0**-51 * outer, outer, widths[layer + 1]
+
+
 @routine
 def normal() -> float:
-    """By Marsaglia and Tsang's ziggurat, with separate bits for the layer and the place in it."""
-    widths, x = table(_layer_widths()), 0.0
-    while True:
-        bits = random_bits()
-        outer, inner = widths[bits & _LAYERS - 1], widths[(bits & _LAYERS - 1) + 1]
-        x = ((bits >> 12) - (2.0**51 - 0.5)) * 2.0**-51 * outer
-        if abs(x) < inner:
-            break
+    """By Marsaglia and Tsang's ziggurat."""
+    x, outer, inner = _in_layer(random_bits())
+    return x if abs(x) < inner else _at_edge(x, outer, inner)
+
+
+@routine
+def fill_normal(out: Stored) -> None:
+    """As `normal` would, with the generator's state in registers."""
+    a, b, c, d = _state()
+    for i in range(len(out)):
+        bits, (a, b, c, d) = _advance((a, b, c, d))
+        x, outer, inner = _in_layer(bits)
+        if not abs(x) < inner:
+            _keep((a, b, c, d))
+            x = _at_edge(x, outer, inner)
+            a, b, c, d = _state()
+        out[i] = x
+    _keep((a, b, c, d))
+
+
+@routine
+def _at_edge(x: float, outer: float, inner: float) -> float:
+    """One point in seventy lies where its layer may stick out of the curve."""
+    while not abs(x) < inner:
         if inner == _TAIL:
             x = select(x < 0, -1, 1) * normal_beyond(_TAIL)
             break
         bottom, top = exp(-0.5 * outer * outer), exp(-0.5 * inner * inner)
         if bottom + uniform() * (top - bottom) < exp(-0.5 * x * x):
             break
+        x, outer, inner = _in_layer(random_bits())
     return x
 
 

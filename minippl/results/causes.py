@@ -14,7 +14,7 @@ from minippl.results.record import Record
 
 _FEWEST_FOR_A_NECK = 400
 # Set on hierarchies with known answers, between the fits that missed the neck and those that had none.
-_STEEP_TOP, _STEEP_OUTLIER = 1.7, 28.0
+_STEEP_TOP, _RISING_TOP, _RISE, _STEEP_OUTLIER = 1.7, 0.9, 1.25, 28.0
 
 
 class Suspect(NamedTuple):
@@ -39,9 +39,10 @@ def in_neck(record: Record) -> np.ndarray:
     densest = np.argsort(_median(stats["lp"])[:, None] - stats["lp"], axis=None)[: marked.size // 10]
     steepness = stats["steepness"] / _median(stats["steepness"])[:, None]
     slopes, top = steepness.ravel()[densest], max(len(densest) // 10, 20)
-    if _median(slopes[:top]) > _STEEP_TOP:
+    usual = _median(slopes)
+    if _median(slopes[:top]) > min(_STEEP_TOP, max(_RISING_TOP, _RISE * usual)):
         marked.flat[densest[:top]] = True
-    elif np.count_nonzero(is_steep := slopes > _STEEP_OUTLIER * _median(slopes)) > marked.size // 5000:
+    elif np.count_nonzero(is_steep := slopes > _STEEP_OUTLIER * usual) > marked.size // 5000:
         marked.flat[densest[is_steep]] = True
     return marked
 

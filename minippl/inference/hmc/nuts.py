@@ -12,32 +12,38 @@ from minippl.compiler.codegen.native import Closure, Described, native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
-from minippl.compiler.ir.ops import select, sqrt
+from minippl.compiler.ir.ops import ceil, select, sqrt
 from minippl.inference.backend import Option, Run, between, one_of, whole_number
 from minippl.inference.chain import Batch, Chain, ChainBackend, Point, Standing
 from minippl.inference.hierarchies import AdaptiveChain, centred_hierarchies, prepare_rewrites
+from minippl.inference.hmc.integrator import Target, stride_of
 from minippl.inference.hmc.metric import FORMS, Metric, form_of, log_volume, new_metric
-from minippl.inference.hmc.trajectory import Target, new_tree, transition
+from minippl.inference.hmc.trajectory import Plan, new_tree, transition
 from minippl.inference.hmc.vectors import aligned_zeros, padded
 from minippl.inference.hmc.warmup import (
     DONE,
     FIRST_STEP,
     LENGTH,
+    LONGEST_TREE_STEP,
+    QUARTER_TURN,
     SHORTEST,
     Warmup,
     adapt,
     depth_limit,
+    is_turning,
+    longest_run,
     new_warmup,
     recent_draws,
     recent_level,
 )
+from minippl.library.random import uniform
 from minippl.rewrites.coordinates import Recent
 
 if TYPE_CHECKING:
     from minippl.results.record import Record
     from minippl.runtime.bound import Bound
 
-_STEP, _LOG_DENSITY = range(2)
+_STEP, _LOG_DENSITY, _LONGEST_RUN, _IS_TURNING = range(4)
 _STEEP = 1e8  # a gradient at the start
 
 
@@ -48,6 +54,7 @@ class Nuts(ChainBackend):
         Option("target_accept", between(0, 1), 0.8, "higher values take smaller steps, and diverge less"),
         Option("max_depth", whole_number(1, 20), 10, "a trajectory doubles at most this many times"),
         Option("max_halvings", whole_number(0, 20), 10, "a step that is too long is halved this many times"),
+        Option("tree_every", whole_number(1, 100), 8, "one transition in this many builds a tree"),
         Option("metric", one_of(*FORMS), "auto", "auto, diagonal, dense or low-rank"),
     )
     stats: Mapping[str, type] = {
@@ -83,8 +90,9 @@ class _Sampler(NamedTuple):
     redraw: int
     max_depth: int
     max_halvings: int
+    tree_every: int
     point: Any  # the position, and the gradient there
-    numbers: np.ndarray  # the step size, which is 0 until the chain has begun, and the log density
+    numbers: np.ndarray  # of which the step size is 0 until the chain has begun
     metric: Metric
 
 
@@ -105,16 +113,17 @@ class NutsChain(Chain):
         redraw: Closure | None = None,
     ) -> None:
         metric = new_metric(len(u), options["metric"])
-        point, numbers = aligned_zeros((2, len(metric.scale)), (2,))
+        point, numbers = aligned_zeros((2, len(metric.scale)), (4,))
         point[0, : len(u)] = u
         first, second = (0 if each is None else each.address for each in (between, redraw))
         self._closures, self._workspace = (gradient, between, redraw), workspace
         target = Target(gradient.address, len(u), z)
-        self._sampler = _Sampler(
-            target, first, second, options["max_depth"], options["max_halvings"], point, numbers, metric
-        )
+        limits = options["max_depth"], options["max_halvings"], options["tree_every"]
+        self._sampler = _Sampler(target, first, second, *limits, point, numbers, metric)
         self._described = Described(self._sampler)
-        self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"]))
+        # Trees that may reach their limit are all built, so that the user hears of it.
+        most_steps = 2 ** options["max_depth"] // 3 if options["tree_every"] > 1 else 0
+        self._warmup = Described(new_warmup(len(metric.scale), warmup, options["target_accept"], most_steps))
         self._counts = self._warmup.value.counts
         self.trial_length = SHORTEST if self._counts[LENGTH] >= SHORTEST else 0
 
@@ -171,7 +180,7 @@ class NutsChain(Chain):
 
 
 _NO_BATCH = Described(Batch(np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0)), 1))
-_NO_WARM_UP = Described(new_warmup(1, 0, 0.8))
+_NO_WARM_UP = Described(new_warmup(1, 0, 0.8, 0))
 
 
 @kernel
@@ -189,15 +198,16 @@ def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch)
     while row < len(batch.u) or (made < warmup_count and warmup.counts[DONE] < warmup.counts[LENGTH]):
         if sampler.between != 0 and call_closure(sampler.between, point[0], target.z) != 0:
             log_density = call_closure(target.gradient, point[0], target.z, point[1])
-        max_depth = select(warmup_count > 0, depth_limit(warmup, sampler.max_depth), sampler.max_depth)
-        halvings = select(warmup_count > 0, 0, sampler.max_halvings)
-        outcome = transition(target, metric, tree, point, log_density, step, max_depth, halvings)
+        plan = _plan(sampler, warmup, warmup_count > 0, step)
+        outcome = transition(target, metric, tree, point, log_density, plan)
         log_density, diverged = outcome.log_density, diverged | outcome.diverged
         made += 1
         if warmup_count > 0:
-            step = adapt(warmup, metric, point, outcome, step)
+            step = adapt(warmup, metric, point, plan, outcome, step)
+            sampler.numbers[_LONGEST_RUN] = longest_run(warmup)
+            sampler.numbers[_IS_TURNING] = is_turning(warmup)
             if metric.rank[0] == 0:
-                tree.correction[:] = 0.0
+                tree.ends.correction[:] = 0.0
         elif made == batch.thin:
             if sampler.redraw != 0:
                 call_closure(sampler.redraw, point[0], target.z)
@@ -209,3 +219,17 @@ def _iterate(sampler: _Sampler, warmup: Warmup, warmup_count: int, batch: Batch)
                 batch.stats[row, column] = figure
             row, made, diverged = row + 1, 0, 0
     sampler.numbers[_STEP], sampler.numbers[_LOG_DENSITY] = step, log_density
+
+
+@kernel
+def _plan(sampler: _Sampler, warmup: Warmup, is_warming: bool, step: float) -> Plan:
+    """It depends on chance alone, and never on where the chain is."""
+    longest, is_turn, straight = sampler.numbers[_LONGEST_RUN], int(sampler.numbers[_IS_TURNING]), 0
+    if longest > 0 and uniform() * sampler.tree_every > 1:
+        time = QUARTER_TURN + uniform() * (longest - QUARTER_TURN)
+        steps = min(max(ceil(time / step - 0.25), 1.0), (1 << sampler.max_depth) - 1.0)
+        step, straight = min(step, time / steps), int(steps)
+    elif is_turn:
+        step = min(step, LONGEST_TREE_STEP)
+    max_depth = select(is_warming, depth_limit(warmup, sampler.max_depth), sampler.max_depth)
+    return Plan(stride_of(step, is_turn), straight, max_depth, select(is_warming, 0, sampler.max_halvings))

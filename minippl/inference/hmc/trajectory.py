@@ -1,69 +1,62 @@
-"""One transition of multinomial NUTS (Betancourt 2017), with the checks across sub-trees that Stan adds.
+"""One transition: multinomial NUTS (Betancourt 2017), or a straight run for a time that is known to suit.
 
-Momenta and forces are in the metric's whitened coordinates. The tree is built leaf by leaf, without
-recursion: each leaf leaves its momentum, and the sum of all before it, in a slot that lasts for as long as it
-is the first or last leaf of a sub-tree that is still to be joined.
+NUTS has the checks across sub-trees that Stan adds. Its tree is built leaf by leaf, without recursion: each
+leaf leaves its momentum, and the sum of all before it, in a slot that lasts for as long as it is the first
+or last leaf of a sub-tree that is still to be joined.
 
-A step that changes the energy too much is made again as 2, 4, 8... smaller ones, as in WALNUTS (Bou-Rabee,
-Carpenter, Kleppe and Liu, arXiv 2506.18746). The trajectory ends where the way back would be divided
-otherwise, which keeps it reversible.
+A tree's draw lies about half its length from the start, so a run that goes there directly takes half the
+gradients (Wu, Stoehr and Robert, arXiv 1810.04449). The run counts only the states in a slice under its
+start, so where Metropolis would reject, it goes a little further. The way back counts the same states.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from minippl.compiler.ir.arrays import Stored, copy, empty, zeros
-from minippl.compiler.ir.calls import call_closure, rare_routine
+from minippl.compiler.ir.arrays import Stored, empty
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, select
-from minippl.inference.hmc.metric import BACKWARD, FORWARD, Metric, add_correction
+from minippl.inference.hmc.integrator import (
+    DENSITY,
+    DIVERGENT_ERROR,
+    ENERGY,
+    STEEPNESS,
+    Ends,
+    Stride,
+    Target,
+    begin,
+    divide,
+    is_too_long,
+    leapfrog,
+    new_ends,
+)
+from minippl.inference.hmc.metric import Metric
 from minippl.inference.hmc.vectors import padded
-from minippl.library.random import normal, random_bits, uniform
-
-_DIVERGENT_ERROR = 1000.0
-_TOLERANCE = 3.0  # of the change in energy within one step
-_SPARE = 4  # the row in which a step is divided
-
-
-class Target(NamedTuple):
-    gradient: int  # a closure's address
-    dim: int
-    z: np.ndarray
+from minippl.library.random import random_bits, uniform
 
 
 class Tree(NamedTuple):
     """Scratch memory, a row for each vector."""
 
-    positions: (
-        Stored  # each end takes turns between two rows of these three, so that a step can be made again
-    )
-    momenta: Stored
-    forces: Stored
+    ends: Ends
     slots: Stored  # first leaves by their sub-tree's height on the stack, then last leaves by its level
     sums_before: Stored
     chosen: Stored  # the choice so far, and the new sub-tree's candidate, in either order
     chosen_gradients: Stored
     momentum_sum: Stored
-    gradient: Stored
-    correction: Stored
-    moving: Stored  # the position and the momentum in the middle of a step
-    kicked: Stored
-    figures: Stored  # a `_Leaf` for each row
 
 
-class _Leaf(NamedTuple):
-    log_density: float
-    energy: float
-    steepness: float  # the squared length of the whitened gradient
+class Plan(NamedTuple):
+    stride: Stride
+    straight: int  # the steps of a straight run, or 0 for a tree
+    max_depth: int
+    max_halvings: int
 
 
 class Outcome(NamedTuple):
     log_density: float
     energy: float
-    depth: int
+    depth: int  # 0 for a straight run
     steps: int
     diverged: int
     acceptance: float
@@ -73,73 +66,85 @@ class Outcome(NamedTuple):
 
 @kernel
 def new_tree(width: int, max_depth: int) -> Tree:
-    rows, slots = _SPARE + 1, 2 * (max_depth + 1)
+    slots = 2 * (max_depth + 1)
     tree = Tree(
-        empty(rows, width), empty(rows, width), empty(rows, width), empty(slots, width), empty(slots, width),
-        empty(2, width), empty(2, width), empty(width), zeros(width), zeros(width),
-        empty(width), empty(width), empty(rows, 3),
-    )  # fmt: skip
+        new_ends(width),
+        empty(slots, width),
+        empty(slots, width),
+        empty(2, width),
+        empty(2, width),
+        empty(width),
+    )
     tree.sums_before[0] = 0.0
     return tree
 
 
 @kernel
 def transition(
-    target: Target, metric: Metric, tree: Tree, point: Stored, log_density: float,
-    step: float, max_depth: int, max_halvings: int,
-) -> Outcome:  # fmt: skip
+    target: Target, metric: Metric, tree: Tree, point: Stored, log_density: float, plan: Plan
+) -> Outcome:
     """Move `point`, whose two rows are a position and the gradient there."""
-    lasts = len(tree.slots) >> 1
-    _begin(target, metric, tree, point, log_density)
-    first_energy = tree.figures[0, 1]
-    energy, steepness, weight, kept, moved = first_energy, tree.figures[0, 2], 1.0, 0, 0
+    ends, lasts, width = tree.ends, len(tree.slots) >> 1, padded(len(metric.scale))
+    begin(target, metric, ends, point, log_density)
+    first_energy, is_tree = ends.figures[0, ENERGY], plan.straight == 0
+    energy, steepness, weight, kept, moved = first_energy, ends.figures[0, STEEPNESS], 1.0, 0, 0
     depth, leaf, diverged, going, extra_steps = 0, 1, 0, 1, 0
     acceptance, symmetric = 0.0, 0.0
-    sides, backward, forward = random_bits(), 0, 1
-    while going and depth < max_depth:
+    sides, backward, forward = 0, 0, 1
+    level_of_slice, left = uniform(), plan.straight
+    if is_tree:
+        sides, ends.figures[1, ENERGY] = random_bits(), first_energy
+        for i in range(width):
+            for rows in (ends.positions, ends.momenta, ends.forces):
+                rows[1, i] = rows[0, i]
+            tree.momentum_sum[i] = ends.momenta[0, i]
+    while going and depth < select(is_tree, plan.max_depth, 1):
         side = sides >> depth & 1
-        row, stride = select(side, forward, backward), select(side, step, -step)
-        tree.slots[0] = tree.momenta[select(side, backward, forward)]
-        tree.slots[lasts + depth] = tree.momenta[row]
+        row, sign = select(side, forward, backward), select(side, 1.0, -1.0)
+        if is_tree:
+            for i in range(width):
+                tree.slots[0, i] = ends.momenta[select(side, backward, forward), i]
+                tree.slots[lasts + depth, i] = ends.momenta[row, i]
         new_weight, new_density, new_energy, new_steepness, height, is_valid = 0.0, 0.0, 0.0, 0.0, 1, 1
-        while going and leaf < 2 << depth:
-            joins = 0
-            while leaf >> joins & 1:
-                joins += 1
-            slot, is_reversible = select(joins > 0, lasts + joins, height), 1
-            _leapfrog(target, metric, tree, row, row ^ 2, stride, slot)
-            row, leaf = row ^ 2, leaf + 1
-            error = tree.figures[row, 1] - first_energy
+        last_leaf = select(is_tree, (2 << depth) - 1, 2 * plan.straight + 1)
+        while going and leaf <= last_leaf:
+            leapfrog(target, metric, ends, row, row ^ 2, plan.stride, sign)
+            row, is_reversible = row ^ 2, 1
+            error = ends.figures[row, ENERGY] - first_energy
             # The step size is tuned on the whole step, or dividing would let it grow without limit.
-            share = select(error < _DIVERGENT_ERROR, exp(min(-error, 300.0)), 0.0)
+            share = select(error < DIVERGENT_ERROR, exp(min(-error, 300.0)), 0.0)
             acceptance += min(share, 1.0)
             symmetric += 2 * min(share, 1.0) / (1 + share)
-            if abs(tree.figures[row, 1] - tree.figures[row ^ 2, 1]) > _TOLERANCE and max_halvings > 0:
-                gradients = _divide(target, metric, tree, row, stride, slot, max_halvings)
+            if is_too_long(ends, row) and plan.max_halvings > 0:
+                gradients = divide(target, metric, ends, row, plan.stride, sign, plan.max_halvings)
                 extra_steps, is_reversible = extra_steps + abs(gradients), select(gradients > 0, 1, 0)
-                error = tree.figures[row, 1] - first_energy
+                error = ends.figures[row, ENERGY] - first_energy
                 share = exp(min(-error, 300.0))
-            if error >= _DIVERGENT_ERROR or extra_steps > 256 + (4 << max_halvings):
+            if error >= DIVERGENT_ERROR or extra_steps > 256 + (4 << plan.max_halvings):
                 going, is_valid, diverged = 0, 0, 1
             elif not is_reversible:
                 going, is_valid = 0, 0
+            elif not is_tree and (left > 1 or share < level_of_slice):
+                left -= share >= level_of_slice
             else:
-                new_weight += share
-                if uniform() * new_weight <= share:
-                    new_density, new_energy, new_steepness = [tree.figures[row, i] for i in (0, 1, 2)]
-                    tree.chosen[1 - kept] = tree.positions[row]
-                    tree.chosen_gradients[1 - kept] = tree.gradient
-                level = 0
-                while going and level < joins:
-                    left = height - 1 - level
-                    if level == 0:
-                        is_turning = _pair_turns(tree.slots[left], tree.slots[slot])
-                    else:
-                        is_turning = _turns(tree, left, lasts + level, left + 1, slot)
-                    if is_turning:
+                new_weight += select(is_tree, share, 1.0)
+                going = select(is_tree, 1, 0)
+                if not is_tree or uniform() * new_weight <= share:
+                    new_density, new_energy, new_steepness = [
+                        ends.figures[row, i] for i in (DENSITY, ENERGY, STEEPNESS)
+                    ]
+                    for i in range(width):
+                        tree.chosen[1 - kept, i] = ends.positions[row, i]
+                        tree.chosen_gradients[1 - kept, i] = ends.gradient[i]
+                if is_tree:
+                    joins = 0
+                    while leaf >> joins & 1:
+                        joins += 1
+                    level = _join(tree, ends.momenta[row], height, joins)
+                    if level < joins:
                         going, is_valid = 0, select(level == depth, 1, 0)
-                    level += 1
-                height += 1 - joins
+                    height += 1 - joins
+            leaf += 1
         backward, forward = select(side, backward, row), select(side, row, forward)
         if is_valid:
             if uniform() * weight < new_weight:
@@ -148,114 +153,29 @@ def transition(
             weight += new_weight
             depth += 1
     if moved:
-        point[0] = tree.chosen[kept]
-        point[1] = tree.chosen_gradients[kept]
+        for i in range(width):
+            point[0, i], point[1, i] = tree.chosen[kept, i], tree.chosen_gradients[kept, i]
     steps = leaf - 1
     return Outcome(
-        log_density, energy, depth, steps + extra_steps, diverged,
+        log_density, energy, select(is_tree, depth, 0), steps + extra_steps, diverged,
         acceptance / steps, symmetric / steps, steepness,
     )  # fmt: skip
 
 
-@rare_routine
-def _divide(target: Target, metric: Metric, tree: Tree, end: int, step: float, slot: int, most: int) -> int:
-    """Replace the step that led to row `end` by the fewest equal parts that hold the energy steady.
-
-    Where none do, as at a jump in the density, it stays whole. Returns the gradients that this took, with a
-    minus sign if the way back would be divided otherwise.
-    """
-    sum_before, gradient = copy(tree.sums_before[slot]), copy(tree.gradient)
-    halvings, sign, gradients = 0, 1, 0
-    for is_back in range(2):
-        origin, level, repeats = select(is_back, end, end ^ 2), 1 - is_back, 0
-        last_spread = select(is_back, 0.0, abs(tree.figures[end, 1] - tree.figures[end ^ 2, 1]))
-        # The way back is known to hold at the level of the way there.
-        limit = select(halvings > 0, halvings, most + 1)
-        while level < limit and repeats < 2:
-            part, row, made = select(is_back, -step, step) / (1 << level), origin, 0
-            low, high = tree.figures[origin, 1], tree.figures[origin, 1]
-            while made < 1 << level and high - low <= _TOLERANCE:
-                _leapfrog(target, metric, tree, row, _SPARE, part, slot)
-                low, high = min(low, tree.figures[_SPARE, 1]), max(high, tree.figures[_SPARE, 1])
-                row, made = _SPARE, made + 1
-            gradients, spread = gradients + made, high - low
-            if spread <= _TOLERANCE:
-                limit, sign = 0, select(is_back, -1, 1)
-                if not is_back:
-                    halvings, gradient[:] = level, tree.gradient
-                    for rows in (tree.positions, tree.momenta, tree.forces, tree.figures):
-                        rows[end] = rows[_SPARE]
-            # An error that halving leaves as it was comes from a jump or a wall.
-            repeats = select(abs(spread - last_spread) < 0.1 * spread, repeats + 1, 0)
-            level, last_spread = level + 1, spread
-        if tree.figures[end, 1] - tree.figures[end ^ 2, 1] > 2 * _DIVERGENT_ERROR:
-            break
-    tree.gradient[:], tree.slots[slot], tree.sums_before[slot] = gradient, tree.momenta[end], sum_before
-    tree.momentum_sum[:] = sum_before + tree.momenta[end]
-    return sign * gradients
-
-
 @kernel
-def _begin(target: Target, metric: Metric, tree: Tree, point: Stored, log_density: float) -> None:
-    """Put both ends at the point, with a fresh momentum."""
-    width, momentum = padded(len(metric.scale)), tree.momentum_sum
-    momentum[:] = 0.0
-    kinetic = 0.0
-    for i in range(target.dim):
-        drawn = normal()
-        momentum[i] = drawn
-        kinetic += drawn * drawn
-    _correct(metric, tree, point[1])
-    for row in range(2):
-        steepness = 0.0
-        for i in range(width):
-            force = metric.scale[i] * point[1, i] + tree.correction[i]
-            tree.positions[row, i], tree.momenta[row, i], tree.forces[row, i] = (
-                point[0, i],
-                momentum[i],
-                force,
-            )
-            steepness += force * force
-        _note(tree, row, _Leaf(log_density, 0.5 * kinetic - log_density, steepness))
-
-
-def _note(tree: Tree, row: int, leaf: _Leaf) -> None:
-    for column, figure in enumerate(leaf):
-        tree.figures[row, column] = figure
-
-
-@kernel
-def _correct(metric: Metric, tree: Tree, gradient: Stored) -> None:
-    if metric.rank[0] > 0:
-        tree.correction[:] = 0.0
-        add_correction(tree.correction, 1.0, metric, BACKWARD, gradient)
-
-
-@kernel
-def _leapfrog(
-    target: Target, metric: Metric, tree: Tree, start: int, end: int, step: float, slot: int
-) -> None:
-    """From one row to another, or to the same. An energy that is not finite is noted as vast."""
-    width, half = padded(len(metric.scale)), 0.5 * step
-    position, momentum = tree.moving, tree.kicked
-    for i in range(width):
-        kicked = tree.momenta[start, i] + half * tree.forces[start, i]
-        momentum[i], position[i] = kicked, tree.positions[start, i] + step * metric.scale[i] * kicked
-    if metric.rank[0] > 0:
-        add_correction(position, step, metric, FORWARD, momentum)
-    density = call_closure(target.gradient, position, target.z, tree.gradient)
-    _correct(metric, tree, tree.gradient)
-    kinetic, steepness = 0.0, 0.0
-    for i in range(width):
-        pull = metric.scale[i] * tree.gradient[i] + tree.correction[i]
-        kicked, before = momentum[i] + half * pull, tree.momentum_sum[i]
-        tree.positions[end, i], tree.forces[end, i] = position[i], pull
-        tree.momenta[end, i], tree.slots[slot, i] = kicked, kicked
-        tree.sums_before[slot, i], tree.momentum_sum[i] = before, before + kicked
-        kinetic += kicked * kicked
-        steepness += pull * pull
-    energy = 0.5 * kinetic - density
-    _note(tree, end, _Leaf(density, select(abs(energy) < 1e300, energy, 1e300), steepness))
+def _join(tree: Tree, momentum: Stored, height: int, joins: int) -> int:
+    """Add a leaf that completes `joins` sub-trees. Returns how many of them come before one that turns."""
+    lasts = len(tree.slots) >> 1
+    slot, level = select(joins > 0, lasts + joins, height), 0
+    for i in range(len(momentum)):
+        before = tree.momentum_sum[i]
+        tree.slots[slot, i], tree.sums_before[slot, i] = momentum[i], before
+        tree.momentum_sum[i] = before + momentum[i]
+    if joins > 0 and not _pair_turns(tree.slots[height - 1], tree.slots[slot]):
+        level = 1
+        while level < joins and not _turns(tree, height - 1 - level, lasts + level, height - level, slot):
+            level += 1
+    return level
 
 
 @kernel

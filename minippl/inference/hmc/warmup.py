@@ -13,18 +13,24 @@ import numpy as np
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, log, select, sqrt
+from minippl.inference.hmc.integrator import LONGEST_TURN
 from minippl.inference.hmc.metric import Metric, fit_metric
-from minippl.inference.hmc.trajectory import Outcome
+from minippl.inference.hmc.trajectory import Outcome, Plan
 from minippl.inference.hmc.vectors import aligned_zeros, padded
 from minippl.rewrites.coordinates import Recent
 
 SHORTEST, LONGEST = 150, 1500
 FIRST_STEP = 0.25
 
-# Positions in `Warmup.counts` and `Warmup.sums`. The last three counts begin again at each fit.
-DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _STEPS, _DIVERGED = range(7)
-_LOG_STEPS, _AVERAGED, _SUMMED, _DENSITIES, _STEEPNESSES = range(5)
+QUARTER_TURN = 1.6  # the time after which a standard normal has forgotten its start
 
+# Positions in `Warmup.counts` and `Warmup.sums`. The last four counts begin again at each fit, and the last
+# three are of trees alone.
+DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _TREES, _STEPS, _DIVERGED = range(8)
+_LOG_STEPS, _AVERAGED, _TIME, _SUMMED, _DENSITIES, _STEEPNESSES = range(6)
+
+_ROUGH_ITERATIONS = 30
+_FEWEST_TREES = 6
 _FINAL_SHARE = 0.27
 _MARGIN = 0.8
 _HISTORY_NUMBERS = 2**20
@@ -33,7 +39,7 @@ _EASY_STEPS = 40  # beyond this many a transition, a longer warm-up usually pays
 
 # Whitened trajectories turn after a time of about pi, so all steps from this size to nearly twice it take
 # seven leapfrogs, and from `_THREE_LEAPFROGS` on they take three.
-_SEVEN_LEAPFROGS, _THREE_LEAPFROGS, _LONGEST_STEP = 0.48, 0.85, 1.15
+_SEVEN_LEAPFROGS, _THREE_LEAPFROGS, LONGEST_TREE_STEP = 0.48, 0.85, 1.05
 
 
 class Warmup(NamedTuple):
@@ -43,13 +49,15 @@ class Warmup(NamedTuple):
     densities: np.ndarray  # of the same draws
     longest: int
     target_accept: float
+    most_steps: int  # of the mean tree, for straight runs to be made as well; 0 for plain NUTS
 
 
-def new_warmup(width: int, length: int | None, target_accept: float) -> Warmup:
+def new_warmup(width: int, length: int | None, target_accept: float, most_steps: int) -> Warmup:
     capacity = min(max(32, _HISTORY_NUMBERS // width), 384) if length != 0 else 0
-    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (5,))
-    counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0], np.int64)
-    return Warmup(counts, sums, history, densities, LONGEST if length is None else length, target_accept)
+    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (6,))
+    counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0, 0], np.int64)
+    longest = LONGEST if length is None else length
+    return Warmup(counts, sums, history, densities, longest, target_accept, most_steps)
 
 
 def recent_level(warmup: Warmup) -> tuple[float, float]:
@@ -70,7 +78,7 @@ def recent_draws(warmup: Warmup, dim: int) -> Recent:
         densities < level - 4.5 * max((last - level) @ (last - level) / len(last), dim / 2) ** 0.5
     )
     draws, gradients = warmup.history[:, rows[low[-1] + 1 if len(low) else 0 :], :dim]
-    return Recent(draws, gradients, counts[_STEPS] / max(counts[_SINCE_FIT], 1), int(counts[_DIVERGED]))
+    return Recent(draws, gradients, counts[_STEPS] / max(counts[_TREES], 1), int(counts[_DIVERGED]))
 
 
 @kernel
@@ -80,19 +88,37 @@ def depth_limit(warmup: Warmup, max_depth: int) -> int:
 
 
 @kernel
-def adapt(warmup: Warmup, metric: Metric, point: Stored, outcome: Outcome, step: float) -> float:
+def is_turning(warmup: Warmup) -> bool:
+    """Whether the metric is good enough for steps that take the posterior to be a standard normal."""
+    return (warmup.counts[DONE] >= _ROUGH_ITERATIONS) & (warmup.most_steps > 0)
+
+
+@kernel
+def longest_run(warmup: Warmup) -> float:
+    """The time of the longest straight run, from the trees under the last metric. It is 0 for no runs."""
+    counts, trees = warmup.counts, warmup.counts[_TREES]
+    is_known = (counts[DONE] > _last_fit(counts[LENGTH])) & (trees >= _FEWEST_TREES) & (counts[LENGTH] >= 100)
+    is_easy = (counts[_STEPS] < warmup.most_steps * trees) & (counts[_DIVERGED] < 2)
+    return select(is_known & is_easy, max(2.5, 0.75 * warmup.sums[_TIME] / trees - QUARTER_TURN), 0.0)
+
+
+@kernel
+def adapt(warmup: Warmup, metric: Metric, point: Stored, plan: Plan, outcome: Outcome, step: float) -> float:
     """Learn from one transition. Returns the next step size."""
     counts, capacity, width = warmup.counts, len(warmup.densities), padded(len(metric.scale))
     counts[DONE] += 1
     counts[_SINCE_FIT] += 1
-    counts[_STEPS] += outcome.steps
+    if plan.straight == 0:
+        counts[_TREES] += 1
+        counts[_STEPS] += outcome.steps
+        counts[_DIVERGED] += outcome.diverged
+        warmup.sums[_TIME] += (outcome.steps + 1) * plan.stride.step
     for column, figure in (
         (_SUMMED, 1.0),
         (_DENSITIES, outcome.log_density),
         (_STEEPNESSES, outcome.steepness),
     ):
         warmup.sums[column] = figure + select(counts[_SINCE_FIT] > 1, warmup.sums[column], 0.0)
-    counts[_DIVERGED] += outcome.diverged
     done, last_fit = counts[DONE], _last_fit(counts[LENGTH])
     step = _tuned_step(warmup, outcome, step)
     if done > last_fit:
@@ -113,7 +139,7 @@ def adapt(warmup: Warmup, metric: Metric, point: Stored, outcome: Outcome, step:
             counts[LENGTH] = min(counts[LENGTH] * 3 // 2, warmup.longest)
         following = done + max(3, done // 3)
         counts[_NEXT_FIT] = select(following * 6 // 5 < _last_fit(counts[LENGTH]), following, 0)
-        counts[_SINCE_FIT], counts[_STEPS], counts[_DIVERGED] = 0, 0, 0
+        counts[_SINCE_FIT:], warmup.sums[_TIME] = 0, 0.0
     return step
 
 
@@ -159,14 +185,17 @@ def _has_settled(warmup: Warmup, metric: Metric, count: int, change: float) -> b
 def _tuned_step(warmup: Warmup, outcome: Outcome, step: float) -> float:
     """Stochastic approximation on the log scale, whose gain is renewed with each metric."""
     counts, allowed = warmup.counts, 1 - warmup.target_accept
-    if counts[DONE] < 30:
+    if counts[DONE] < _ROUGH_ITERATIONS:
         # The rejection rate goes as the square of a small step, which tells how far off it is.
         move = 0.25 * log(allowed / max(1 - outcome.acceptance, 0.01 * allowed))
         move -= select(outcome.acceptance < 0.01, 0.7, 0.0)
     else:
         excess = (1 - outcome.symmetric_acceptance) / allowed - 1
         move = max(-0.7, -0.3 * excess / sqrt(2.0 + counts[_SINCE_FIT]))
-    return min(max(step * exp(move), 1e-100), 1e3)
+    longest = select(
+        longest_run(warmup) > 0, LONGEST_TURN, select(is_turning(warmup), LONGEST_TREE_STEP, 1e3)
+    )
+    return min(max(step * exp(move), 1e-100), longest)
 
 
 @kernel
@@ -178,7 +207,10 @@ def _averaged_step(warmup: Warmup, step: float) -> float:
         sums[_AVERAGED] += 1
     if counts[DONE] < counts[LENGTH]:
         return step
-    mean = min(exp(sums[_LOG_STEPS] / sums[_AVERAGED]), _LONGEST_STEP)
+    mean = exp(sums[_LOG_STEPS] / sums[_AVERAGED])
+    if longest_run(warmup) > 0:
+        return _MARGIN * mean
+    mean = min(mean, LONGEST_TREE_STEP)
     # The margin is waived where it would lengthen the trajectories of a posterior that is close to normal.
     floor = select(mean > 0.9 * _SEVEN_LEAPFROGS, min(mean, _SEVEN_LEAPFROGS), 0.0)
     return select(mean > _THREE_LEAPFROGS, mean, max(_MARGIN * mean, floor))
