@@ -18,6 +18,7 @@ from minippl.inference.registry import BUILT_IN, find_backend
 from minippl.inference.runner import Extras, run_chains
 from minippl.inference.starts import UNBOUNDED
 from minippl.inference.threads import cores
+from minippl.inference.trials import prepare_scouting
 from minippl.results.record import Record
 from minippl.results.result import Result
 from minippl.rewrites import order
@@ -102,6 +103,7 @@ def sample(
     _require_needs(backend, model, common["evidence"])
     if isinstance(backend, ChainBackend) and executor is None:
         backend.prepare(model, run)
+        prepare_scouting(backend, model)
     prepared, compiled_by_now = time.perf_counter(), model.compile_seconds
 
     def finished(record: Record) -> Record:

@@ -9,18 +9,24 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Sequence
+from functools import cache
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minippl.compiler.codegen.native import Closure
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.inference.chain import Standing
+from minippl.inference.chain import ChainBackend, Standing
 from minippl.inference.ensemble import Attempt, Job, Local, Remote, Show, Snapshot
 from minippl.inference.optimize.lbfgs import Effort, climb
 from minippl.inference.outputs import Outputs
 from minippl.inference.threads import check, on_threads
 from minippl.results.names import element_names
 from minippl.results.record import Record
+
+if TYPE_CHECKING:
+    from minippl.runtime.bound import Bound
 
 _RANDOM_RESTARTS = 2  # of one chain, after which it starts where another has got to
 _MOST_RESTARTS = 4
@@ -31,6 +37,22 @@ _ROUGHLY_WEIGHED = 10  # unknowns, up to which a peak's height and widths tell i
 _FEWEST_DRAWS = 200  # in all, to tell whether a mode was visited
 _LOW_PEAK = 10.0  # below the density that the chains have reached
 _SLIGHT = 0.03  # a mode's mass beside the greatest
+
+
+def prepare_scouting(backend: ChainBackend, model: Bound) -> None:
+    """Compile the climbs with the rest, so that this is not timed as sampling."""
+    if _climbed_density(backend, model):
+        _compile_climbs()
+
+
+def _climbed_density(backend: ChainBackend, model: Bound) -> Closure | None:
+    return backend.smooth_density(model) if 0 < model.dim <= _WIDEST_CLIMBED else None
+
+
+@cache
+def _compile_climbs() -> None:
+    nowhere = SimpleNamespace(address=0)
+    climb(nowhere, Workspace(), np.empty((0, 1)), np.empty(0, np.int64), Effort(), in_haste=True)
 
 
 class Trials:
@@ -79,9 +101,9 @@ class Trials:
     def _scout(self) -> list[Standing]:
         job, run = self._job, self._job.run
         placed = [each for each in self._standings.values() if each.point]
-        if not (placed and 0 < job.model.dim <= _WIDEST_CLIMBED) or run.chains * run.draws < _FEWEST_DRAWS:
+        if not placed or run.chains * run.draws < _FEWEST_DRAWS:
             return []
-        if (gradient := job.backend.smooth_density(job.model)) is None:
+        if (gradient := _climbed_density(job.backend, job.model)) is None:
             return []
         workspace = Workspace((run.seed, run.chains))
         [self._peaks] = on_threads(
