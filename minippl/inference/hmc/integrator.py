@@ -20,6 +20,7 @@ from minippl.compiler.ir.calls import call_closure, rare_routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import libm, select
 from minippl.inference.hmc.metric import BACKWARD, FORWARD, Metric, add_correction
+from minippl.inference.hmc.skew import pull_back, push_forward, unskew
 from minippl.inference.hmc.vectors import padded
 from minippl.library.random import fill_normal
 
@@ -77,11 +78,14 @@ def begin(target: Target, metric: Metric, ends: Ends, point: Stored, log_density
     """Put end 0 at the point, whose two rows are a position and the gradient there, with a fresh momentum."""
     width, kinetic, steepness = padded(len(metric.scale)), 0.0, 0.0
     fill_normal(ends.kicked[: target.dim])
-    _correct(metric, ends, point[1])
     for i in range(width):
-        force = metric.scale[i] * point[1, i] + ends.correction[i]
+        ends.positions[0, i], ends.gradient[i] = point[0, i], point[1, i]
+    log_density += unskew(metric.skews, ends.positions[0], ends.gradient)
+    _correct(metric, ends, ends.gradient)
+    for i in range(width):
+        force = metric.scale[i] * ends.gradient[i] + ends.correction[i]
         momentum = select(i < target.dim, ends.kicked[i], 0.0)
-        ends.positions[0, i], ends.momenta[0, i], ends.forces[0, i] = point[0, i], momentum, force
+        ends.momenta[0, i], ends.forces[0, i] = momentum, force
         kinetic += momentum * momentum
         steepness += force * force
     _note(ends, 0, log_density, 0.5 * kinetic - log_density, steepness)
@@ -111,7 +115,9 @@ def leapfrog(
         momentum[i], position[i] = kicked, ends.positions[start, i] + drift * metric.scale[i] * kicked
     if metric.rank[0] > 0:
         add_correction(position, drift, metric, FORWARD, momentum)
+    push_forward(metric.skews, position)
     density = call_closure(target.gradient, position, target.z, ends.gradient)
+    density += pull_back(metric.skews, position, ends.gradient)
     _correct(metric, ends, ends.gradient)
     kinetic, steepness = 0.0, 0.0
     for i in range(width):

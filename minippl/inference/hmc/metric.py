@@ -19,6 +19,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import log, select, sqrt
 from minippl.errors import OptionError
 from minippl.inference.hmc import vectors
+from minippl.inference.hmc.skew import Skews, new_skews, reskew, unskew
 from minippl.inference.hmc.vectors import BLOCK, add_product, as_matrix, dot, padded
 from minippl.library.random import uniform
 
@@ -44,6 +45,7 @@ class Metric(NamedTuple):
     most_directions: int
     least_useful_stretch: float
     dim: int
+    skews: Skews  # which come before T
 
 
 def new_metric(dim: int, form: str) -> Metric:
@@ -59,7 +61,7 @@ def new_metric(dim: int, form: str) -> Metric:
         most_rank = directions = rows = min(_MOST_RANK, width - 1)
     scale, corrections = vectors.aligned_zeros((width,), (2, rows, width))
     useful = _MILD_STRETCH if form == "auto" else 0.0
-    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, useful, dim)
+    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, useful, dim, new_skews(dim))
 
 
 def form_of(metric: Metric) -> str:
@@ -99,6 +101,8 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int, correct
     corrects = corrects != 0 and metric.most_directions > 0 and count >= _FEWEST_DRAWS
     window, sd = zeros(2, rows if corrects else 0, width), zeros(2, width)
     mean, squares = empty(width), empty(width)
+    for age in range(count):
+        unskew(metric.skews, *_draw_and_gradient(history, newest - age))
     for kind in range(2):
         mean[:] = 0.0
         squares[:] = 0.0
@@ -114,6 +118,8 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int, correct
                     mean += row * (1 / count)
         for i in range(width):
             sd[kind, i] = sqrt(squares[i] * (1 / count))
+    for age in range(count):
+        reskew(metric.skews, *_draw_and_gradient(history, newest - age))
     change, shift, factors = 0.0, 0.0, empty(2, width)
     for i in range(width):
         before = metric.scale[i]
@@ -135,6 +141,10 @@ def fit_metric(metric: Metric, history: Stored, newest: int, count: int, correct
         if _fit_correction(metric, as_matrix(window, 2 * rows, width), count) > _CREEPING:
             change = math.inf
     return sqrt(change / width)
+
+
+def _draw_and_gradient(history: Stored, number: int) -> list[Stored]:
+    return [history[kind, number % history.shape[1]] for kind in range(2)]
 
 
 @kernel

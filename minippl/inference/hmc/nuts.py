@@ -169,7 +169,8 @@ class NutsChain(Chain):
     def state(self) -> Sequence[np.ndarray]:
         sampler, metric = self._sampler, self._sampler.metric
         position = sampler.point, sampler.target.z, sampler.numbers
-        return [*position, self._counts, metric.scale, metric.rank, metric.corrections]
+        skews = metric.skews.count, metric.skews.places, metric.skews.shapes[:, :3]
+        return [*position, self._counts, metric.scale, metric.rank, metric.corrections, *skews]
 
     def diagnostics(self) -> Mapping[str, Any]:
         return {

@@ -31,6 +31,7 @@ from minippl.inference.hmc.integrator import (
     new_ends,
 )
 from minippl.inference.hmc.metric import Metric
+from minippl.inference.hmc.skew import reskew
 from minippl.inference.hmc.vectors import padded
 from minippl.library.random import random_bits, uniform
 
@@ -155,6 +156,7 @@ def transition(
     if moved:
         for i in range(width):
             point[0, i], point[1, i] = tree.chosen[kept, i], tree.chosen_gradients[kept, i]
+        log_density += reskew(metric.skews, point[0], point[1])
     steps = leaf - 1
     return Outcome(
         log_density, energy, select(is_tree, depth, 0), steps + extra_steps, diverged,

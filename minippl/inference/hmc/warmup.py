@@ -15,6 +15,7 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, log, select, sqrt
 from minippl.inference.hmc.integrator import LONGEST_TURN
 from minippl.inference.hmc.metric import Metric, fit_metric
+from minippl.inference.hmc.skew import fit_skews
 from minippl.inference.hmc.trajectory import Outcome, Plan
 from minippl.inference.hmc.vectors import aligned_zeros, padded
 from minippl.rewrites.coordinates import Recent
@@ -30,7 +31,7 @@ DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _TREES, _STEPS, _DIVERGED = rang
 _LOG_STEPS, _AVERAGED, _TIME, _SUMMED, _DENSITIES, _STEEPNESSES = range(6)
 
 _ROUGH_ITERATIONS = 30
-_FEWEST_TREES = 6
+_FEWEST_TREES, _FEWEST_FOR_SKEWS = 6, 40
 _FINAL_SHARE = 0.27
 _MARGIN = 0.8
 _HISTORY_NUMBERS = 2**20
@@ -134,6 +135,8 @@ def adapt(warmup: Warmup, metric: Metric, point: Stored, plan: Plan, outcome: Ou
         # Until the end, a correction is worth fitting only if trajectories would be long without it.
         is_needed = (metric.rank[0] > 0) | (not _is_cheap(warmup))
         corrects = (done == last_fit) | (is_needed & (count > min(width // 4, 40)))
+        if done == last_fit and count >= _FEWEST_FOR_SKEWS and warmup.most_steps > 0:
+            fit_skews(metric.skews, warmup.history, counts[_RECORDED] - 1, count)
         change = fit_metric(metric, warmup.history, counts[_RECORDED] - 1, count, corrects)
         if done == last_fit and not _has_settled(warmup, metric, count, change):
             counts[LENGTH] = min(counts[LENGTH] * 3 // 2, warmup.longest)
