@@ -10,6 +10,7 @@ import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.chain import Batch, Chain, Point, Standing
+from minippl.results.causes import in_neck
 from minippl.results.names import listed
 from minippl.results.record import Record
 from minippl.rewrites.coordinates import Addressed, Coordinates, Recent
@@ -34,8 +35,8 @@ def prepare_rewrites(model: Bound) -> None:
 
 
 def centred_hierarchies(model: Bound, record: Record) -> list[str]:
-    """Where a run of the model as written diverged: the effects that would otherwise have been moved."""
-    if model.may_be_rewritten or not record.sample_stats["diverging"].any():
+    """Where a run of the model as written met a funnel: the effects that would otherwise have been moved."""
+    if model.may_be_rewritten or not (record.sample_stats["diverging"].any() or in_neck(record).any()):
         return []
     found = reparameterise(model)
     if not (found and found.centring.centred):
@@ -43,7 +44,7 @@ def centred_hierarchies(model: Bound, record: Record) -> list[str]:
     spans = {name: found.centring.line_of(name) for name in found.centring.centred}
     effects = listed([f"`{name}` at {span.source.name}:{span.line}" for name, span in spans.items()])
     return [
-        f"The run diverged, and the likely cause is a centred hierarchy: the scale of {effects} is unknown, "
+        f"The likely cause of this run's trouble is a centred hierarchy: the scale of {effects} is unknown, "
         "and makes a funnel where it is small. Without --as-written, warm-up moves such effects towards "
         "their non-centred form."
     ]

@@ -4,7 +4,10 @@ from scipy import stats
 from support.moments import assert_follows, assert_mean
 
 import minippl
+from minippl.compiler.codegen.native import native
+from minippl.compiler.codegen.workspace import Workspace
 from minippl.inference.hmc.metric import log_volume, new_metric
+from minippl.inference.hmc.skew import fit_skews, new_skews
 
 GAUSSIAN = minippl.Model("""
 data { int D; vector[D] centre; matrix[D, D] whitener; }
@@ -73,6 +76,31 @@ def test_straight_runs_keep_a_skewed_target_when_many_states_leave_the_slice():
     assert np.mean(fit._record.sample_stats["tree_depth"] == 0) > 0.2
     assert_follows(fit["x"], stats.gamma(0.5))
     assert_mean(fit["x"] > 4, stats.gamma(0.5).sf(4))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_skewed_coordinate_keeps_its_distribution_and_both_tails(sign):
+    source = (
+        f"parameters {{ real u, w; }} model {{ target += {sign} * u - exp({sign} * u); w ~ normal(0, 1); }}"
+    )
+    posterior = minippl.Model(source).condition({})
+    fit = posterior.sample(seed=1, draws=20_000, progress=False)
+    assert_follows(sign * fit["u"], stats.gumbel_l)
+    assert_mean(sign * fit["u"] < -6, stats.gumbel_l.cdf(-6))
+    assert_mean(sign * fit["u"] > 1.8, stats.gumbel_l.sf(1.8))
+    density = posterior.log_density([fit["u"][0, -1], fit["w"][0, -1]])
+    assert fit._record.sample_stats["lp"][0, -1] == pytest.approx(density)
+
+
+def test_skew_is_taken_out_only_where_there_is_some():
+    rng, history, skews = np.random.default_rng(1), np.zeros((2, 300, 8)), new_skews(4)
+    normal, u, ridge = rng.normal(size=300), np.log(rng.exponential(size=(2, 300))), rng.normal(size=300)
+    history[0, :, :4] = np.stack([normal, u[0], 5 - 1e-6 * u[0], u[1]], axis=1)
+    slopes = 1 - np.exp(u)
+    history[1, :, :4] = np.stack([-normal, slopes[0], -1e6 * slopes[0], slopes[1] + 9 * ridge], axis=1)
+    native(fit_skews)(Workspace(), skews, history, 299, 300)
+    assert skews.places[: skews.count[0]].tolist() == [1, 2]
+    assert skews.shapes[0, 2] == -skews.shapes[1, 2] < 0
 
 
 def test_a_higher_target_takes_smaller_steps():

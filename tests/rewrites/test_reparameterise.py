@@ -79,6 +79,12 @@ FORMS = {
         "a ~ normal(0, 2); to_vector(z) ~ std_normal(); y ~ normal(m + a[g] / s + to_vector(s * L * z), 1);",
         7,
     ),
+    "a latent field": (
+        "vector[4] z;",
+        "matrix[4, 4] K = add_diag(gp_exp_quad_cov({1, 2, 3, 4.0}, s, exp(m)), 0.1);"
+        "z ~ normal(1, 2); y ~ logistic(cholesky_decompose(K) * z, 1);",
+        4,
+    ),
     "two priors for one element": ("vector[3] a;", "a[g] ~ normal(m, s);", 2),
 }
 
@@ -219,6 +225,24 @@ def test_strong_data_centre_a_non_centred_effect():
     fitted = minippl.Model(source).condition({"y": y}).sample(**QUIET)
     assert_follows(fitted["v"], stats.invgamma(6, scale=2 + y @ y / 2))
     assert fitted._record.sample_stats["n_steps"].mean() < 15
+
+
+def test_a_gaussian_process_is_standardised_as_a_whole():
+    source = """
+        data { array[15] real x; vector[15] y; }
+        parameters { real<lower=0> rho; vector[15] z; }
+        model {
+          rho ~ gamma(10, 4); z ~ std_normal();
+          vector[15] f = cholesky_decompose(add_diag(gp_exp_quad_cov(x, 2, rho), 1e-8)) * z;
+          target += -50 * dot_self(y - f);
+        }"""
+    x, grid = np.arange(15.0), np.linspace(0.3, 8, 400)
+    y = 2 * np.sin(x / 2) + 0.1 * np.random.default_rng(1).normal(size=15)
+    kernels = 4 * np.exp(-0.5 * ((x[:, None] - x) / grid[:, None, None]) ** 2) + 0.01 * np.eye(15)
+    mass = [stats.multivariate_normal.pdf(y, cov=each) for each in kernels] * stats.gamma.pdf(4 * grid, 10)
+    fitted = minippl.Model(source).condition({"x": x, "y": y}).sample(**QUIET)
+    assert_mean(fitted["rho"], mass @ grid / mass.sum(), least_ess=2000)
+    assert fitted._record.sample_stats["n_steps"].mean() < 8
 
 
 def test_as_written_shows_the_funnel():

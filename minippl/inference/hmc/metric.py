@@ -61,7 +61,9 @@ def new_metric(dim: int, form: str) -> Metric:
         most_rank = directions = rows = min(_MOST_RANK, width - 1)
     scale, corrections = vectors.aligned_zeros((width,), (2, rows, width))
     useful = _MILD_STRETCH if form == "auto" else 0.0
-    return Metric(scale, np.zeros(1, np.int64), corrections, most_rank, directions, useful, dim, new_skews(dim))
+    return Metric(
+        scale, np.zeros(1, np.int64), corrections, most_rank, directions, useful, dim, new_skews(dim)
+    )
 
 
 def form_of(metric: Metric) -> str:

@@ -18,8 +18,11 @@ from minippl.rewrites.coordinates import POINT, Addressed, Coordinates, Recent
 from minippl.rewrites.reparameterise import maps
 from minippl.rewrites.reparameterise.effects import Prior, effects_of
 from minippl.rewrites.reparameterise.weights import (
+    GRADIENT,
+    MET,
     PRECISION,
     READINGS,
+    ROWS,
     TURN,
     Fitted,
     Reading,
@@ -88,13 +91,13 @@ class Centring:
             u, weights, readings = (
                 np.full(dim, value),
                 np.zeros((3, dim + 1)),
-                np.zeros((READINGS + 1, dim + 1)),
+                np.zeros((ROWS, dim + 1)),
             )
             outcome = self.inverse(workspace, u, z, v, weights, readings, 0.0, 1)
             for name in names:
                 slots = self.slots[name]
                 # Two priors of one element would each claim it. A non-centred one is placed at a pass's end.
-                weights[TURN, slots[readings[READINGS, slots] == 1]] = -1
+                weights[TURN, slots[readings[MET, slots] == 1]] = -1
             outcome += self.inverse(workspace, u, z, v, weights, readings, np.nan, _MOST_PASSES)
             workspace.take_failure()
             if outcome == 0:
@@ -133,10 +136,11 @@ class Centring:
             return None
         count = max(20, _MOST_NUMBERS // self.model.dim)
         u, gradients = u[-count:], recent.gradients[-count:]
-        reading = np.zeros((len(u), READINGS + 1, self.model.dim + 1))
+        reading = np.zeros((len(u), ROWS, self.model.dim + 1))
         every = np.stack([self.turns, *np.zeros((2, len(self.turns)))])
         tied = _Map(0, self.inverse.address, every.ravel(), self.model.dim, int(self.turns.max()))
-        native(_read)(workspace, tied, u, z, reading)
+        gradient = self.model.gradient.address if any(self.effects[name].is_field for name in names) else 0
+        native(_read)(workspace, tied, gradient, u, z, reading)
         groups = [self.slots[name][self.turns[self.slots[name]] > 0] for name in names]
         slots, proposal = np.concatenate(groups), weights.copy()
         own, is_mapped = (
@@ -215,7 +219,7 @@ def _gradient(v: Stored, z: Stored, gradient: Stored, tied: _Map, inner: int) ->
 
 @kernel
 def _standardise(tied: _Map, u: Stored, z: Stored, v: Stored) -> None:
-    call_closure(tied.inverse, u, z, v, tied.weights, empty(READINGS + 1, tied.dim + 1), 0.0, tied.passes)
+    call_closure(tied.inverse, u, z, v, tied.weights, empty(ROWS, tied.dim + 1), 0.0, tied.passes)
 
 
 @kernel
@@ -240,7 +244,9 @@ def _around(v: Stored, z: Stored, tied: _Map, update: int) -> float:
 
 
 @kernel
-def _read(tied: _Map, u: Stored, z: Stored, readings: Stored) -> None:
+def _read(tied: _Map, gradient: int, u: Stored, z: Stored, readings: Stored) -> None:
     unused = empty(tied.dim)
     for row in range(len(u)):
+        if gradient != 0:
+            call_closure(gradient, u[row], z, readings[row, GRADIENT])
         call_closure(tied.inverse, u[row], z, unused, tied.weights, readings[row], 0.0, tied.passes)

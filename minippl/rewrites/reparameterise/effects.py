@@ -48,6 +48,7 @@ class MatrixProduct(NamedTuple):
     anchor: Call
     matrix: Stored
     columns: Stored
+    is_field: bool  # one vector, and not one for each group
 
     @property
     def needs(self) -> list[Any]:
@@ -62,6 +63,10 @@ class Effect(NamedTuple):
     sites: list[Site]
     is_log: bool = False
     standard: tuple[float, float] | None = None  # the fixed location and scale of a non-centred effect
+
+    @property
+    def is_field(self) -> bool:
+        return any(isinstance(each, MatrixProduct) and each.is_field for each in self.sites)
 
 
 def _parts(argument: Value | Stored) -> list[Any]:
@@ -246,7 +251,8 @@ class Effects:
                 if right.ndim < 2:
                     return None
                 left, right = right.T, left.T
-            return None if left.buffer in self._rivals else MatrixProduct(user, left, right)
+            is_field = right.ndim == 1 and not self.graph.around[user]
+            return None if left.buffer in self._rivals else MatrixProduct(user, left, right, is_field)
         position = read.args[0]
         end, factors = self._chain(read, user, ("mul", "div"))
         scales = tuple(each for each in factors if each[0] in self._varying)

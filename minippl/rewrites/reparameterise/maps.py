@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from minippl.compiler.ir import arrays, builder, ops
-from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.arrays import Array, Stored
 from minippl.compiler.ir.builder import const
 from minippl.compiler.ir.nodes import (
     CONTEXT,
@@ -35,6 +35,7 @@ from minippl.compiler.passes.prune import keep, needed_by, prune
 from minippl.compiler.passes.rewrite import Duplicator
 from minippl.compiler.passes.staging import Stages, split
 from minippl.library.conjugacy import inverse_of, root_of
+from minippl.library.linalg.triangular import solve_transposed
 from minippl.lowering.declarations import value_of
 from minippl.lowering.program import Lowered
 from minippl.lowering.terms import Collector
@@ -48,8 +49,18 @@ from minippl.rewrites.reparameterise.effects import (
     effects_of,
     source_of,
 )
+from minippl.rewrites.reparameterise.joint import JointConditional
 from minippl.rewrites.reparameterise.recipes import Recipes
-from minippl.rewrites.reparameterise.weights import PRECISION, READINGS, TARGET, TURN, Reading, conditional
+from minippl.rewrites.reparameterise.weights import (
+    GRADIENT,
+    MET,
+    PRECISION,
+    ROWS,
+    TARGET,
+    TURN,
+    Reading,
+    conditional,
+)
 
 Schedule = tuple[tuple[str, ...], ...]  # for each pass, the effects that have elements in it
 
@@ -64,6 +75,8 @@ class _Element(NamedTuple):
     log_prior: Callable[[Any], Any] | None = None  # of its value in u, if that is not normal
     shift: Any = 0.0
     multiplier: Any = 1.0
+    moments: tuple[Any, Any] | None = None  # of its conditional, in a latent field
+    pull: Any = math.nan
 
 
 class _Map:
@@ -111,7 +124,16 @@ class _Map:
             ops.exp(value) if element.effect.is_log else value
         )
 
+    def pulls(self, effect: Effect, lower: Stored, z: Stored) -> Any:
+        """For the readings of a latent field."""
+        return Array(z.shape, lambda i: const(math.nan))
+
+    def row_of(self, table: Stored, row: int, effect: Effect, z: Stored) -> Array:
+        return Array(z.shape, lambda i: table[row, self.slots[effect.name](z.position(i))])
+
     def conditional(self, element: _Element, slot: Any) -> tuple[Any, Any]:
+        if element.moments:
+            return element.moments
         shift, multiplier = (
             ops.select(ops.is_finite(const(each)), each, 0.0) for each in (element.shift, element.multiplier)
         )
@@ -165,7 +187,7 @@ class _Pass(Duplicator):
         elif isinstance(site, Product):
             self._note(self.effects[site.anchor][0], site)
         elif site:
-            self._columns(self.effects[site.anchor][0], site)
+            (self._field if site.is_field else self._columns)(self.effects[site.anchor][0], site)
 
     def _follow_copy(self, node: Statement) -> None:
         if isinstance(node, Alloc):
@@ -232,10 +254,21 @@ class _Pass(Duplicator):
             shift = arrays.total(matrix[i, :i] * columns[slice(i), *j])
             self._non_centred(effect, columns.position(i, *j), shift, matrix[i, i])
 
-    def _non_centred(self, effect: Effect, position: Any, shift: Any, multiplier: Any) -> None:
+    def _field(self, effect: Effect, site: MatrixProduct) -> None:
+        assert effect.standard is not None
+        owner, matrix = self.owner, self.argument(site.matrix)
+        size = ops.minimum(*matrix.shape)
+        lower, z = matrix[:size, :size], self.argument(site.columns)[:size]
+        weights = (owner.row_of(owner.weights, row, effect, z) for row in (PRECISION, TARGET))
+        joint, pulls = JointConditional(lower, effect.standard, *weights), owner.pulls(effect, lower, z)
+        with builder.loop(0, size) as i:
+            shift = arrays.total(lower[i, :i] * z[:i])
+            self._non_centred(effect, z.position(i), shift, lower[i, i], joint.moments(i, z), pulls[i])
+
+    def _non_centred(self, effect: Effect, position: Any, *figures: Any) -> None:
         assert effect.standard is not None
         location, scale = (const(float(each)) for each in effect.standard)
-        self.owner.take(_Element(effect, position, location, scale, None, shift, multiplier), self.turn)
+        self.owner.take(_Element(effect, position, location, scale, None, *figures), self.turn)
 
 
 def _without_checks(function: Function, outputs: list[Any]) -> Function:
@@ -304,10 +337,20 @@ def _target(function: Function) -> Buffer:
 class _Inverse(_Map):
     v, readings = Buffer(REAL, "v"), Buffer(REAL, "readings")
 
+    @property
+    def _table(self) -> Stored:
+        return Stored(self.readings, [ROWS, self.lowered.dim + 1])
+
+    def pulls(self, effect: Effect, lower: Stored, z: Stored) -> Any:
+        assert effect.standard is not None
+        location, scale = effect.standard
+        values = Array(z.shape, lambda i: builder.load(self.source, self.slots[effect.name](z.position(i))))
+        rest = self.row_of(self._table, GRADIENT, effect, z) + (values - location) / scale**2
+        return solve_transposed(lower, rest)
+
     def take(self, element: _Element, turn: Any) -> None:
-        slot = self.slots[element.effect.name](element.position)
-        readings = Stored(self.readings, [READINGS + 1, self.lowered.dim + 1])
-        readings.write((READINGS, slot), 1.0, adds=True)
+        slot, readings = self.slots[element.effect.name](element.position), self._table
+        readings.write((MET, slot), 1.0, adds=True)
         own = self.weights[TURN, slot]
         is_ready = ops.not_(ops.is_nan(element.location + element.scale + element.shift + element.multiplier))
         with builder.when(ops.eq(own, turn) | ((own < 0) & is_ready)):
@@ -317,7 +360,7 @@ class _Inverse(_Map):
                 step = _NUDGE * element.scale
                 score = (element.log_prior(value + step) - element.log_prior(value - step)) / (2 * step)
             reading = Reading(element.location, element.scale, element.shift, element.multiplier, score)
-            for row, figure in enumerate(reading):
+            for row, figure in enumerate(reading._replace(pull=element.pull)):
                 readings[row, slot] = figure
             builder.store(self.v, slot, (value - mean) / sd)
             self.weights[TURN, slot] = turn
@@ -327,8 +370,9 @@ class _Inverse(_Map):
 def inverse(lowered: Lowered, is_cold: bool) -> Function:
     """`(u, z, v, weights, readings, blank, passes)` fills v, and a `Reading` for each element it reveals.
 
-    A last row of `readings` counts how often each was met. An element whose turn is negative takes the first
-    pass in which nothing that it reads is NaN, so a `blank` of NaN works out the turns.
+    It counts in the row MET of `readings` how often each was met, and takes the pulls from the model's
+    gradient in the row GRADIENT. An element whose turn is negative takes the first pass in which nothing that
+    it reads is NaN, so a `blank` of NaN works out the turns.
     """
     u, z, blank, passes = Buffer(REAL, "u"), Buffer(INT, "z"), Value("param", REAL), Value("param", INT)
     names = list(effects_of(lowered).found)

@@ -9,6 +9,7 @@ time, and never changes the posterior.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,14 +28,16 @@ class Reading(NamedTuple):
     shift: Any
     multiplier: Any
     score: Any  # the derivative of its log prior
+    pull: Any = math.nan  # in a latent field: that of the rest of the model, by what it observes
 
 
 READINGS = len(Reading._fields)
+MET, GRADIENT, ROWS = range(READINGS, READINGS + 3)  # the rows of readings that follow those
 
 
 def conditional(reading: Reading, precision: Any, target: Any) -> tuple[Any, Any]:
     """The mean and standard deviation of an element, given all that was revealed before it."""
-    location, scale, shift, multiplier, _ = reading
+    location, scale, shift, multiplier = reading[:4]
     spread = scale * multiplier
     share = 1 / (1 + precision * spread * spread) ** 0.5
     sd = scale * share
@@ -55,14 +58,18 @@ class Fitted(NamedTuple):
 def fit(reading: Reading, values: np.ndarray, gradients: np.ndarray, mean: Any, sd: Any) -> Fitted:
     """From draws of the elements, the sampler's gradients, and the `conditional` that it moved them in."""
     total = gradients / (sd * reading.multiplier)
-    rest = total - reading.score / reading.multiplier
+    is_given = np.isfinite(reading.pull)
+    rest = np.where(is_given, reading.pull, total - reading.score / reading.multiplier)
     seen = reading.shift + reading.multiplier * values
     variance = (reading.scale * reading.multiplier) ** 2
     # Draws at which an element is held tightly say little. How tightly depends on the answer.
     precision = np.maximum(_dot(variance, total * rest) / variance.sum(axis=0), 0.0)
+    precision[np.all(is_given, axis=0)] = 0.0
     weight = variance / (1 + precision * variance)
     weight /= weight.sum(axis=0)
     centre, pull = _dot(weight, seen), _dot(weight, rest)
+    # A field's own gradients are mostly those of its prior, so there this is plain least squares.
+    total = np.where(is_given, (centre - seen) / _dot(weight, (centre - seen) ** 2), total)
     precision, error = _curvature(weight * total, centre - seen, rest - pull, weight)
     reach = _FURTHEST_TARGET / np.sqrt(precision)
     target = centre + np.clip(pull / precision, -reach, reach)
