@@ -25,6 +25,7 @@ _MOST_TRIALS = 6
 _POOR_EFFICIENCY = 0.012  # effective draws for each gradient
 _LONG_TRAJECTORY = 25
 _TRUST_OVER_FUNNEL = 10.0  # a short run looks at its best while it keeps out of a funnel's neck
+_MOST_UNSEEN = 10.0  # the variance that a trial is taken to have missed, as a multiple of its own
 _DEAREST = 3  # the most that an integrated leapfrog may cost, in iterations of the chain that it may replace
 
 
@@ -169,9 +170,15 @@ class AdaptiveChain(Chain):
         if best is self._present and len(trials) > 1:
             self._trials_left = 0
         self._present, self._z[:] = best, best.z
+        if self._may_integrate and len(trials) > 1 and self._is_in_funnel(best):
+            self._try_integrating(_TRUST_OVER_FUNNEL)
         # An early chain from a far start may be slow only because its metric is poor.
-        if self._may_integrate and (is_late or len(trials) > 1) and best.is_slow:
+        elif self._may_integrate and (is_late or len(trials) > 1) and best.is_slow:
             self._try_integrating(3.0)
+
+    def _is_in_funnel(self, trial: _Trial) -> bool:
+        """Of a trial for which other weights have been proposed."""
+        return trial is self._first and bool(self._centring and self._centring.centred)
 
     def _centring_trials(self) -> list[_Trial]:
         """The present chain, and others that each start where the last one is."""
@@ -214,7 +221,7 @@ class AdaptiveChain(Chain):
             return trials[0]
         merits = _efficiencies(trials)
         merits[1:-1] *= 0.6  # their weights were found wanting
-        if trials[0] is self._first and self._centring and self._centring.centred:
+        if self._is_in_funnel(trials[0]):
             merits[0] /= _TRUST_OVER_FUNNEL
         return trials[merits.argmax()]
 
@@ -262,9 +269,14 @@ class AdaptiveChain(Chain):
 
 
 def _efficiencies(trials: list[_Trial]) -> np.ndarray:
-    """Against the spread of them all, since a chain that explores little underestimates its own."""
+    """Against the spread of them all, since a chain that explores little underestimates its own.
+
+    There is a limit to that, as the first may have been on its way in from a far start.
+    """
     variance = np.concatenate([each.u for each in trials]).var(axis=0)
-    return np.array([each.efficiency(variance) for each in trials])
+    return np.array(
+        [each.efficiency(np.fmin(variance, _MOST_UNSEEN * each.u.var(axis=0))) for each in trials]
+    )
 
 
 def _gains(trials: list[_Trial]) -> bool:
