@@ -80,9 +80,7 @@ def test_straight_runs_keep_a_skewed_target_when_many_states_leave_the_slice():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_skewed_coordinate_keeps_its_distribution_and_both_tails(sign):
-    source = (
-        f"parameters {{ real u, w; }} model {{ target += {sign} * u - exp({sign} * u); w ~ normal(0, 1); }}"
-    )
+    source = f"parameters {{ real u, w; }} model {{ target += {sign} * u - exp({sign} * u) - w^2 / 2; }}"
     posterior = minippl.Model(source).condition({})
     fit = posterior.sample(seed=1, draws=20_000, progress=False)
     assert_follows(sign * fit["u"], stats.gumbel_l)
