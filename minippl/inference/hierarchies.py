@@ -81,8 +81,8 @@ class _Trial:
         return u
 
     @property
-    def is_slow(self) -> bool:
-        return self.efficiency(self.u.var(axis=0)) < _POOR_EFFICIENCY
+    def own_efficiency(self) -> float:
+        return self.efficiency(self.u.var(axis=0))
 
     @np.errstate(all="ignore")
     def efficiency(self, variance: np.ndarray) -> float:
@@ -170,11 +170,13 @@ class AdaptiveChain(Chain):
         if best is self._present and len(trials) > 1:
             self._trials_left = 0
         self._present, self._z[:] = best, best.z
-        if self._may_integrate and len(trials) > 1 and self._is_in_funnel(best):
-            self._try_integrating(_TRUST_OVER_FUNNEL)
         # An early chain from a far start may be slow only because its metric is poor.
-        elif self._may_integrate and (is_late or len(trials) > 1) and best.is_slow:
-            self._try_integrating(3.0)
+        if self._may_integrate and (is_late or len(trials) > 1):
+            is_unsettled = best is not trials[-1]  # the weights that were proposed for it did no better
+            if is_unsettled and self._is_in_funnel(best):
+                self._try_integrating(_TRUST_OVER_FUNNEL, _TRUST_OVER_FUNNEL)
+            elif best.own_efficiency < _POOR_EFFICIENCY * (2.5 if is_unsettled else 1):
+                self._try_integrating(3.0)
 
     def _is_in_funnel(self, trial: _Trial) -> bool:
         """Of a trial for which other weights have been proposed."""
@@ -203,9 +205,9 @@ class AdaptiveChain(Chain):
                 break
         return trials
 
-    def _try_integrating(self, trust: float) -> None:
+    def _try_integrating(self, trust: float, dearest: float = _DEAREST) -> None:
         integration, rival, self._may_integrate = self._integration, self._present, False
-        if not (integration and integration.plan) or integration.plan.cost > _DEAREST * rival.recent.steps:
+        if not (integration and integration.plan) or integration.plan.cost > dearest * rival.recent.steps:
             return
         probes, u = integration.probes(rival.u), self._position_of(rival)
         if integration.coordinates(probes, self._gradient, self._workspace).draws(u, 1) is None:
