@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minippl.compiler.ir.arrays import Stored
+from minippl.compiler.ir.arrays import Stored, zeros
+from minippl.compiler.ir.calls import rare_routine
 from minippl.compiler.ir.kernel import kernel
 from minippl.compiler.ir.ops import exp, log, select, sqrt
 from minippl.inference.hmc.integrator import LONGEST_TURN
@@ -36,6 +37,7 @@ _FINAL_SHARE = 0.27
 _MARGIN = 0.8
 _HISTORY_NUMBERS = 2**20
 _SETTLED_DRAWS = 60
+_LEAST_JUMP, _LONGEST_CHECKED = 0.25, 600  # the mean squared jump is 2 variances between independent draws
 _EASY_STEPS = 40  # beyond this many a transition, a longer warm-up usually pays for itself
 
 # Whitened trajectories turn after a time of about pi, so all steps from this size to nearly twice it take
@@ -122,15 +124,17 @@ def adapt(warmup: Warmup, metric: Metric, point: Stored, plan: Plan, outcome: Ou
         warmup.sums[column] = figure + select(counts[_SINCE_FIT] > 1, warmup.sums[column], 0.0)
     done, last_fit = counts[DONE], _last_fit(counts[LENGTH])
     step = _tuned_step(warmup, outcome, step)
-    if done > last_fit:
-        return _averaged_step(warmup, step)
     if done % (1 + done // (2 * capacity)) == 0:
         row = counts[_RECORDED] % capacity
         for kind in range(2):
             warmup.history[kind, row, :width] = point[kind]
         warmup.densities[row] = outcome.log_density
         counts[_RECORDED] += 1
-    if done >= 3 and (done == counts[_NEXT_FIT] or done == last_fit):
+    if done == counts[LENGTH] < min(warmup.longest, _LONGEST_CHECKED) and _creeps(warmup, metric.dim):
+        counts[LENGTH], warmup.sums[:_TIME] = counts[LENGTH] * 3 // 2, 0.0
+    elif done > last_fit:
+        return _averaged_step(warmup, step)
+    elif done >= 3 and (done == counts[_NEXT_FIT] or done == last_fit):
         count = _level_draws(warmup, width)
         # Until the end, a correction is worth fitting only if trajectories would be long without it.
         is_needed = (metric.rank[0] > 0) | (not _is_cheap(warmup))
@@ -171,6 +175,23 @@ def _level_draws(warmup: Warmup, width: int) -> int:
     while count < most and warmup.densities[(recorded - 1 - count) % capacity] > floor:
         count += 1
     return count
+
+
+@rare_routine
+def _creeps(warmup: Warmup, dim: int) -> int:
+    """Whether some coordinate has hardly moved under the last metric, whose fit may have been unlucky."""
+    width, newest, capacity = padded(dim), warmup.counts[_RECORDED] - 1, len(warmup.densities)
+    count, creeping = min(warmup.counts[_SINCE_FIT], capacity - 1), 0
+    sums, squares, jumps = zeros(width), zeros(width), zeros(width)
+    for age in range(count):
+        for i in range(width):
+            first, draw, earlier = [warmup.history[0, (newest - k) % capacity, i] for k in (0, age, age + 1)]
+            sums[i] += draw - first
+            squares[i] += (draw - first) ** 2
+            jumps[i] += (draw - earlier) ** 2
+    for i in range(dim):
+        creeping += jumps[i] < _LEAST_JUMP * (squares[i] - sums[i] ** 2 / count)
+    return creeping
 
 
 @kernel
