@@ -97,7 +97,7 @@ def test_skew_is_taken_out_only_where_there_is_some():
     slopes = 1 - np.exp(u)
     history[1, :, :4] = np.stack([-normal, slopes[0], -1e6 * slopes[0], slopes[1] + 9 * ridge], axis=1)
     native(lambda *each: fit_skews(*each))(Workspace(), skews, history, 299, 300)
-    assert skews.places[: skews.count[0]].tolist() == [1, 2]
+    assert skews.places[: skews.used[0]].tolist() == [1, 2]
     assert skews.shapes[0, 2] == -skews.shapes[1, 2] < 0
 
 

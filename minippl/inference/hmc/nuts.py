@@ -169,7 +169,7 @@ class NutsChain(Chain):
     def state(self) -> Sequence[np.ndarray]:
         sampler, metric = self._sampler, self._sampler.metric
         position = sampler.point, sampler.target.z, sampler.numbers
-        skews = metric.skews.count, metric.skews.places, metric.skews.shapes[:, :3]
+        skews = metric.skews.used, metric.skews.places, metric.skews.shapes[:, :3]
         return [*position, self._counts, metric.scale, metric.rank, metric.corrections, *skews]
 
     def diagnostics(self) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ _LATEST = 3  # the column that keeps v while the model is given u
 
 
 class Skews(NamedTuple):
-    count: np.ndarray  # one int
+    used: np.ndarray  # one int: how many of the places
     places: np.ndarray
     shapes: Any  # a row for each place: the centre, width and skew
 
@@ -57,7 +57,7 @@ def _derivatives(v: Any, centre: Any, width: Any, skew: Any) -> tuple[Any, Any]:
 @kernel
 def unskew(skews: Skews, position: Stored, gradient: Stored) -> float:
     """From u to v. Returns what this adds to the log density."""
-    for row in range(skews.count[0]):
+    for row in range(skews.used[0]):
         skews.shapes[row, _LATEST] = _v_of(position[skews.places[row]], *_shape(skews, row))
     return pull_back(skews, position, gradient)
 
@@ -65,7 +65,7 @@ def unskew(skews: Skews, position: Stored, gradient: Stored) -> float:
 @kernel
 def push_forward(skews: Skews, position: Stored) -> None:
     """From v to u, until `pull_back`."""
-    for row in range(skews.count[0]):
+    for row in range(skews.used[0]):
         v = position[skews.places[row]]
         skews.shapes[row, _LATEST], position[skews.places[row]] = v, _u_of(v, *_shape(skews, row))
 
@@ -73,23 +73,23 @@ def push_forward(skews: Skews, position: Stored) -> None:
 @kernel
 def pull_back(skews: Skews, position: Stored, gradient: Stored) -> float:
     jacobian = 1.0
-    for row in range(skews.count[0]):
+    for row in range(skews.used[0]):
         place, v = skews.places[row], skews.shapes[row, _LATEST]
         slope, bend = _derivatives(v, *_shape(skews, row))
         position[place], gradient[place], jacobian = v, gradient[place] * slope + bend, jacobian * slope
-    return log(jacobian) if skews.count[0] > 0 else 0.0
+    return log(jacobian) if skews.used[0] > 0 else 0.0
 
 
 @kernel
 def reskew(skews: Skews, position: Stored, gradient: Stored) -> float:
     """From v to u. Returns what this adds to the log density."""
     jacobian = 1.0
-    for row in range(skews.count[0]):
+    for row in range(skews.used[0]):
         place, shape = skews.places[row], _shape(skews, row)
         slope, bend = _derivatives(position[place], *shape)
         position[place], gradient[place] = _u_of(position[place], *shape), (gradient[place] - bend) / slope
         jacobian *= slope
-    return -log(jacobian) if skews.count[0] > 0 else 0.0
+    return -log(jacobian) if skews.used[0] > 0 else 0.0
 
 
 @rare_routine
@@ -128,4 +128,4 @@ def fit_skews(skews: Skews, history: Stored, newest: int, count: int) -> None:
         if shapes[2, i] != 0 and found < len(skews.places):
             skews.places[found], skews.shapes[found, :3] = i, shapes[:, i]
             found += 1
-    skews.count[0] = found
+    skews.used[0] = found
