@@ -149,7 +149,8 @@ def _other_peaks(
     radii = (16.0 if len(u) <= 4 else 3.0) ** ((np.arange(pairs) * 3 + 4) % pairs / pairs)
     mirrored[::2] = 0  # half of the starts are on the scale of what was found, whatever its units
     starts = ((radii[:, None] * near + mirrored * u)[:, None] * [[1], [-1]]).reshape(_CLIMBS, len(u))
-    effort = Effort(0.05, gradients=200, total=min(job.run.chains * job.run.draws // 10, 2000), memory=8)
+    total = min(job.run.chains * job.run.draws // 10, 2000)
+    effort = Effort(0.05, gradients=200, total=total, memory=8, reach=0.15)
     tops = climb(gradient, workspace, starts, z, effort, in_haste=True)
     check(job.model, workspace)
     with np.errstate(all="ignore"):  # the rough mass, as if each were normal with independent coordinates

@@ -35,6 +35,7 @@ class Effort(NamedTuple):
     memory: int = 20
     highest_gain: float = math.inf  # if this is less than `gain`, it holds for a climb above all earlier ones
     tie: float = 0.0  # a climb is given up this far below the highest earlier one
+    reach: float = 1.0  # of a step made with no history. At 1 it may pass over a hill, to beyond the origin.
 
 
 class Climbs(NamedTuple):
@@ -104,7 +105,8 @@ def _climb_each(function: _Function, effort: Effort, points: Stored, results: St
                 break
             direction = _direction(point, history, products, stored)
             expected = dot(direction, point[GRADIENT])
-            higher = _search_line(function, point, value, direction, there, calls)
+            reach = select(stored > 0, 1.0, effort.reach)
+            higher = _search_line(function, point, value, direction, reach, there, calls)
             if higher > value:
                 stalls = select(max(higher - value, 0.5 * expected) < enough, stalls + 1, 0)
                 stored += _move(point, there, history, products, stored % effort.memory)
@@ -189,14 +191,20 @@ def _direction(point: Stored, history: Stored, products: Stored, stored: int) ->
 
 @kernel
 def _search_line(
-    function: _Function, point: Stored, value: float, direction: Stored, best: Stored, calls: Stored
+    function: _Function,
+    point: Stored,
+    value: float,
+    direction: Stored,
+    reach: float,
+    best: Stored,
+    calls: Stored,
 ) -> float:
     """Bracketing on the weak Wolfe conditions, which bears kinks and holes. Returns the value at `best`."""
     width, slope = padded(len(function.free)), dot(direction, point[GRADIENT])
     there, stretch = zeros(2, width), 0.0
     for i in range(width):
         stretch = max(stretch, abs(direction[i]) / (2 + abs(point[POSITION, i])))
-    length, low, high, reached = min(1.0, max(1 / stretch, 0.1 / slope)), 0.0, math.inf, value
+    length, low, high, reached = min(1.0, max(reach / stretch, 0.1 / slope)), 0.0, math.inf, value
     is_enough = 0
     for _ in range(select(0 < slope < math.inf, _TRIALS, 0)):
         there[POSITION] = point[POSITION] + length * direction
