@@ -55,3 +55,11 @@ def test_a_mode_that_matters_and_has_no_chain_is_reported(seed):
 def test_a_slight_mode_and_one_that_the_chains_cross_to_raise_no_warning():
     assert two_modes(1, [0, -12], [0, 7], [0.1, 0.1], chains=4, draws=1000).warnings == []
     assert not warned(two_modes(1, [0, 0], [-1, 1], [0.4, 0.4], chains=1, draws=4000), "another mode")
+
+
+def test_a_far_start_climbs_its_own_hill_and_not_the_one_by_the_origin():
+    data = {"D": 1, "log_mass": [0, 0], "centre": [0, 4], "width": [0.3, 0.3]}
+    posterior = model(TWO_MODES).condition(data)
+    for seed in range(20):
+        fit = sample(posterior, "nuts", chains=1, draws=4000, seed=seed, init={"x": [0]})
+        assert warned(fit, "another mode") or (fit["x"] > 2).any()
