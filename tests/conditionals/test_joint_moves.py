@@ -175,3 +175,16 @@ def test_the_end_of_a_support_is_a_jump(statement):
     fit = minippl.Model(source).condition().sample(seed=1, jobs=1, progress=False)
     row = fit.summary()["top"]
     assert fit.method == "gibbs" and abs(row["mean"] - stats.pareto.mean(6, scale=3.4)) < 4.5 * row["mcse"]
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "names"),
+    [
+        ("y[i] ~ binomial(5, z[i] * exp(-square(s[i] - 0.6) - 0.1));", set()),
+        ("y[i] ~ poisson_log(z[i] * s[i]); 1 ~ bernoulli(i > 1 || z[i]);", {"z"}),
+    ],
+)
+def test_the_flags_of_data_augmentation_are_no_switches(likelihood, names):
+    source = f"""data {{ array[6] int y; }} parameters {{ vector[6] s; array[6] int<lower=0, upper=1> z; }}
+    model {{ s ~ normal(0, 30); z ~ bernoulli(0.5); for (i in 1:6) {{ {likelihood} }} }}"""
+    assert switches_of(minippl.Model(source).condition({"y": [2, 4, 0, 0, 0, 0]}).native).names == names

@@ -16,14 +16,14 @@ import numpy as np
 
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.conditionals.moves.laplace import FEW_VALUES, LARGEST_BLOCK
-from minippl.conditionals.plan import governs, terms_of
+from minippl.conditionals.plan import dependence_for, governs, terms_of
 from minippl.lowering.syntax import names_read
 
 if TYPE_CHECKING:
     from minippl.runtime.bound import Bound, Part
 
-_NUDGE = 1e-6
-_DIRECTIONS, _SAMPLED = 4, 6
+_NUDGE, _ROUNDING = 1e-6, 1e-8
+_DIRECTIONS, _SAMPLED, _ABSENCES = 4, 6, 64
 _LEAST_RATIO, _LEAST_PRODUCT = 2.5, 25.0  # of curvatures: for one real, and over all that a switch governs
 _LEAST_SHIFT = 1e-3  # of a prior, in standard deviations: the reals that shift it may be far from typical
 _LEAST_CORRELATION, _DORMANT = 0.25, 0.02
@@ -145,11 +145,43 @@ class _Probe:
         effects = (np.min([self.effect(z, place, children) for z in bases], axis=0) for place in sampled)
         reals = [each for each in self.bound.unknowns if not (each.is_discrete or each.is_missing)]
         moves_bounds = part.name in names_read(each.leaf.declared for each in reals)
-        if moves_bounds or any(each.sum() > math.log(_LEAST_PRODUCT) for each in effects):
+        is_strong = any(each.sum() > math.log(_LEAST_PRODUCT) for each in effects)
+        if moves_bounds or (is_strong and (children.any() or not self.marks_presence(part, bases))):
             for place in places:
                 effect = np.max([self.effect(z, place, children) for z in bases], axis=0)
                 if effect.any() or moves_bounds:
                     yield place, np.flatnonzero(effect)
+
+    def marks_presence(self, part: Part, bases: list[np.ndarray]) -> bool:
+        """As in data augmentation: the data rule some absences out, and are no less likely with any other.
+
+        A presence then only makes a dent in the prior of its reals, and no spike, so it can be summed out.
+        """
+        own, bound = part.values, self.bound
+        lower, upper, present = (
+            bound.discrete_lower[own],
+            bound.discrete_upper[own],
+            bases[bases[0] is self.z],
+        )
+        if (upper - lower != 1).any() or (bases[0] is self.z) == (bases[1] is self.z):
+            return False
+        if dependence_for(bound, part.name).is_entangled:
+            return False
+
+        def likelihood(u: np.ndarray, z: np.ndarray) -> float:
+            value = bound.parts(self.workspace, u, z, out := np.zeros(3))
+            self.workspace.take_failure()
+            return float(out[2]) if math.isfinite(value) else -math.inf
+
+        # At opposite points, as a coefficient raises the likelihood on one side of 0, and at several scales.
+        points = [self.u * sign for sign in (1, -1)] + [self.directions[0] * each for each in (1, -1, 3, -3)]
+        heights, losses = [likelihood(u, present) for u in points], []
+        for i in random.Random(0).sample(range(len(lower)), min(len(lower), _ABSENCES)):
+            absent = present.copy()
+            absent[own.start + i] = lower[i] + upper[i] - present[own.start + i]
+            losses += [likelihood(u, absent) - height for u, height in zip(points, heights, strict=True)]
+        finite = [each for each in losses if math.isfinite(each)]
+        return min(finite, default=0) >= -_ROUNDING and max(finite, default=0) > _ROUNDING
 
     @np.errstate(all="ignore")
     def effect(self, base: np.ndarray, place: int, children: np.ndarray) -> np.ndarray:
