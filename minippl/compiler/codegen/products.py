@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from minippl.compiler.ir import builder, ops
-from minippl.compiler.ir.nodes import INT, REAL, Block, Buffer, Function, Statement, Store, Value, walk
+from minippl.compiler.ir.nodes import REAL, Buffer, For, Function, Statement, Store, Value, walk
 
 # For log and for log1p: the empty product, and the open interval in which a product is kept.
 EMPTY = {"log": 1.0, "log1p": 0.0}
@@ -27,11 +27,14 @@ class Summand(NamedTuple):
     factors: tuple[Value, ...]
 
 
-def summed_logs(body: Block, sums: list[Store], inner: set[Value]) -> dict[Value, Summand]:
-    """`sums` add to places that the loop does not read, and `inner` are the values that it computes."""
-    statements = list(walk(body))
+def summed_logs(loop: For) -> dict[Value, Summand]:
+    """Those that go to cells which the loop only adds to."""
+    body, statements = loop.body, list(walk(loop.body))
     if not any(isinstance(each, Value) and each.op in EMPTY for each in statements):
         return {}
+    additions = {each: None for each in statements if isinstance(each, Store) and each.adds}
+    used = {buffer for each in statements if each not in additions for buffer in (*each.reads, *each.writes)}
+    sums = [each for each in additions if each.buffer.kind == "cell" and each.buffer not in used]
     uses = Counter(operand for each in statements for operand in each.operands)
     blocks = [body, *(block for each in statements for block in each.blocks)]
     home: dict[Statement, int] = {each: id(block) for block in blocks for each in block}
@@ -52,8 +55,8 @@ def summed_logs(body: Block, sums: list[Store], inner: set[Value]) -> dict[Value
                     pending.append((x, negated))
                 case "add" | "sub", (a, b):
                     pending += [(a, way), (b, way if node.op == "add" else negated)]
-                case "mul", (a, b) if (a in inner) != (b in inner):
-                    factor, x = (b, a) if a in inner else (a, b)
+                case "mul", (a, b) if (a in home) != (b in home):
+                    factor, x = (b, a) if a in home else (a, b)
                     pending.append((x, way._replace(factors=(*way.factors, factor))))
 
     return dict(each for store in sums for each in logs(store))
@@ -74,16 +77,9 @@ def times(op: str, product: Value, x: Value, only_grows: bool = False) -> tuple[
 
 
 @cache
-def log_of_product(op: str) -> Function:
-    """`(values, count)` gives the sum of their logarithms."""
-    values, count, log = Buffer(REAL), Value("param", INT), getattr(ops, op)
-    with builder.function_body() as body:
-        total, product = builder.cell(REAL, 0.0), builder.cell(REAL, EMPTY[op])
-        with builder.loop(0, count) as i:
-            x = builder.load(values, i)
-            longer, is_kept = times(op, builder.load(product), x)
-            builder.store(product, 0, ops.select(is_kept, longer, builder.load(product)))
-            with builder.when(ops.not_(is_kept)):
-                builder.store(total, 0, log(x), adds=True)
-        result = builder.load(total) + log(builder.load(product))
-    return Function(f"{op}_of_product", [values, count], body, result)
+def logarithms(op: str, count: int) -> Function:
+    """`(values)` replaces each by its logarithm."""
+    values = Buffer(REAL)
+    with builder.function_body() as body, builder.loop(0, count) as i:
+        builder.store(values, i, getattr(ops, op)(builder.load(values, i)))
+    return Function(f"{op}s", [values], body)

@@ -7,7 +7,8 @@ whole vector. Where the length of those loops is looked up for each row, the lan
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -54,14 +55,7 @@ class VectorLoop:
         self.every = literal(BOOL, 1, self.lanes)
         self.running = self.every  # the lanes whose turn it is
         self.lasting: set[Buffer] = set()  # the private memory that lanes outside `running` still need
-        self.sum_stores = [
-            each for each in shapes.statements if isinstance(each, Store) and self._is_sum(each)
-        ]
-        to_cells = [each for each in self.sum_stores if each.buffer.kind == "cell"]
-        self.logs = products.summed_logs(loop.body, to_cells, shapes.inner)
-        if shapes.size is not None:  # what comes before it is done again if the loop gives up
-            early = set(loop.body[: loop.body.index(shapes.size)])
-            self.logs = {log: summand for log, summand in self.logs.items() if log not in early}
+        self.logs: dict[Value, products.Summand] = {}
         self.products: dict[Value, tuple[str, str]] = {}  # a vector of them, and the logarithms set aside
         self.made_once: set[Statement] = set()
         self.constants = ""
@@ -74,18 +68,17 @@ class VectorLoop:
             hidden = writer.variable("ptr")
             writer.line(f"store ptr {CONSTANTS}, ptr {hidden}")
             self.constants = writer.put(f"load volatile ptr, ptr {hidden}")
-        for node in self.sum_stores:
-            if (node.buffer, node.index) not in self.sums:
+        for node in self.shapes.statements:
+            if isinstance(node, Store) and self._is_sum(node) and (node.buffer, node.index) not in self.sums:
                 self.sums[node.buffer, node.index] = self._variable(node.buffer.type, 0)
-        for log in self.logs:
-            self.products[log] = self._variable(REAL, products.EMPTY[log.op]), writer.variable("double")
-            writer.store(REAL, self.products[log][1], "0.0", adds=False)
         for node in self.shapes.statements:  # spread once what comes from outside
             for operand in node.operands:
                 if operand not in self.shapes.inner and operand is not loop.index and operand.op != "const":
                     self.vectors[operand] = self.vector(operand)
         limit = self.spread(INT, stop)
-        with writer.freeing(loop):
+        # What comes before the size is done again if the loop gives up.
+        early = loop.body[: loop.body.index(self.shapes.size)] if self.shapes.size is not None else []
+        with writer.freeing(loop), self._with_products(loop, self.every, early):
             self._allocate_once()
             with writer.counting(writer.name(loop.start), stop, self.lanes) as first:
                 writer.names[loop.index] = first
@@ -103,8 +96,6 @@ class VectorLoop:
             lanes = writer.put(f"load {self.type(buffer.type)}, ptr {total}")
             target = writer.element(buffer, writer.name(position))
             writer.store(buffer.type, target, self._reduce(buffer.type, lanes), adds=True)
-        for log in self.logs:
-            self._add_logs(log)
 
     def _variable(self, kind: str, initial: float) -> str:
         name = self.writer.variable(self.type(kind))
@@ -130,29 +121,43 @@ class VectorLoop:
         longer, is_kept = self._expanded(lambda: products.times(log.op, product, x, only_grows))
         writer.line(f"store {reals} {self.vector(longer)}, ptr {variable}")
         with writer.when(writer.put(f"icmp ne i{self.lanes} {self._bits(self.vector(is_kept))}, -1"), True):
-            self._set_aside(log, [self.vectors[product], self.vectors[x]])
+            self._set_aside(log, self.vectors[product])
+            self._set_aside(log, self.vectors[x])
             writer.line(f"store {reals} {empty}, ptr {variable}")
         self.vectors[log] = literal(REAL, 0.0, self.lanes)
 
-    def _set_aside(self, log: Value, vectors: list[str]) -> None:
-        writer, count = self.writer, len(vectors) * self.lanes
-        room = writer.variable(f"[{count} x double]")
-        for position, each in enumerate(vectors):
-            writer.line(
-                f"store {self.type(REAL)} {each}, ptr {writer.offset(room, position * self.lanes)}, align 8"
-            )
-        routine = writer.module.routine(products.log_of_product(log.op))
-        total = writer.put(f"call double {routine}(ptr %ctx, ptr {room}, i64 {count})")
-        writer.store(REAL, self.products[log][1], total, adds=True)
+    def _set_aside(self, log: Value, vector: str) -> None:
+        writer, reals = self.writer, self.type(REAL)
+        room, aside = writer.variable(reals), self.products[log][1]
+        writer.line(f"store {reals} {vector}, ptr {room}")
+        routine = writer.module.routine(products.logarithms(log.op, self.lanes))
+        writer.put(f"call double {routine}(ptr %ctx, ptr {room})")
+        before, more = (writer.put(f"load {reals}, ptr {each}") for each in (aside, room))
+        writer.line(f"store {reals} {writer.put(f'fadd {reals} {before}, {more}')}, ptr {aside}")
 
-    def _add_logs(self, log: Value) -> None:
-        writer, (store, is_negated, factors) = self.writer, self.logs[log]
-        self._set_aside(log, [writer.put(f"load {self.type(REAL)}, ptr {self.products[log][0]}")])
-        total = writer.put(f"load double, ptr {self.products[log][1]}")
-        with writer.when(writer.put(f"fcmp une double {total}, 0.0")):  # else the factors may mean nothing
-            for each in (*map(writer.name, factors), *["-1.0"] * is_negated):
-                total = writer.put(f"fmul double {total}, {each}")
-            writer.store(REAL, writer.names[store.buffer], total, adds=True)
+    @contextmanager
+    def _with_products(self, loop: For, mask: str, apart_from: Collection[Statement] = ()) -> Iterator[None]:
+        """Around a loop, for the logarithms that it sums and that no outer loop has taken."""
+        writer, reals = self.writer, self.type(REAL)
+        logs = {
+            log: summand
+            for log, summand in products.summed_logs(loop).items()
+            if log in self.shapes.varying and log not in self.logs and log not in apart_from
+        }
+        for log in logs:
+            self.products[log] = self._variable(REAL, products.EMPTY[log.op]), self._variable(REAL, 0.0)
+        self.logs |= logs
+        yield
+        for log, (store, is_negated, factors) in logs.items():
+            self._set_aside(log, writer.put(f"load {reals}, ptr {self.products[log][0]}"))
+            total = writer.put(f"load {reals}, ptr {self.products[log][1]}")
+            is_used = writer.put(f"fcmp une {reals} {total}, zeroinitializer")  # else a factor may be NaN
+            for each in (*factors, *[builder.const(-1.0)] * is_negated):
+                total = writer.put(f"fmul {reals} {total}, {self.vector(each)}")
+            self.vectors[summed := Value("param", REAL)] = self._where(
+                is_used, REAL, total, "zeroinitializer"
+            )
+            self.store(Store(store.buffer, store.index, summed, adds=True), mask)
 
     def _where(self, mask: str, kind: str, inside: str, outside: str) -> str:
         if mask == self.every:
@@ -286,7 +291,7 @@ class VectorLoop:
             elif isinstance(node, Check):
                 self.check(node, mask)
             elif isinstance(node, For):
-                with writer.stepping(node):
+                with self._with_products(node, mask), writer.stepping(node):
                     self.block(node.body, mask)
             elif isinstance(node, If) and node.condition not in self.shapes.varying:
                 writer.branch(node, lambda arm: self.block(arm, mask))
