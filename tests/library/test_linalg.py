@@ -6,7 +6,9 @@ from scipy.spatial.distance import cdist
 from support.expressions import Table
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import minippl
 from minippl.compiler.codegen.blas_threads import ONE_BLAS_THREAD
+from minippl.compiler.codegen.workspace import Workspace
 
 
 def conditioned(a):
@@ -190,3 +192,27 @@ def test_blas_has_one_thread_only_while_ours_run():
             TABLE.check("A * B", 70, 41)
             assert counts() <= {1}
         assert counts() == before
+
+
+def test_eigenvectors_of_awkward_matrices():
+    model = minippl.Model("""
+        data { int N; matrix[N, N] A; } parameters { real s; } model { s ~ std_normal(); }
+        generated quantities { vector[N] values = eigenvalues_sym(A);
+                               matrix[N, N] Q = eigenvectors_sym(A); }""")
+    rng = np.random.default_rng(0)
+    for size in (2, 3, 8, 21, 63):
+        steps, noise = np.arange(size), rng.normal(size=(size, size))
+        beside, scales = np.eye(size, k=1) + np.eye(size, k=-1), np.logspace(9, -9, size)
+        for matrix in (
+            *((noise + noise.T) * each for each in (1, 1e-300, 1e300, 0)),
+            *(np.exp(-(np.subtract.outer(steps, steps) ** 2) * each) for each in (0, 1e-3, 1, 30)),
+            np.diag(1 + abs(steps - size // 2)) + beside,  # whose values nearly repeat
+            np.eye(size) + 1e-15 * beside,
+            (np.eye(size) + 0.3 * beside) * np.outer(scales, scales),
+        ):
+            native = model.condition({"A": matrix}).native
+            found = native.generate_draws(np.zeros((1, 1)), np.zeros((1, 0), int), Workspace())
+            values, vectors, error = found["values"][0], found["Q"][0], 2e-14 * size * abs(matrix).max()
+            np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix), rtol=0, atol=error)
+            np.testing.assert_allclose(matrix @ vectors, vectors * values, rtol=0, atol=error)
+            np.testing.assert_allclose(vectors.T @ vectors, np.eye(size), rtol=0, atol=1e-13)

@@ -24,8 +24,10 @@ from minippl.library.linalg.operands import (
     settled,
 )
 from minippl.library.linalg.products import matmul
+from minippl.library.linalg.small_eigen import small_eigen
 
 _NEGLIGIBLE = 1e-8
+_LEAST_LAPACK_SIZE = 64
 
 
 @kernel
@@ -45,12 +47,13 @@ def _ratio(a: Any, b: Any) -> Any:
 def _eigen(matrix: Stored, vectors: Stored, values: Stored) -> None:
     """Each row of `vectors` is an eigenvector."""
     size = len(matrix)
-    vectors[:] = matrix
-    work, ints = empty(2 * size * size + 38 * size + 1), empty(5 * size + 3, type="int")
-    space = (work, len(work), ints, len(ints))
-    written = [vectors, values, work, ints]
-    if not lapack("dsyevd", "V", "U", size, vectors, max(size, 1), values, *space, writes=written):
-        values[:] = math.nan
+    if size >= _LEAST_LAPACK_SIZE or not small_eigen(matrix, vectors, values):
+        vectors[:] = matrix
+        work, ints = empty(2 * size * size + 38 * size + 1), empty(5 * size + 3, type="int")
+        space = (work, len(work), ints, len(ints))
+        written = [vectors, values, work, ints]
+        if not lapack("dsyevd", "V", "U", size, vectors, size, values, *space, writes=written):
+            values[:] = math.nan
     for k in range(size):
         vectors[k] *= _leading_sign(vectors[k])
 
