@@ -10,6 +10,7 @@ from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
+from minippl.compiler.passes.fission import split_off_sums
 from minippl.compiler.passes.flatten import flatten_branches
 from minippl.compiler.passes.fuse import drop_blanking, fuse
 from minippl.compiler.passes.gradient import differentiate
@@ -42,7 +43,8 @@ def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bo
 def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: Buffer) -> Stages:
     """A function that also adds the derivative of `target` by `inputs` to `gradient`, ready to compile."""
     function = expand_powers(prune(function), inputs, target)
-    stages = group_rows(split(forward_sums(prune(hoist(localise(function))), target), [target]))
+    stages = split(forward_sums(prune(hoist(localise(function))), target), [target])
+    stages = split_off_sums(group_rows(stages))
     main = differentiate(fuse(stages.main), target, {inputs: gradient})
     return stages._replace(main=drop_blanking(optimise(main)))
 

@@ -25,6 +25,11 @@ NESTS = {
     "for (n in 1:N) (y[n] > 1) ~ bernoulli_logit(X[n] * a);": (
         lambda X, y, a, B: stats.bernoulli.logpmf(y > 1, special.expit(X @ a)).sum()
     ),
+    "for (n in 2:N) y[n] ~ poisson_log(X[n] * a / K - X[n - 1] * B[y[n]]' / K);": (
+        lambda X, y, a, B: stats.poisson.logpmf(
+            y[1:], np.exp((X[1:] @ a - (X[:-1] * B[y[1:] - 1]).sum(1)) / len(a))
+        ).sum()
+    ),
     """vector[K] p;
        for (n in 1:N) {
          for (k in 1:K) p[k] = normal_lpdf(X[n, 1] | a[k], 1);

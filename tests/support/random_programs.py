@@ -206,6 +206,15 @@ class Rows(Writer):
                 f"s = {{}}\nfor k in range(g[n - 1]): s = s / (1 + np.exp(-v[k])) + a\n{total} = {total} + s",
                 x,
             ),
+            lambda: rows(
+                f"real s = {{0}}; for (k in 2:{{1}}) s += X[{{2}}, k] * {{3}}[k]; {total} += log1p_exp(s);",
+                "s = {0} + (X[{2} - 1] * {3})[1 : {1}].sum()\n"
+                + f"{total} = {total} + np.log(1 + np.exp(s))",
+                x,
+                lambda: self.name(["N", "3"]),
+                self.index,
+                lambda: self.vector(0),
+            ),
             lambda: rows("w0[g[n]] += {} / N;", "w0[g[n - 1] - 1] += {} / N", x),
         )
 

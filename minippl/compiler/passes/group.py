@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from minippl.compiler.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, can_vectorise
 from minippl.compiler.ir import arrays, builder, ops
 from minippl.compiler.ir.nodes import INT, Buffer, For, Statement, Store, Value, walk
 from minippl.compiler.passes.rewrite import Rewriter
-from minippl.compiler.passes.staging import Stages
+from minippl.compiler.passes.staging import Stages, hand_over, in_setup, settled_captures
 
 _KEYS = LONGEST_NESTED_LOOP + 2  # longer rows share the last, and keep their order
 
@@ -22,7 +24,7 @@ def group_rows(stages: Stages) -> Stages:
         if shapes.size is None or not can_vectorise(loop, shapes):
             continue
         shared = [each for each in shapes.statements if not shapes.private.issuperset(each.writes)]
-        lookup = _lookup(loop, shapes, set(stages.main.captures()) - shapes.written)
+        lookup = _lookup(loop, shapes, settled_captures(stages))
         if lookup and all(isinstance(each, Store) and each.adds for each in shared):
             body[body.index(loop)] = _in_runs(loop, shapes.size, *_sort(stages, loop, lookup))
     return stages
@@ -42,12 +44,9 @@ def _lookup(loop: For, shapes: Shapes, given: set[Value | Buffer]) -> list[State
     return [each for each in loop.body if each in needed]
 
 
-def _sort(stages: Stages, loop: For, lookup: list[Statement]) -> tuple[Buffer, Buffer, Buffer, Value]:
+def _sort(stages: Stages, loop: For, lookup: list[Statement]) -> list[Any]:
     """By counting. It gives the rows in order, their lengths, where each run of one length starts, and the
     number of runs."""
-    setup, names = stages.setup, Rewriter(keeps_partials=False)
-    names.values.update(zip(stages.handed, setup.exports, strict=True))  # type: ignore[arg-type]
-    start, stop = names.value(loop.start), names.value(loop.stop)
 
     def keyed(row: Value) -> tuple[Value, Value]:
         names.values[loop.index] = row
@@ -55,7 +54,8 @@ def _sort(stages: Stages, loop: For, lookup: list[Statement]) -> tuple[Buffer, B
         length = names.values[lookup[-1]]  # type: ignore[index]
         return ops.minimum(ops.maximum(length, 0), _KEYS - 1), length
 
-    with builder.function_body() as body:
+    with in_setup(stages) as names:
+        start, stop = names.value(loop.start), names.value(loop.stop)
         count = ops.maximum(stop - start, 0)
         rows, lengths, starts = (arrays.empty(count + 1, type=INT) for _ in range(3))
         places, runs = arrays.full(0, _KEYS + 1), builder.cell(INT, 0)
@@ -72,13 +72,9 @@ def _sort(stages: Stages, loop: For, lookup: list[Statement]) -> tuple[Buffer, B
             builder.store(
                 runs, 0, ops.eq(i, 0) | ops.ne(lengths[i], lengths[ops.maximum(i - 1, 0)]), adds=True
             )
-        total, captured = builder.load(runs), Value("param", INT)
+        total = builder.load(runs)
         starts[total] = count
-    buffers = rows.buffer, lengths.buffer, starts.buffer
-    setup.body += body
-    setup.exports += [*buffers, total]
-    stages.handed.extend([*buffers, captured])
-    return *buffers, captured
+    return [hand_over(stages, each) for each in (rows.buffer, lengths.buffer, starts.buffer, total)]
 
 
 class _Row(Rewriter):

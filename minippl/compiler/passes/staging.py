@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from minippl.compiler.ir import arrays, builder, ops
@@ -40,6 +41,28 @@ class Stages(NamedTuple):
     setup: Function
     main: Function
     handed: list[Value | Buffer]
+
+
+def settled_captures(stages: Stages) -> set[Value | Buffer]:
+    """What the main function takes from the data and the setup, and does not change."""
+    return set(stages.main.captures()) - {buffer for each in walk(stages.main.body) for buffer in each.writes}
+
+
+@contextmanager
+def in_setup(stages: Stages) -> Iterator[Rewriter]:
+    """Emit at the end of the setup. The rewriter knows what the main function's captures are there."""
+    names = Rewriter(keeps_partials=False)
+    names.values.update(zip(stages.handed, stages.setup.exports, strict=True))  # type: ignore[arg-type]
+    with builder.function_body() as body:
+        yield names
+    stages.setup.body += body
+
+
+def hand_over(stages: Stages, node: Value | Buffer) -> Any:
+    """The name under which the main function captures something more of the setup's."""
+    stages.setup.exports.append(node)
+    stages.handed.append(Value("param", node.type) if isinstance(node, Value) else node)
+    return stages.handed[-1]
 
 
 def dependents(body: Block, sources: Iterable[Any]) -> set[Any]:
