@@ -14,7 +14,7 @@ from minippl.compiler.codegen.vector import VectorLoop
 from minippl.compiler.ir.builder import ZERO, const
 from minippl.compiler.ir.nodes import Check, For, Store
 
-_SHORTEST_INNER_LOOP = 3  # that is worth a masked vector
+_SHORTEST_INNER_LOOP = 5  # that is worth a masked vector
 _FILLING_BYTES = {ZERO: 0, const(0.0): 0, const(math.nan): -1}
 
 
