@@ -22,6 +22,7 @@ from minippl.compiler.passes.powers import expand_powers
 from minippl.compiler.passes.prune import prune
 from minippl.compiler.passes.staging import Stages, split
 from minippl.compiler.passes.sums import forward_sums
+from minippl.compiler.passes.tabulate import tabulate
 from minippl.frontend import tree
 from minippl.lowering.declarations import value_of
 from minippl.lowering.frame import Frame
@@ -45,7 +46,7 @@ def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: 
     function = expand_powers(prune(function), inputs, target)
     stages = split(forward_sums(prune(hoist(localise(function))), target), [target])
     stages = split_off_sums(group_rows(stages))
-    main = differentiate(fuse(stages.main), target, {inputs: gradient})
+    main = differentiate(fuse(prune(tabulate(stages.main))), target, {inputs: gradient})
     return stages._replace(main=drop_blanking(optimise(main)))
 
 

@@ -12,7 +12,15 @@ from minippl.compiler.ir.printer import show
 from minippl.compiler.passes.staging import Stages
 from minippl.lowering import entries
 
-PASSES = ["expand_powers", "forward_sums", "group_rows", "split_off_sums", "fuse", "drop_blanking"]
+PASSES = [
+    "expand_powers",
+    "forward_sums",
+    "group_rows",
+    "split_off_sums",
+    "tabulate",
+    "fuse",
+    "drop_blanking",
+]
 
 
 def check_generated(seed, sizes=(3, 19, 37)):
