@@ -1,6 +1,6 @@
 """Writing a function as LLVM assembly, with vectors in the loops that suit them.
 
-The last few iterations of a vector loop are left to a scalar one, unless they are costly and masks are cheap.
+The last few iterations of a vector loop are left to a scalar one, unless masks are cheaper.
 """
 
 from __future__ import annotations
@@ -41,8 +41,11 @@ class FunctionWriter(ScalarWriter):
             self._scalar_loop(node, self.put(f"load i64, ptr {resume}"))
 
     def _is_masked(self, shapes: Shapes) -> bool:
-        """AVX-512's masks cost next to nothing, unless elements are fetched one by one."""
-        return self.module.lanes == 8 and shapes.is_costly and not shapes.is_scattered
+        """AVX-512's masks cost next to nothing, unless elements are fetched one by one.
+
+        But a masked load waits for the stores before it, which tells in a cheap loop that is entered often.
+        """
+        return self.module.lanes == 8 and (shapes.is_costly or self._depth == 0) and not shapes.is_scattered
 
     def _lanes(self, shapes: Shapes) -> int:
         """A likelihood with an exp and a log is one long chain. Two at once keep the processor busy."""
