@@ -31,7 +31,8 @@ from minippl.compiler.passes.rewrite import Rewriter
 
 
 def hoist(function: Function) -> Function:
-    return _Hoister().function(function)
+    written = {buffer for each in walk(function.body) for buffer in each.writes}
+    return _Hoister({CONTEXT, *written, *function.parameters}).function(function)
 
 
 def terms(value: Value, sign: int = 1) -> Iterator[tuple[int, Value]]:
@@ -97,6 +98,17 @@ def _varying(loop: For) -> set[Any]:
 
 
 class _Hoister(Rewriter):
+    def __init__(self, changing: set[Any]) -> None:
+        super().__init__()
+        self.changing = changing
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        """An element that never changes is loaded once, even across loops, so `n[i]` is one length."""
+        buffer = node.data
+        if node.op == "load" and buffer.kind == "array" and buffer not in self.changing and not buffer.table:
+            return builder.compute("load", node.type, *args, data=buffer)
+        return super().operation(node, args)
+
     def statement(self, node: Statement) -> None:
         if not isinstance(node, For):
             super().statement(node)

@@ -41,7 +41,7 @@ def _power(base: Value, exponent: Value) -> Value:
     is_flat = eq(base, 0) | eq(size, 0)
     result: Value = ops.with_partials(
         value,
-        (base, select(is_flat, select(eq(exponent, 1), 1.0, 0.0), value * exponent / base)),
+        (base, select(is_flat, select(eq(exponent, 1), 1.0, 0.0), value * exponent * (1 / base))),
         (exponent, select(is_flat, 0.0, value * select(base < 0, math.nan, log))),
     )
     return result
