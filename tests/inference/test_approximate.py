@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from inference import known
 from inference.known import assert_matches, assert_near, model, sample, warned
+from scipy import stats
 
-from minippl import InferenceError, OptionError
+from minippl import InferenceError, OptionError, load
 
 pytestmark = pytest.mark.parametrize("method", ["laplace", "pathfinder"])
 
@@ -74,5 +75,39 @@ def test_a_funnel_is_warned_of_though_pareto_k_is_low(method, monkeypatch):
     source = """
         data { int N; array[N] int k; } parameters { real t; vector[N] a; }
         model { t ~ normal(0, 0.8); a ~ normal(0.7, exp(t)); k ~ poisson_log(a); }"""
-    fit = sample(model(source).condition({"k": [1, 2, 3, 2, 0, 4, 2, 1, 3, 2]}), method)
+    fit = sample(model(source).condition({"k": [1, 2, 3, 2, 0, 4, 2, 1, 3, 2]}), method, as_written=True)
     assert "the scale of `a` is unknown" in fit.warnings[0] and fit.log_evidence is None
+
+
+COUNTS = np.array([3, 9, 4, 14, 6, 2, 8, 11, 5, 7, 19, 4])
+HIERARCHY = "data { array[12] int k; } parameters { real<lower=0> tau; "
+FORMS = {
+    "a": HIERARCHY
+    + "vector[12] a; } model { tau ~ exponential(2); a ~ normal(2, tau); k ~ poisson_log(a); }",
+    "z": HIERARCHY
+    + """vector[12] z; } transformed parameters { vector[12] a = 2 + tau * z; }
+    model { tau ~ exponential(2); z ~ std_normal(); k ~ poisson_log(a); }""",
+}
+
+
+@pytest.mark.parametrize("effects", FORMS)
+def test_effects_that_cannot_be_integrated_out_are_partly_centred(method, effects, tmp_path):
+    """The centred form has its mode down the funnel, and the non-centred one at far too large a scale."""
+    tau, z = np.arange(0.0025, 4, 0.005), np.linspace(-8, 8, 801)
+    a = 2 + np.outer(tau, z)
+    joint = stats.poisson.pmf(COUNTS[:, None, None], np.exp(a)) * stats.norm.pdf(z) * (z[1] - z[0])
+    weights = joint.sum(axis=2).prod(axis=0) * stats.expon.pdf(tau, scale=0.5) * (tau[1] - tau[0])
+    fit = sample(model(FORMS[effects]).condition({"k": COUNTS}), method)
+    assert fit.warnings == [] and fit.diagnostics["pareto_k"] < 0.7
+    summary = fit.summary()
+    for name, given_tau in (("tau", tau), ("a[1]", (joint[0] * a).sum(axis=1) / joint[0].sum(axis=1))):
+        assert_near((summary[name]["mean"], summary[name]["mcse"]), np.average(given_tau, weights=weights))
+    assert_near(fit.log_evidence, np.log(weights.sum()))
+    fit.save(tmp_path / "fit.nc")
+    assert load(tmp_path / "fit.nc").diagnostics["reparameterised"] == [effects]
+
+
+def test_a_poor_fit_to_a_reparameterised_hierarchy_is_warned_of(method, monkeypatch):
+    monkeypatch.setattr("minippl.inference.approximate.resampling._FAIR_FIT", 1.0)
+    fit = sample(model(FORMS["z"]).condition({"k": COUNTS}), method)
+    assert warned(fit, "the scale of `z` is unknown") and fit.log_evidence is None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from minippl.errors import InferenceError, OptionError
-from minippl.inference.approximate.resampling import PROPOSALS, Approximation, Normal
+from minippl.inference.approximate.proposal import Normal
+from minippl.inference.approximate.resampling import PROPOSALS, Approximation
 from minippl.inference.backend import Run
 from minippl.inference.optimize.ascent import Objective, Peak, is_on, refine_mode
 from minippl.inference.optimize.lbfgs import Effort

@@ -11,7 +11,8 @@ import math
 import numpy as np
 
 from minippl.errors import InferenceError
-from minippl.inference.approximate.resampling import PROPOSALS, Approximation, Normal
+from minippl.inference.approximate.proposal import Normal
+from minippl.inference.approximate.resampling import PROPOSALS, Approximation
 from minippl.inference.backend import Option, Run, whole_number
 from minippl.inference.optimize.ascent import Objective
 from minippl.inference.optimize.lbfgs import GRADIENT, POSITION, VARIANCE, Effort, climb

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minippl.diagnostics.pareto import psis
 from minippl.errors import InferenceError, OptionError
+from minippl.inference.approximate.coordinates import choose_coordinates
+from minippl.inference.approximate.proposal import Normal, Proposal
 from minippl.inference.backend import BuiltIn, Option, Run, Values, whole_number
 from minippl.inference.batches import Points, Worker, record_draws, work_on
 from minippl.inference.optimize.ascent import Objective
@@ -19,9 +21,6 @@ from minippl.inference.particles.weights import effective_size, log_mean, normal
 from minippl.inference.starts import find_start
 from minippl.results.names import listed
 from minippl.results.record import Record, Weighted
-from minippl.rewrites.coordinates import Coordinates
-from minippl.rewrites.frame import apply
-from minippl.rewrites.integrate.rewrite import Integrable, integrate
 from minippl.rewrites.reparameterise.rewrite import reparameterise
 from minippl.runtime.bound import Bound
 
@@ -33,29 +32,7 @@ PROPOSALS = Option(
 )
 _MOST_BLOCKS = 4
 _ENOUGH = 400
-_CLOSE_FIT = 0.25  # the weights' ESS, as a share of the proposals
-
-
-class Normal(NamedTuple):
-    """Once each coordinate is divided by its `scale`, it is standard but along the orthonormal `axes`."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    axes: np.ndarray  # (dim, rank)
-    factor: np.ndarray  # of the covariance along them
-
-    @property
-    def log_volume(self) -> float:
-        return float(np.log(self.scale).sum() + np.linalg.slogdet(self.factor)[1])
-
-    def coloured(self, white: np.ndarray) -> np.ndarray:
-        return self.mean + self.scale * self._mapped(white, self.factor)
-
-    def whitened(self, u: np.ndarray) -> np.ndarray:
-        return self._mapped((u - self.mean) / self.scale, np.linalg.inv(self.factor))
-
-    def _mapped(self, rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        return rows + rows @ self.axes @ (self.axes @ (matrix - np.eye(len(matrix)))).T
+_CLOSE_FIT, _FAIR_FIT = 0.25, 0.05  # the weights' ESS, as a share of the proposals
 
 
 class Approximation(BuiltIn, ABC):
@@ -77,15 +54,17 @@ class Approximation(BuiltIn, ABC):
             inits: Sequence[Values | None] = run.init or [None] * self.start_count(run)
             starts = [find_start(model, worker.workspace, each, not model.discrete_dim) for each in inits]
             rows, z = np.array([u for u, _ in starts]), starts[0][1]
-            coordinates = _integrated(worker, rows[0]) or Coordinates((summed or model).gradient)
+            coordinates, rewritten, scales = choose_coordinates(
+                worker, (summed or model).gradient, rows[0], z
+            )
             objective = Objective(worker, coordinates.gradient, z)
             normals = self.normals(objective, np.array([coordinates.enter(u, z) for u in rows]), run)
-            v, log_weights, count = _weigh(objective, normals, run)
+            v, log_weights, count = _weigh(objective, _mixture(normals, scales), run)
             points = Points(np.empty((len(v), model.dim)), np.tile(z, (len(v), 1)))
             coordinates.leave(v, points.z, points.u)
             if summed:
                 worker.each_row(summed.redraw, *points, is_random=True)
-            return self._resampled(worker, run, points, log_weights, count, v.shape == points.u.shape)
+            return self._resampled(worker, run, points, log_weights, count, rewritten)
 
         [(draws, fields)] = work_on(model, run, work)
         return record_draws(model, run, draws, layout="independent", **fields)
@@ -109,7 +88,7 @@ class Approximation(BuiltIn, ABC):
         points: Points,
         log_weights: np.ndarray,
         count: int,
-        is_normalised: bool,
+        rewritten: Mapping[str, list[str]],
     ) -> tuple[Points, dict[str, Any]]:
         if not len(log_weights):
             raise InferenceError(
@@ -123,15 +102,15 @@ class Approximation(BuiltIn, ABC):
         )
         rows = worker.rng.permutation(resample(smoothed, run.chains * run.draws, worker.rng))
         warnings, evidence = list(self._warnings(count, size, k if is_heavy else None)), None
-        if is_normalised and not warnings and size < _CLOSE_FIT * count:
-            warnings += _funnels(worker.model)
-        if is_normalised and not warnings and worker.model.prior_draw is not None:
+        if not warnings:
+            warnings += _funnels(worker.model, rewritten, size / count)
+        if "integrated" not in rewritten and not warnings and worker.model.prior_draw is not None:
             from minippl.inference.particles.evidence import evidence_from
 
             evidence = evidence_from(worker, log_mean(log_weights, count))[0]
         return points.take(rows), {
             "weighted": Weighted(worker.variables(points, run.keep), smoothed),
-            "diagnostics": {"proposals": count, "weight_ess": size, "pareto_k": k},
+            "diagnostics": {"proposals": count, "weight_ess": size, "pareto_k": k, **rewritten},
             "warnings": warnings,
             "log_evidence": evidence,
         }
@@ -150,35 +129,27 @@ class Approximation(BuiltIn, ABC):
             )
 
 
-def _funnels(model: Bound) -> Iterator[str]:
+def _funnels(model: Bound, rewritten: Mapping[str, list[str]], fit: float) -> Iterator[str]:
     """A normal may fit one slice of a funnel, and Pareto k cannot tell of the parts that no draw reaches."""
-    found = reparameterise(model)
-    if found and found.centring.centred:
-        effects = listed([f"`{name}`" for name in found.centring.centred])
+    names = rewritten.get("reparameterised") if fit < _FAIR_FIT else None
+    if not rewritten and fit < _CLOSE_FIT and (found := reparameterise(model)):
+        names = found.centring.centred
+    if names:
+        effects = listed([f"`{name}`" for name in names])
         yield (
             f"The approximation fits poorly, and the scale of {effects} is unknown, which may make a funnel. "
             "Much of it can be missed whatever Pareto k says. Use --method auto."
         )
 
 
-def _integrated(worker: Worker, start: np.ndarray) -> Coordinates | None:
-    """A hierarchy is far from normal, and its mode is in a funnel. Without its effects it is neither."""
-    model = worker.model
-    found = apply(integrate, model) if model.may_be_rewritten else model
-    if not isinstance(found, Integrable) or not (integration := found.integration).plan:
-        return None
-    probes = np.stack([start, np.ones(model.dim)])
-    for _ in range(3):  # towards the units of the effects
-        coordinates = integration.coordinates(probes, model.gradient, worker.workspace)
-        if (draws := coordinates.draws(start, 8)) is None:
-            return None
-        probes = integration.probes(draws)
-    return coordinates
+def _mixture(normals: Sequence[tuple[Normal, float]], scales: np.ndarray) -> Proposal:
+    """An approximate mass may be far too low, so each normal that may matter gets a fair share."""
+    highest = max(mass for _, mass in normals)
+    kept = [(normal, max(mass - highest, -2.0)) for normal, mass in normals if mass > highest - 20]
+    return Proposal([normal for normal, _ in kept], normalised(np.array([mass for _, mass in kept])), scales)
 
 
-def _weigh(
-    objective: Objective, normals: Sequence[tuple[Normal, float]], run: Run
-) -> tuple[np.ndarray, np.ndarray, int]:
+def _weigh(objective: Objective, proposal: Proposal, run: Run) -> tuple[np.ndarray, np.ndarray, int]:
     """The possible ones among some draws, their log weights, and how many were made.
 
     By default there is block after block, until the weights are worth the draws that were asked for.
@@ -186,42 +157,16 @@ def _weigh(
     worker, wanted, count = objective.worker, run.chains * run.draws, run.options["proposals"]
     block = count or max(2 * wanted, 4000)
     Outputs(worker.model, run.keep).require_room(1, block)
-    # An approximate mass may be far too low, so each normal that may matter gets a fair share.
-    masses = np.array([mass for _, mass in normals])
-    shares = normalised(np.maximum(masses - masses.max(), -2.0))[masses > masses.max() - 20]
-    kept = [normal for normal, mass in normals if mass > masses.max() - 20]
     batches, log_weights, made = [], np.empty(0), 0
     while made < (count or _MOST_BLOCKS * block) and (count or effective_size(log_weights) < wanted):
         worker.status = "Weighing proposals", made / (count or _MOST_BLOCKS * block)
         for first in range(0, block, worker.batch_rows):
-            u, log_density = _draw(
-                kept, shares / shares.sum(), min(worker.batch_rows, block - first), worker.rng
-            )
+            u = proposal.draw(min(worker.batch_rows, block - first), worker.rng)
             z = np.tile(objective.z, (len(u), 1))
-            more = worker.each_row(objective.function, u, z, np.empty(u.shape)) - log_density
+            more = worker.each_row(objective.function, u, z, np.empty(u.shape)) - proposal.log_density(u)
             batches.append(u[np.isfinite(more)])
             log_weights = np.append(log_weights, more[np.isfinite(more)])
         made += block
         if effective_size(log_weights) < 10:  # no number of blocks would do
             break
     return np.vstack(batches), log_weights, made
-
-
-def _draw(
-    normals: Sequence[Normal], shares: np.ndarray, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draws of the mixture and their log density. Student's tails tame the weights of a skewed target."""
-    dim = len(normals[0].mean)
-    freedom, chosen = 4.0 + 2 * dim, rng.choice(len(normals), count, p=shares)
-    u = rng.standard_normal((count, dim)) * np.sqrt(freedom / rng.chisquare(freedom, (count, 1)))
-    for position, normal in enumerate(normals):
-        u[chosen == position] = normal.coloured(u[chosen == position])
-    terms = []
-    for normal, share in zip(normals, shares, strict=True):
-        white = normal.whitened(u)
-        falloff = (freedom + dim) / 2 * np.log1p(np.vecdot(white, white) / freedom)
-        terms.append(math.log(share) - normal.log_volume - falloff)
-    constant = (
-        math.lgamma((freedom + dim) / 2) - math.lgamma(freedom / 2) - dim / 2 * math.log(freedom * math.pi)
-    )
-    return u, constant + np.logaddexp.reduce(terms)
