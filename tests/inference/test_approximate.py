@@ -111,3 +111,9 @@ def test_a_poor_fit_to_a_reparameterised_hierarchy_is_warned_of(method, monkeypa
     monkeypatch.setattr("minippl.inference.approximate.resampling._FAIR_FIT", 1.0)
     fit = sample(model(FORMS["z"]).condition({"k": COUNTS}), method)
     assert warned(fit, "the scale of `z` is unknown") and fit.log_evidence is None
+
+
+def test_far_proposals_do_not_spoil_the_generated_quantities(method):
+    source = FORMS["a"] + "generated quantities { real fresh = poisson_log_rng(normal_rng(2, tau)); }"
+    fit = sample(model(source).condition({"k": COUNTS}), method)
+    assert fit.warnings == [] and fit.summary()["fresh"]["q50"] == pytest.approx(7, abs=1)

@@ -32,6 +32,7 @@ PROPOSALS = Option(
 )
 _MOST_BLOCKS = 4
 _ENOUGH = 400
+_NEGLIGIBLE = 1e-6  # as a share of all the weight
 _CLOSE_FIT, _FAIR_FIT = 0.25, 0.05  # the weights' ESS, as a share of the proposals
 
 
@@ -108,8 +109,9 @@ class Approximation(BuiltIn, ABC):
             from minippl.inference.particles.evidence import evidence_from
 
             evidence = evidence_from(worker, log_mean(log_weights, count))[0]
+        kept = _weighty(smoothed)
         return points.take(rows), {
-            "weighted": Weighted(worker.variables(points, run.keep), smoothed),
+            "weighted": Weighted(worker.variables(points.take(kept), run.keep), smoothed[kept]),
             "diagnostics": {"proposals": count, "weight_ess": size, "pareto_k": k, **rewritten},
             "warnings": warnings,
             "log_evidence": evidence,
@@ -127,6 +129,12 @@ class Approximation(BuiltIn, ABC):
                 f"The effective sample size (ESS) of the weights is only {size:.0f} of {count:,} proposals, "
                 "so the results are imprecise and the draws repeat. Raise --proposals, or use --method auto."
             )
+
+
+def _weighty(log_weights: np.ndarray) -> np.ndarray:
+    """The rows that count. The others may lie so far out that their generated quantities overflow."""
+    order = np.argsort(log_weights)
+    return np.sort(order[np.cumsum(normalised(log_weights[order])) > _NEGLIGIBLE])
 
 
 def _funnels(model: Bound, rewritten: Mapping[str, list[str]], fit: float) -> Iterator[str]:
