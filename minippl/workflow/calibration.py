@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import compress
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from minippl.inference.backend import Option, whole_number
 from minippl.inference.driver import sample
 from minippl.inference.progress import Progress
 from minippl.inference.target import Target
-from minippl.inference.threads import cores
+from minippl.inference.threads import TICK, cores
 from minippl.results.names import element_names
 from minippl.results.result import Result
 from minippl.runtime.source import BugsSource, Source
@@ -146,15 +146,17 @@ def _run_all(tasks: list[_Task], executor: Executor | None, jobs: int, progress:
             first.model.compiler(frozenset(first.dataset.missing))
         futures = [executor.submit(_rank, each) for each in tasks]
         stack.callback(lambda: [each.cancel() for each in futures])
-        for done, future in enumerate(as_completed(futures), 1):
-            fault = future.exception()  # one in the model or the options ends it all at once
-            if fault and (is_local or isinstance(fault, MinipplError)):
-                raise fault
-            if fault:
+        pending = set(futures)
+        while pending:
+            ended, pending = wait(pending, TICK, FIRST_COMPLETED)  # on Windows, Ctrl-C cuts no wait short
+            # A fault in the model or the options ends it all at once.
+            for fault in filter(None, (each.exception() for each in ended)):
+                if is_local or isinstance(fault, MinipplError):
+                    raise fault
                 raise InferenceError(
                     f"A fit could not be run on the executor ({type(fault).__name__}: {fault})."
                 ) from fault
-            bar.show("Fitting simulated data", done, len(tasks))
+            bar.show("Fitting simulated data", len(tasks) - len(pending), len(tasks))
         return [each.result() for each in futures]
 
 
