@@ -1,6 +1,5 @@
 """Ctrl-C and kills, as real signals."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -14,8 +13,6 @@ import pytest
 
 from minippl import load
 from minippl.inference import runner
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +53,7 @@ def ctrl_c_once_stuck():
         before = set()
         while not left.wait(0.15):
             if before & (before := native_calls()):
-                return os.kill(os.getpid(), signal.SIGINT)
+                return signal.raise_signal(signal.SIGINT)  # which, as on Windows, wakes no other thread
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -126,6 +123,7 @@ sys.exit(minippl.cli.main())
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize(("stop", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
 def test_a_stopped_process_resumes_as_if_it_had_never_stopped(minippl, stop, status):
     command = [sys.executable, "-c", SAVING_OFTEN, *LONG_RUN, "--draws=1000000"]

@@ -28,7 +28,7 @@ def test_the_manuals_plug_in_installs_and_runs_from_the_command_line(tmp_path):
     )
 
     def python(*words):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        environment = os.environ | {"PYTHONPATH": f"{tmp_path / 'site'}{os.pathsep}{ROOT}"}
         done = subprocess.run(
             [sys.executable, "-m", *words], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
