@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import captures
 import peers
 import scale
 import speed
@@ -94,6 +95,7 @@ def main():
         "speed": speed.markdown(races),
         "startup": startup.markdown(seconds),
         "growth": scale.growth(),
+        "captures": captures.growth(),
         "cores": scale.cores(),
     }
     print(*sections.values(), sep="\n\n")

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy import stats
+from support.moments import assert_mean
 
 import minippl
 from minippl.compiler.codegen.workspace import Workspace
@@ -158,3 +160,16 @@ def test_a_total_with_weights_is_drawn_exactly_if_it_is_small_and_else_reported(
                 1 ~ bernoulli(2 * a + 3 * b == 5 * RATE); }"""
     assert set(fit(source.replace("RATE", "5"), init={"a": 2, "b": 7})["a"].ravel()) == {2, 5, 8, 11}
     assert is_stuck(fit(source.replace("RATE", "500"), init={"a": 497, "b": 502}))
+
+
+@pytest.mark.parametrize(("method", "scale"), [("gibbs", 1000), ("mh", 1), ("slice", 1)])
+def test_a_far_mode_of_an_int_that_every_chain_missed_is_reported(method, scale):
+    source = f"""parameters {{ int<lower=0, upper={scale * 300 + 2000}> n; }}
+                 model {{ {scale * 100} ~ normal(abs(n - {scale * 150}), 0.1); }}"""
+    assert is_stuck(fit(source, method=method, init={"n": scale * 50}, draws=100))
+
+
+def test_a_real_leaps_across_a_gap():
+    source = "parameters { real x; } model { x ~ normal(1, 10); 1 ~ bernoulli(abs(x) > 15); }"
+    sides = stats.norm.sf([14, 16], 0, 10)
+    assert_mean(fit(source, init={"x": 20})["x"] > 0, sides[0] / sides.sum())

@@ -44,7 +44,7 @@ def leaps_for(bound: Bound, names: frozenset[str]) -> list[Leaps]:
     for part in (each for each in parts if not each.is_missing and math.prod(each.shape) <= _MOST_LEADS):
         block = smallest_variables(bound, np.setdiff1d(neighbours(bound, part), held), _MOST_NEIGHBOURS)
         is_bounded = bool(part.leaf.declared.lower and part.leaf.declared.upper)
-        found += [Leaps(bound, int(lead), is_bounded, block) for lead in places[part.free] if block.size]
+        found += [Leaps(bound, int(lead), is_bounded, block) for lead in places[part.free]]
     return found[:_MOST_LEADS]
 
 
@@ -91,7 +91,8 @@ def _leap(u: Stored, z: Stored, present: float, learns: int, own: _Leap) -> floa
     size, moved, whole = len(own.block), empty(own.dim), empty(own.dim)
     mode, other, standard, offset = empty(size), empty(size), empty(size), empty(size)
     factor, moved[:] = empty(size, size), u[: own.dim]
-    tries = select((learns > 0) | (own.known[0] > 0), _TRIES, select(random.uniform() < _SELDOM, 1, 0))
+    is_worthwhile = (learns > 0) | (own.known[0] > 0) | (size == 0)  # alone, a leap costs little
+    tries = select(is_worthwhile, _TRIES, select(random.uniform() < _SELDOM, 1, 0))
     if tries > 0 and _best(own, moved, z, mode, factor):
         for i in range(size):
             offset[i] = u[own.block[i]]

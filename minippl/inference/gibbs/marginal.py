@@ -155,14 +155,18 @@ def window_block(model: Bound) -> Block | None:
     )
 
 
+def summed_slices(model: Bound) -> Eliminated | None:
+    """The sum, if it takes in an int that Gibbs would move by slices."""
+    sliced = [each.part for each in discrete_updates(model) if each.kind == "slice"]
+    found = summed_out(model).model if sliced else None
+    return found if found and any(map(found.sums_all_of, sliced)) else None
+
+
 def in_windows(model: Bound) -> Eliminated | None:
-    """The counts that Gibbs draws so: those that may have several modes, and any where that is cheap."""
-    if not (sliced := [each for each in discrete_updates(model) if each.kind == "slice"]):
-        return None
-    found = summed_out(model).model
-    if found is None or found.entry_count > (_SWEPT_IF_PLAIN if found.has_plain_counts else _SWEPT_ENTRIES):
-        return None
-    return found if any(found.sums_all_of(each.part) for each in sliced) else None
+    """The counts that Gibbs draws exactly. It spends more on those that may have several modes."""
+    found = summed_slices(model)
+    is_cheap = found and found.entry_count <= (_SWEPT_IF_PLAIN if found.has_plain_counts else _SWEPT_ENTRIES)
+    return found if is_cheap else None
 
 
 @kernel

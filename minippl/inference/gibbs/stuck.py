@@ -13,7 +13,7 @@ from minippl.inference.backend import Run
 from minippl.inference.batches import Points, Worker, work_on
 from minippl.inference.chain import Batch
 from minippl.inference.gibbs.joint import switches_of
-from minippl.inference.gibbs.marginal import block_among, in_windows, summed_out, widest
+from minippl.inference.gibbs.marginal import block_among, summed_out, summed_slices, widest
 from minippl.inference.gibbs.piles import recorded
 from minippl.inference.gibbs.sampler import GibbsChain
 from minippl.inference.hmc.nuts import Nuts, NutsChain
@@ -44,8 +44,8 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
         return []
     is_swept, switches = record.method in ("gibbs", "composite"), _switches(model)
     are_linked = _are_linked(model) and not (is_swept and _are_one_block(model))
-    may_have_modes = not is_swept and in_windows(model) is not None
-    if not (switches.any() or are_linked or may_have_modes):
+    wide = summed_slices(model)
+    if not (switches.any() or are_linked or wide):
         return []
     if not all(each.name in record.variables for each in model.unknowns):
         record = rerun(_FEWEST_DRAWS)
@@ -56,7 +56,7 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     )
     has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
     leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
-    if not (leads.size or may_have_modes):
+    if not (leads.size or wide):
         return []
 
     still = leads[(switches & (least == most))[leads]]
@@ -64,7 +64,8 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
 
     def probe(worker: Worker) -> np.ndarray:
         own = _Probe(worker, record, least, most)
-        moved = own.search(leads) if are_linked and leads.size else leads[:0]
+        moved = own.by_exact_draws(wide) if wide else leads[:0]
+        moved = own.search(leads) if are_linked and leads.size and not moved.size else moved
         moved = moved if moved.size or is_swept else own.by_gibbs(np.flatnonzero(has_more))
         return moved if moved.size or not still.size else own.weigh(still, summed)
 
@@ -176,6 +177,15 @@ class _Probe:
             u = chain.position()[0]
         failure = workspace.take_failure()
         return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
+
+    def by_exact_draws(self, summed: Eliminated) -> np.ndarray:
+        """The ints that often take a new value when they are drawn together, given the reals."""
+        (u, z), (least, most) = self.draws, self.seen
+        z = z.copy()
+        for row in np.flatnonzero(self.densities > -np.inf):
+            summed.redraw(self.worker.workspace, u[row], z[row])
+        self.worker.workspace.take_failure()
+        return np.flatnonzero(((z < least) | (z > most)).mean(axis=0) > 2 * _LEAST_ACCEPTANCE)
 
     def by_gibbs(self, leads: np.ndarray) -> np.ndarray:
         """The ints that often take a new value in a short run of Gibbs, with all its joint moves."""
