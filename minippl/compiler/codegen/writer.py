@@ -73,6 +73,8 @@ class FunctionWriter(ScalarWriter):
         tests = [self._repeats(loop, least, 2**62)]
         if tests == ["false"] or not can_vectorise(loop, shapes):
             return "false"
+        if any(each.stop.op != "const" and fills_vectors(each, self.module.lanes) for each in shapes.nested):
+            return "false"  # it was padded to be the vector loop
         tests += [
             self._repeats(each, 0, LONGEST_NESTED_LOOP) for each in shapes.nested if each not in shapes.ragged
         ]
