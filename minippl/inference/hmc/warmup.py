@@ -105,7 +105,7 @@ def longest_run(warmup: Warmup) -> float:
     return select(is_known & is_easy, max(2.5, 0.75 * warmup.sums[_TIME] / trees - QUARTER_TURN), 0.0)
 
 
-@kernel
+@rare_routine
 def adapt(warmup: Warmup, metric: Metric, point: Stored, plan: Plan, outcome: Outcome, step: float) -> float:
     """Learn from one transition. Returns the next step size."""
     counts, capacity, width = warmup.counts, len(warmup.densities), padded(len(metric.scale))
