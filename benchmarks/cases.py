@@ -100,8 +100,13 @@ def source(case, suffix="ppl"):
     return MODELS / f"{case.__name__}.{suffix}"
 
 
-# The cases that each peer runs. Stan's language has no discrete parameters.
-RACES = {
-    "stanli": [linear, logistic, counts, groups, studies, items, smoothing, curve],
-    "JAGS": [conjugate, rates, mixture, shift, sites, regimes],
+# Stan's language has no discrete parameters, so JAGS is the peer for those. It monitors these names.
+CONTINUOUS = [linear, logistic, counts, groups, studies, items, smoothing, curve]
+MONITORED = {
+    conjugate: ["mu", "slope", "between", "within", "level"],
+    rates: ["shape", "rate", "lambda"],
+    mixture: ["weight", "mu", "variance"],
+    shift: ["early", "late"],
+    sites: ["alpha", "beta", "detection"],
+    regimes: ["move", "mu"],
 }

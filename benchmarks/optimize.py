@@ -6,35 +6,16 @@ without it, and adds standard errors. `Higher` is minippl's log density at its o
 """
 
 import argparse
-import json
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
-from tables import figure, table
-
-import minippl
+import peers
+import programs
+from tables import figure, row, table
 
 FAILED = ["failed", "", ""]
-
-
-def programs(folder, scratch):
-    """The name, the program and the data file of each, with one data set for a program."""
-    database = folder / "posterior_database"
-    for program in sorted(folder.rglob("*.stan")):
-        if (data := program.with_suffix(".data.json")).exists():
-            yield program.stem, program, data
-    seen = set()
-    for path in sorted(database.glob("posteriors/*.json")):
-        entry = json.loads(path.read_text())
-        name, archive = entry["model_name"], database / "data/data" / f"{entry['data_name']}.json.zip"
-        if name not in seen and archive.exists():
-            seen.add(name)
-            with zipfile.ZipFile(archive) as packed:
-                (scratch / "data.json").write_bytes(packed.read(packed.namelist()[0]))
-            yield name, database / "models/stan" / f"{name}.stan", scratch / "data.json"
 
 
 def timed(work):
@@ -47,11 +28,8 @@ def timed(work):
     return result, min(seconds)
 
 
-def race(program, data):
-    import stanli
-
-    posterior = minippl.Model.from_file(program).condition(data)
-    peer = stanli.Model(stan_file=str(program), data=str(data))
+def race(program):
+    posterior, peer = peers.our_posterior(program), peers.stanli_model(program)
     ours, our_seconds = timed(posterior.optimize)
     try:
         theirs, their_seconds = timed(peer.optimize)
@@ -64,25 +42,24 @@ def race(program, data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("only", nargs="*", help="parts of names")
-    parser.add_argument("--every", type=int, default=1, help="take one program in so many")
+    programs.add_selection(parser)
     parser.add_argument("--most-bytes", type=int, default=10**6, help="pass over larger data")
     arguments, found = parser.parse_args(), []
     print(table(["Program", "Parameters", "minippl ms", "stanli ms", "Ratio", "Higher", "Converged"], []))
     with tempfile.TemporaryDirectory() as scratch:
-        for position, (name, program, data) in enumerate(programs(arguments.folder, Path(scratch))):
-            is_wanted = not arguments.only or any(part in name for part in arguments.only)
-            if position % arguments.every or not is_wanted or data.stat().st_size > arguments.most_bytes:
+        for program in programs.selected(programs.in_folder(arguments.folder, Path(scratch)), arguments):
+            if program.script or program.data[0].stat().st_size > arguments.most_bytes:
                 continue
             try:
-                dim, ours, theirs, higher, converged = race(program, data)
+                dim, ours, theirs, higher, converged = race(program)
             except Exception as fault:  # on either side
-                print(f"| {name} | {type(fault).__name__}: {' '.join(str(fault).split())[:80]} |")
+                print(f"| {program.name} | {type(fault).__name__}: {' '.join(str(fault).split())[:80]} |")
                 continue
             found.append((theirs / ours, higher, ours, theirs))
             peer = [figure(1e3 * theirs), figure(theirs / ours), f"{higher:.3g}"] if theirs >= 0 else FAILED
-            cells = [name, dim, figure(1e3 * ours), *peer]
-            print(f"| {' | '.join(map(str, cells))} | {'yes' if converged else 'no'} |", flush=True)
+            print(
+                row([program.name, dim, figure(1e3 * ours), *peer, "yes" if converged else "no"]), flush=True
+            )
     if not (both := [each for each in found if each[0] >= 0]):
         return
     ratios, higher, ours, theirs = np.transpose(both)

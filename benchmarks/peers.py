@@ -1,81 +1,100 @@
-"""Each sampler as a function that gives the draws of some variables and the seconds of warm-up and sampling.
+"""Each sampler as a function of a program and a scratch folder, with the processor's seconds that it takes.
 
-Draws have shape (chain, draw, ...). Chains run one after another, and compiling is not timed.
+It gives the draws by element, such as `beta[1,2]`, in arrays of shape (chain, draw). Chains run one after
+another, and compiling a Stan program is not timed.
 """
 
 import importlib.util
+import os
+import resource
 import shutil
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from cases import source
+from programs import commands, operands
 
 import minippl
 
-CHAINS = 4
-JAGS_WARMUP = 1000
+CHAINS = 2
+LIKE_JAGS = {"chains": 4, "draws": 2500}  # about as many draws as a script of the classic examples keeps
 
 
-def run_minippl(case, data, names, draws, seed):
-    posterior = minippl.Model.from_file(source(case)).condition(data)
-    posterior.sample(chains=1, warmup=10, draws=10, progress=False)  # compiles
-    start = time.perf_counter()
-    fit = posterior.sample(chains=CHAINS, draws=draws, seed=seed, jobs=1, progress=False)
-    seconds = time.perf_counter() - start
-    return {name: fit[name] for name in names}, seconds
+def _by_element(name, draws):
+    labels = (",".join(str(i + 1) for i in index) for index in np.ndindex(draws.shape[2:]))
+    columns = np.moveaxis(draws.reshape(*draws.shape[:2], -1), 2, 0)
+    return {f"{name}[{label}]" if label else name: each for label, each in zip(labels, columns, strict=True)}
 
 
-def run_stanli(case, data, names, draws, seed):
+def _timed(work, *arguments, **options):
+    start = time.process_time()
+    return work(*arguments, **options), time.process_time() - start
+
+
+def process_seconds(command, **options):
+    """Of the processor, for the whole process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, capture_output=True, **options)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+
+
+def our_posterior(program):
+    return minippl.Model.from_file(program.model).condition(program.data)
+
+
+def stanli_model(program):
     import stanli
 
-    listed = {name: np.asarray(values).tolist() for name, values in data.items()}
-    model = stanli.Model(stan_code=source(case).read_text(), data=listed)
-    start = time.perf_counter()
-    fit = model.sample(chains=CHAINS, samples=draws, seed=seed, parallel_chains=1, refresh=0)
-    seconds = time.perf_counter() - start
-    return {name: fit.draws(name) for name in names}, seconds
+    return stanli.Model(stan_file=str(program.model), data=str(program.data[0]))
 
 
-def run_jags(case, data, names, draws, seed):
-    starts = {"occupied": np.ones(data["S"], int)} if "seen" in data else {}  # JAGS finds none for these
-    script = [
-        *("load glm", f'model in "{source(case, "jags")}"', "data in data.R", f"compile, nchains({CHAINS})"),
-        *(f"parameters in start{chain}.R, chain({chain + 1})" for chain in range(CHAINS)),
-        *("initialize", "pwd", f"update {JAGS_WARMUP}", *(f"monitor {name}" for name in names)),
-        *(f"update {draws}", "pwd", "coda *", "exit"),
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch).resolve()
-        (folder / "script").write_text("\n".join(script) + "\n")
-        (folder / "data.R").write_text(_in_r(data))
-        for chain in range(CHAINS):
-            generator = f'".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- {seed * CHAINS + chain}\n'
-            (folder / f"start{chain}.R").write_text(_in_r(starts) + generator)
-        # JAGS has no clock, so the two lines that `pwd` prints are timed as they arrive.
-        with subprocess.Popen(["jags", "script"], cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-            start, end = [time.perf_counter() for line in process.stdout if str(folder) in line]
-        return _read_coda(folder, names, draws), end - start
+def run_minippl(program, scratch):
+    """Of the parameters, or of what the script monitors."""
+    posterior, options = our_posterior(program), {"jobs": 1, "seed": 1, "progress": False}
+    names, lengths = [each.name for each in posterior.native.unknowns], {"chains": CHAINS}
+    if program.script:
+        names = options["keep"] = operands(program.script, "monitor")
+        lengths = LIKE_JAGS
+    posterior.sample(chains=1, warmup=10, draws=10, **options)  # compiles
+    fit, seconds = _timed(posterior.sample, **lengths, **options)
+    return {label: each for name in names for label, each in _by_element(name, fit[name]).items()}, seconds
 
 
-def _in_r(vectors):
-    return "".join(
-        f'"{name}" <- c({", ".join(map(str, np.ravel(each)))})\n' for name, each in vectors.items()
-    )
+def run_stanli(program, scratch):
+    fit, seconds = _timed(stanli_model(program).sample, chains=CHAINS, seed=1, parallel_chains=1, refresh=0)
+    return {label: fit.draws(label) for label in fit.names}, seconds
 
 
-def _read_coda(folder, names, draws):
-    elements = [line.split()[0] for line in (folder / "CODAindex.txt").read_text().splitlines()]
-    values = [np.loadtxt(folder / f"CODAchain{chain + 1}.txt", usecols=1) for chain in range(CHAINS)]
-    table = np.reshape(values, (CHAINS, len(elements), draws)).swapaxes(1, 2)
-    rows = sorted(
-        range(len(elements)), key=lambda row: [(len(part), part) for part in elements[row].split(",")]
-    )
-    return {name: table[..., [row for row in rows if elements[row].split("[")[0] == name]] for name in names}
+def run_cmdstan(program, scratch):
+    """Its time includes reading the data and writing the draws."""
+    built = scratch / "model"
+    shutil.copy(program.model, built.with_suffix(".stan"))
+    subprocess.run(["make", "-C", os.environ["CMDSTAN"], built], check=True, capture_output=True)
+    seconds, chains = 0, []
+    for chain in range(1, CHAINS + 1):
+        options = ["data", f"file={program.data[0]}", "random", "seed=1", "output", "refresh=0"]
+        seconds += process_seconds([built, "sample", f"id={chain}", *options], cwd=scratch)
+        header, *rows = (each for each in (scratch / "output.csv").read_text().splitlines() if each[0] != "#")
+        chains.append(np.loadtxt(rows, delimiter=","))
+    parts = (each.split(".") for each in header.split(","))
+    labels = [f"{name}[{','.join(index)}]" if index else name for name, *index in parts]
+    return dict(zip(labels, np.moveaxis(chains, 2, 0), strict=True)), seconds
 
 
-def installed():
-    peers = {"stanli": run_stanli} if importlib.util.find_spec("stanli") else {}
-    return peers | ({"JAGS": run_jags} if shutil.which("jags") else {})
+def run_jags(program, scratch):
+    """The script with its own starts, lengths and thinning. The whole process is timed."""
+    lines = [each for each in commands(program.script) if not each.startswith(("coda", "exit"))]
+    lines = [f"compile, nchains({CHAINS})" if each.startswith("compile") else each for each in lines]
+    (scratch / "script").write_text("\n".join(["load glm", *lines, f'coda *, stem("{scratch}/")', "exit\n"]))
+    seconds = process_seconds(["jags", scratch / "script"], cwd=program.script.parent)
+    values = np.array([np.genfromtxt(scratch / f"chain{each + 1}.txt")[:, 1] for each in range(CHAINS)])
+    ranges = map(str.split, (scratch / "index.txt").read_text().splitlines())
+    return {label: values[:, int(first) - 1 : int(last)] for label, first, last in ranges}, seconds
+
+
+def installed(program):
+    """The peers that can read it."""
+    if program.script:
+        return {"JAGS": run_jags} if shutil.which("jags") else {}
+    found = {"stanli": run_stanli} if importlib.util.find_spec("stanli") else {}
+    return found | ({"CmdStan": run_cmdstan} if "CMDSTAN" in os.environ else {})

@@ -3,12 +3,12 @@
 import argparse
 import math
 import multiprocessing
-import os
 import re
 import tempfile
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cases
@@ -23,12 +23,12 @@ from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
 
 SIZES = [
-    *((cases.groups, rows) for rows in (1000, 10_000, 100_000)),
+    *((cases.logistic, rows) for rows in (30_000, 1_000_000, 4_000_000)),
+    *((cases.linear, rows) for rows in (30_000, 4_000_000)),
     (cases.groups, 200_000, 20_000),
-    *((cases.logistic, rows) for rows in (3000, 30_000, 300_000, 1_000_000)),
-    *((cases.mixture, rows) for rows in (300, 3000, 30_000)),
+    *((cases.mixture, rows) for rows in (3000, 30_000)),
 ]
-RUN = {"chains": 2, "draws": 250, "seed": 1, "progress": False}
+RUN = {"chains": 2, "warmup": 20, "draws": 20, "seed": 1, "progress": False}
 MEGABYTE = 1e6
 
 
@@ -42,7 +42,7 @@ def _seconds_each(run):
     """`run(count)` makes that many steps, with some cost of its own that the difference removes."""
 
     def best(count):
-        return min(timeit.repeat(lambda: run(count), number=1, repeat=3))
+        return min(timeit.repeat(lambda: run(count), timer=time.process_time, number=1, repeat=3))
 
     count, once = 8, best(1)
     while (seconds := best(count + 1)) < 2 * once + 0.03:
@@ -64,24 +64,32 @@ def gradient_seconds(model):
     return _seconds_each(lambda count: native(_repeat)(workspace, gradient.address, count, *point))
 
 
-def _row(case, folder):
-    """Run in a new process, so that the peak is this fit's alone."""
-    os.environ["MINIPPL_CACHE_DIR"] = str(folder)
-    data = dict(np.load(folder / "data.npz"))
-    posterior = minippl.Model.from_file(cases.source(case)).condition(data)
+def _memory(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _fit(model, data, folder):
+    posterior = model.condition(data)
     fit = posterior.sample("gibbs" if posterior.native.discrete_dim else "nuts", **RUN)
     fit.summary(), fit.warnings, fit.save(folder / "fit.nc")
-    peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-    compiling = posterior.native.compile_seconds
+    return posterior, fit
+
+
+def _row(case, folder):
+    """Run in a new process. Memory is counted from after a small fit, which imports and compiles."""
+    model = minippl.Model.from_file(cases.source(case))
+    _fit(model, cases.simulate(case), folder)
+    before = _memory("VmRSS")
+    data = dict(np.load(folder / "data.npz"))
+    posterior, fit = _fit(model, data, folder)
+    sizes = sum(each.nbytes for each in data.values()), sum(fit[name].nbytes for name in fit)
+    sizes += _memory("VmRSS") - before, _memory("VmHWM") - before
     return [
         case.__name__,
         f"{data['N']:,}",
         f"{sum(math.prod(each.shape) for each in posterior.native.unknowns):,}",
         figure(1e6 * _step_seconds(posterior)),
-        figure(compiling),
-        f"{sum(each.nbytes for each in data.values()) / MEGABYTE:.0f}",
-        f"{sum(fit[name].nbytes for name in fit) / MEGABYTE:.0f}",
-        f"{peak / MEGABYTE:.0f}",
+        *(f"{each / MEGABYTE:.0f}" for each in sizes),
     ]
 
 
@@ -94,26 +102,24 @@ def _in_new_process(case, *sizes):
         return pool.submit(_row, case, Path(scratch)).result()
 
 
-def growth(only=()):
-    header = ["Model", "Rows", "Unknowns", "Step (µs)", "Compile (s)", "Data (MB)", "Draws (MB)", "Peak (MB)"]
-    return table(header, [_in_new_process(*each) for each in SIZES if not only or each[0].__name__ in only])
+def growth():
+    header = ["Model", "Rows", "Unknowns", "Step (µs)", "Data (MB)", "Draws (MB)", "Held (MB)", "Peak (MB)"]
+    return table(header, [_in_new_process(*each) for each in SIZES])
 
 
 def cores():
-    data = cases.simulate(cases.logistic, 10_000)
-    posterior = minippl.Model.from_file(cases.source(cases.logistic)).condition(data)
-
-    def seconds(jobs):
-        start = time.perf_counter()
-        posterior.sample(chains=4, jobs=jobs, seed=1, progress=False)
-        return time.perf_counter() - start
-
-    one, two = np.min([[seconds(1), seconds(2)] for _ in range(3)], axis=0)
-    return table(["Cores", "Seconds", "Share"], [[1, figure(one), "1"], [2, figure(two), figure(two / one)]])
+    """By the clock, so the machine must be idle."""
+    model, found = minippl.Model.from_file(cases.source(cases.logistic)), []
+    for rows, chains, length in ((10_000, 4, 1000), (1_000_000, 1, 100)):
+        posterior = model.condition(cases.simulate(cases.logistic, rows))
+        run = partial(posterior.sample, chains=chains, warmup=length, draws=length, seed=1, progress=False)
+        rounds = [[timeit.timeit(partial(run, jobs=jobs), number=1) for jobs in (1, 2)] for _ in range(3)]
+        one, two = np.min(rounds, axis=0)
+        found.append([f"{rows:,}", chains, *map(figure, (one, two, two / one))])
+    return table(["Rows", "Chains", "One core (s)", "Two cores (s)", "Share"], found)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", metavar="MODEL")
-    only = parser.parse_args().only
-    print(growth(only), *([] if only else [cores()]), sep="\n\n")
+    parser.add_argument("table", choices=(tables := {"growth": growth, "cores": cores}))
+    print(tables[parser.parse_args().table]())

@@ -1,17 +1,14 @@
-"""Seconds for a whole `minippl fit` on one core, from start to saved fit, of small and long programs."""
+"""The processor's seconds for a whole `minippl fit`, from start to saved fit, of small and long programs."""
 
 import json
 import math
 import os
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from speed import one_core
+from peers import process_seconds
 from tables import figure, table
 
 from minippl.resources import folder
@@ -30,25 +27,23 @@ STEPS = {
 }
 
 
+def _one_core():
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
 def _run(arguments, scratch):
     environment = {name: each for name, each in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     environment["MINIPPL_CACHE_DIR"] = scratch
-    subprocess.run(
-        [sys.executable, *arguments], cwd=scratch, env=environment, check=True, capture_output=True
-    )
+    return process_seconds([sys.executable, *arguments], cwd=scratch, env=environment, preexec_fn=_one_core)
 
 
 def _one_round():
     with tempfile.TemporaryDirectory() as scratch:
-        for arguments in STEPS.values():
-            start = time.perf_counter()
-            _run(arguments, scratch)
-            yield time.perf_counter() - start
+        return [_run(arguments, scratch) for arguments in STEPS.values()]
 
 
 def measure(rounds=5):
-    with one_core():
-        columns = zip(*[list(_one_round()) for _ in range(rounds)], strict=True)
+    columns = zip(*[_one_round() for _ in range(rounds)], strict=True)
     return dict(zip(STEPS, map(statistics.median, columns), strict=True))
 
 
@@ -78,17 +73,17 @@ def long_program(shape, language, length):
 
 
 def _long_fit(shape, language, length, scratch):
-    """Seconds of the processor. The run is short, so that they are mostly those of compiling."""
+    """The run is short, so that its time is mostly that of compiling."""
     model, data = Path(scratch, "long.bug" if language == "BUGS" else "long.stan"), Path(scratch, "long.json")
     model.write_text(long_program(shape, language, length))
     data.write_text(json.dumps({"y": [3 * math.sin(i) for i in range(length)]}))
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    _run(["-m", "minippl", "fit", model, data, "--chains", "1", "--draws", "200", "--seed", "1"], scratch)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+    return _run(
+        ["-m", "minippl", "fit", model, data, "--chains", "1", "--draws", "200", "--seed", "1"], scratch
+    )
 
 
 def long_markdown():
-    with one_core(), tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         _long_fit("hierarchy", "Stan", 3, scratch)  # compiles the sampler
         rows = [
             [f"{shape}, {language}", *(figure(_long_fit(shape, language, n, scratch)) for n in LENGTHS)]

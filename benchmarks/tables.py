@@ -7,6 +7,10 @@ def figure(number):
     return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:#.2g}"
 
 
+def row(cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
 def table(header, rows):
     lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return "\n".join(map(row, lines))
