@@ -104,7 +104,9 @@ def checked(
         _check_whole(variable, array)
     _check_bounds(variable, array, known, arrays)
     if variable.is_int:
-        return array._replace(numbers=np.where(array.missing, 0, array.numbers).astype(np.int64))
+        ints = np.zeros(array.numbers.shape, np.int64)
+        np.copyto(ints, array.numbers, "unsafe", where=~array.missing)
+        return array._replace(numbers=ints)
     return array
 
 

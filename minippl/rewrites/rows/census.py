@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,8 +47,14 @@ class Census:
         if workspace.take_failure():  # the density's own setup will report it
             return {}
         words = closure.exported()
+
+        def in_place(address: int, count: int) -> np.ndarray:
+            memory: Any = (ctypes.c_int64 * count).from_address(address)
+            memory.owner = workspace
+            return np.asarray(memory)
+
         return {
-            family: np.array((ctypes.c_int64 * count).from_address(address))
+            family: in_place(address, count)
             for family, address, count in zip(self._families, words[::2], words[1::2], strict=True)
             if count
         }
