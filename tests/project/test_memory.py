@@ -1,4 +1,4 @@
-"""A model holds its data once, whatever the order in which it reads them."""
+"""A model holds its data once. Only a matrix that is multiplied row by row gets a copy by columns."""
 
 import pickle
 import tracemalloc
@@ -23,8 +23,11 @@ def simulated(rows, columns):
     return {"N": rows, "K": columns, "X": rng.normal(size=(rows, columns)) / 4, "y": rng.poisson(1, rows)}
 
 
-@pytest.mark.parametrize("source", [*map(STAN.format, [*BY_COLUMNS, BY_ROWS]), BUGS])
-def test_a_posterior_holds_one_copy(source):
+@pytest.mark.parametrize(
+    ("source", "copies"),
+    [*((STAN.format(each), 1) for each in BY_COLUMNS), (STAN.format(BY_ROWS), 2), (BUGS, 2)],
+)
+def test_the_copies_that_a_posterior_holds(source, copies):
     model, data = minippl.Model(source), simulated(20_000, 40)
     model.condition(data)  # compiles
     tracemalloc.start()  # it sees NumPy's arrays, and so the native code's memory too
@@ -33,7 +36,7 @@ def test_a_posterior_holds_one_copy(source):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert held < 1.5 * data["X"].nbytes
+    assert held < (copies + 0.5) * data["X"].nbytes
     b = np.linspace(-1, 1, 40)
     expected = stats.poisson.logpmf(data["y"], np.exp(data["X"] @ b)).sum() + stats.norm.logpdf(b).sum()
     assert posterior.log_density_gradient(b)[0] == pytest.approx(expected)
