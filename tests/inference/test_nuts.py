@@ -6,8 +6,12 @@ from support.moments import assert_follows, assert_mean
 import minippl
 from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
+from minippl.compiler.ir.calls import call_closure
+from minippl.compiler.ir.kernel import kernel
+from minippl.inference.hmc.integrator import Target, begin, divide, is_too_long, leapfrog, new_ends, stride_of
 from minippl.inference.hmc.metric import log_volume, new_metric
 from minippl.inference.hmc.skew import fit_skews, new_skews
+from minippl.inference.hmc.vectors import aligned_zeros
 
 GAUSSIAN = minippl.Model("""
 data { int D; vector[D] centre; matrix[D, D] whitener; }
@@ -158,6 +162,37 @@ def test_steps_are_divided_where_the_curvature_grows():
     assert_follows(divided["v"], stats.norm(-1.5, 1))
     assert_mean(divided["v"] < -4, stats.norm.cdf(-2.5))
     assert_follows(divided["x"] * np.exp(-divided["v"]), stats.norm)
+
+
+@kernel
+def _there_and_back(target, metric, points, verdicts, returns):
+    ends, stride = new_ends(len(metric.scale)), stride_of(1.0, 1)
+    for i in range(len(points)):
+        density = call_closure(target.gradient, points[i, 0], target.z, points[i, 1])
+        begin(target, metric, ends, points[i], density)
+        for way in range(2):
+            leapfrog(target, metric, ends, 0, 2, stride, 1.0 - 2 * way)
+            if is_too_long(ends, 2):
+                verdicts[i, way] = divide(target, metric, ends, 2, stride, 1.0 - 2 * way, 10)
+            for rows in (ends.positions, ends.momenta, ends.forces, ends.figures):
+                rows[0] = rows[2]
+        returns[i] = ends.positions[0, 0]
+
+
+def test_a_divided_step_is_kept_only_if_the_way_back_retraces_it():
+    """At a kink, halving often seems to be of no use, and so is given up in one direction alone."""
+    source = "parameters { real x; } model { x ~ double_exponential(0, 0.1); }"
+    model, metric, count = minippl.Model(source).condition({}).native, new_metric(1, "diagonal"), 20_000
+    points, returns = aligned_zeros((count, 2, len(metric.scale)), (count,))
+    metric.scale[0], points[:, 0, 0] = 1.0, np.random.default_rng(1).laplace(0, 0.1, count)
+    target, verdicts = (
+        Target(model.gradient.address, 1, np.zeros(1, np.int64)),
+        np.zeros((count, 2), np.int64),
+    )
+    native(_there_and_back)(Workspace(), target, metric, points, verdicts, returns)
+    is_kept = verdicts[:, 0] >= 0
+    assert np.mean(verdicts[:, 0] > 0) > 0.5 and (verdicts[is_kept, 1] >= 0).all()
+    np.testing.assert_allclose(returns[is_kept], points[is_kept, 0, 0], atol=1e-9)
 
 
 def test_a_jump_in_the_density_is_still_crossed():

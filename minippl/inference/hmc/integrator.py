@@ -169,6 +169,8 @@ def divide(
             # An error that halving leaves as it was comes from a jump or a wall.
             repeats = select(abs(spread - last_spread) < 0.1 * spread, repeats + 1, 0)
             level, last_spread = level + 1, spread
+        if is_back and halvings > 0 and repeats == 2:
+            verdict = -1  # the way back would give up before it came to this level
         if energies[end] - energies[end ^ 2] > 2 * DIVERGENT_ERROR:
             break
     ends.gradient[:] = gradient
