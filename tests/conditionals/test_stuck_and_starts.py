@@ -173,3 +173,15 @@ def test_a_real_leaps_across_a_gap():
     source = "parameters { real x; } model { x ~ normal(1, 10); 1 ~ bernoulli(abs(x) > 15); }"
     sides = stats.norm.sf([14, 16], 0, 10)
     assert_mean(fit(source, init={"x": 20})["x"] > 0, sides[0] / sides.sum())
+
+
+@pytest.mark.parametrize(("coupling", "is_ordered"), [(0.1, True), (0.01, False)])
+def test_a_field_that_stays_in_one_phase_is_reported(coupling, is_ordered):
+    source = """data { real J; } parameters { array[30] int<lower=0, upper=1> z; }
+                model { for (i in 1:30) for (j in 1:i - 1) target += 2 * J * (z[i] == z[j]); }"""
+    assert is_stuck(fit(source, {"J": coupling}, init={"z": [1] * 30})) == is_ordered
+
+
+def test_an_int_with_only_negative_values():
+    source = "parameters { real m; int<upper=-500> n; } model { m ~ logistic(0, 1); n ~ normal(m - 900, 5); }"
+    assert_mean(fit(source, method="composite")["n"], -900)

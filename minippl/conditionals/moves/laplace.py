@@ -310,7 +310,7 @@ def profile(jumps: Jumps, j: int, u: Stored, z: Stored, block: Stored, out: Stor
         start[i] = u[block[i]]
     for k in range(len(out)):
         first, stop = least + _first(k, len(out), count), least + _first(k + 1, len(out), count)
-        z[lead], out[k, 2:] = (first + stop) // 2, start
+        z[lead], out[k, 2:] = first + (stop - first) // 2, start
         out[k, 1] = approximate(jumps.gradient, u, z, block, out[k, 2:], factor)
         if stop > first + 1 and out[k, 1] > -math.inf:
             _best_within(jumps.gradient, u, z, lead, first, stop)

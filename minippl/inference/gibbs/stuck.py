@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,8 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
     )
     has_more = (least > model.discrete_lower) | (most < model.discrete_upper)
     leads = np.flatnonzero(has_more & (most - least < _FEW_VALUES))
-    if not (leads.size or wide):
+    has_field = are_linked and (model.discrete_upper - 1.0 * model.discrete_lower == 1).any()
+    if not (leads.size or wide or has_field):
         return []
 
     still = leads[(switches & (least == most))[leads]]
@@ -66,7 +68,9 @@ def unreached(model: Bound, run: Run, record: Record, rerun: Callable[[int], Rec
         own = _Probe(worker, record, least, most)
         moved = own.by_exact_draws(wide) if wide else leads[:0]
         moved = own.search(leads) if are_linked and leads.size and not moved.size else moved
-        moved = moved if moved.size or is_swept else own.by_gibbs(np.flatnonzero(has_more))
+        moved = own.by_mirroring() if has_field and not moved.size else moved
+        if not (moved.size or is_swept) and (leads.size or wide):
+            moved = own.by_gibbs(np.flatnonzero(has_more))
         return moved if moved.size or not still.size else own.weigh(still, summed)
 
     moved = work_on(model, run._replace(progress=False, jobs=1), probe)[0]
@@ -115,6 +119,7 @@ class _Probe:
     def __init__(self, worker: Worker, record: Record, least: np.ndarray, most: np.ndarray) -> None:
         self.worker, self.model, self.rng, self.seen = worker, worker.model, worker.rng, (least, most)
         self.draws = Points(*map(np.array, zip(*self._some_draws(record), strict=True)))
+        self.record = record
         self.densities = worker.log_density(self.draws)
 
     def _some_draws(self, record: Record) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -186,6 +191,28 @@ class _Probe:
             summed.redraw(self.worker.workspace, u[row], z[row])
         self.worker.workspace.take_failure()
         return np.flatnonzero(((z < least) | (z > most)).mean(axis=0) > 2 * _LEAST_ACCEPTANCE)
+
+    def by_mirroring(self) -> np.ndarray:
+        """The flags of a variable, if the opposite of them all is as likely and unlike any draw.
+
+        In a field that has settled on one phase, single flags may change all the time.
+        """
+        model, (u, z) = self.model, self.draws
+        for part in (each for each in model.unknowns if each.is_discrete and not each.is_missing):
+            own, mirrored = part.values, z.copy()
+            lower, upper = model.discrete_lower[own], model.discrete_upper[own]
+            if len(lower) < 2 or (upper - 1.0 * lower != 1).any():
+                continue
+            mirrored[:, own] = lower + upper - z[:, own]
+            with np.errstate(invalid="ignore"):
+                gains = self.worker.log_density(Points(u, mirrored)) - self.densities
+            if np.exp(np.minimum(np.nan_to_num(gains, nan=-np.inf), 0)).mean() > _LEAST_ACCEPTANCE:
+                draws = self.record.variables[part.name].draws.reshape(math.prod(self.record.shape), -1)
+                draws = draws[:, model.recorded_at(part)]
+                commonest = np.where(draws.mean(axis=0) - lower > 0.5, upper, lower)
+                if (draws == commonest).sum(axis=1).min() > (mirrored[:, own] == commonest).sum(axis=1).max():
+                    return np.arange(own.start, own.stop)
+        return np.empty(0, np.int64)
 
     def by_gibbs(self, leads: np.ndarray) -> np.ndarray:
         """The ints that often take a new value in a short run of Gibbs, with all its joint moves."""
