@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minippl.compiler.ir import builder, ops
-from minippl.compiler.ir.arrays import Array, Stored, stored, total
+from minippl.compiler.ir.arrays import Array, Stored, empty, stored, total
 from minippl.compiler.ir.builder import ONE, ZERO
 from minippl.compiler.ir.calls import routine
 from minippl.compiler.ir.kernel import kernel
@@ -18,6 +18,7 @@ from minippl.library.linalg.operands import (
     leading_size,
     operand,
     require_conformable,
+    settled,
 )
 
 PASS = (0, 1, 2, 3)  # the rows or columns that one vector loop takes together
@@ -130,7 +131,10 @@ def _for_vector_product(matrix: Array) -> Any:
     with builder.outermost():
         in_sight: dict[Any, Any] = builder.state.known[0]
         if ("columns", matrix.buffer) not in in_sight:
-            in_sight["columns", matrix.buffer] = by_rows(matrix.T).T
+            rows, columns = matrix.shape
+            copied = empty(columns, (rows + 7) // 8 * 8)[:, :rows]  # so that no vector spans two cache lines
+            copied[:] = matrix.T
+            in_sight["columns", matrix.buffer] = settled(copied).T
         return in_sight["columns", matrix.buffer]
 
 
