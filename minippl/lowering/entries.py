@@ -10,6 +10,7 @@ from minippl.compiler.ir import builder, ops
 from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
+from minippl.compiler.passes.batch import batch_calls
 from minippl.compiler.passes.fission import split_off_sums
 from minippl.compiler.passes.flatten import flatten_branches
 from minippl.compiler.passes.fuse import drop_blanking, fuse
@@ -46,7 +47,8 @@ def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: 
     function = expand_powers(prune(function), inputs, target)
     stages = split(forward_sums(prune(hoist(localise(function))), target), [target])
     stages = split_off_sums(group_rows(stages))
-    main = differentiate(fuse(prune(tabulate(stages.main))), target, {inputs: gradient})
+    main = fuse(prune(batch_calls(tabulate(stages.main))))
+    main = differentiate(main, target, {inputs: gradient})
     return stages._replace(main=drop_blanking(optimise(main)))
 
 

@@ -62,6 +62,45 @@ def test_generated_loops_equal_a_plain_evaluation(monkeypatch):
     assert all(changes[name] >= 2 for name in PASSES), changes
 
 
+BATCHED = {
+    "Y[n] ~ multi_normal_cholesky(b * Y[n, 1], L);": True,
+    "if (Y[n, 1] > 0) target += b[1] * Y[n, 2]; Y[n] ~ multi_student_t(4, b, L * L');": True,
+    "real t = b[1] * Y[n, 1]; kept[n] = t + dot_self(L * (b + t));": True,
+    "kept[n] = b[1] * n; target += sum(mdivide_right_tri_low(Y[n]' * kept[n], L));": True,
+    "vector[K] x = b + Y[n]; target += dot_product(x, L * x);": None,
+    "state = L * (state + Y[n]) / (K + n);": False,
+    "kept[n] = sum(L * (b * kept[max(n - 1, 1)])) / (K * K + n);": False,
+    "target += sum((L * Y[n, 1]) * b);": False,
+}
+
+
+@pytest.mark.parametrize("row", BATCHED)
+def test_calls_for_blocks_of_rows_equal_those_for_each(row, monkeypatch):
+    source = f"""
+        data {{ int N; int K; array[N] vector[K] Y; }}
+        parameters {{ vector[K] b; cholesky_factor_cov[K] L; }}
+        model {{
+          vector[N] kept = rep_vector(1, N); vector[K] state = b;
+          for (n in 2:N) {{ {row} }}
+          target += sum(kept) + sum(state);
+        }}"""
+    model, rng, changes = minippl.Model(source), np.random.default_rng(0), []
+
+    def watched(function, apply=entries.batch_calls):
+        changes.append(show(function) != show(apply(function)))
+        return function
+
+    monkeypatch.setattr(entries, "batch_calls", watched)
+    for size in ((1, 2), (2, 3), (129, 2), (300, 5), (20, 14)):
+        posterior = model.condition({"Y": rng.normal(size=size)})
+        u, direction = rng.normal(size=(2, posterior.dim)) / 4
+        value, gradient = posterior.log_density_gradient(u)
+        here, ahead, behind = (posterior.log_density(u + step * direction) for step in (0, 1e-5, -1e-5))
+        assert value == pytest.approx(here, rel=1e-11)
+        assert gradient @ direction == pytest.approx((ahead - behind) / 2e-5, rel=1e-6, abs=1e-6)
+    assert BATCHED[row] in (None, any(changes))
+
+
 def test_powers_of_parameters_at_the_edges():
     model = minippl.Model("""
         data { int N; vector[N] w; } parameters { real a; real b; }

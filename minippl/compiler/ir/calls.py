@@ -30,6 +30,7 @@ class Routine:
         self._instances: dict[Any, tuple[Function, list[int]]] = {}
         self.emit_adjoint: Callable[..., Any] | None = None
         self.in_haste = False
+        self.for_columns: Callable[[Stored, Stored], Stored] | None = None  # as in `Function`
 
     def adjoint(self, function: Callable[..., Any]) -> Routine:
         """Give the derivative of a routine whose outputs are fresh arrays, which nothing writes afterwards.
@@ -46,7 +47,7 @@ class Routine:
         layout = describe(arguments)
         if layout not in self._instances:
             function = stage_function(self.__name__, self._inline, layout)
-            function.in_haste = self.in_haste
+            function.in_haste, function.for_columns = self.in_haste, self.for_columns
             written = {buffer for statement in walk(function.body) for buffer in statement.writes}
             buffers = [each for each in function.parameters if isinstance(each, Buffer)]
             self._instances[layout] = (

@@ -119,6 +119,8 @@ class Function:
         self.in_haste = False  # runs seldom, so it has vectors but LLVM spends little time on it
         self.is_outlined = False  # cut out of a function that has had its passes
         self.is_recursive = False
+        # Of a routine `(matrix, vector, result)`: gives the results for all the columns of a second matrix.
+        self.for_columns: Callable[[Stored, Stored], Stored] | None = None
         self.keeps_memory = False  # its caller goes on to use what it allocated
 
     def captures(self) -> list[Value | Buffer]:

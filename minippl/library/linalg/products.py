@@ -164,6 +164,9 @@ def matmul(left: Array, right: Array) -> Any:
     return computed(matrix_times_vector, left.shape[:1], matrix, x)
 
 
+matrix_times_vector.for_columns = matmul
+
+
 @function("(vector, row_vector) -> matrix", name="multiply")
 def outer(left: Array, right: Array) -> Array:
     left, right = stored(left), stored(right)

@@ -82,6 +82,7 @@ def _solver(side: str) -> Any:
                 else:
                     add_product(target[i, part], -1.0, right[part], left[i])
 
+    solve.for_columns = lambda triangle, b: computed(solve, b.shape, triangle, b)
     return solve
 
 
