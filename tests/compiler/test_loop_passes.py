@@ -119,10 +119,18 @@ def test_powers_of_parameters_at_the_edges():
 @pytest.mark.parametrize(
     ("term", "plain"), [("log(a * x[n])", np.log), ("log1p(abs(a * x[n]))", lambda x: np.log1p(abs(x)))]
 )
-def test_sums_of_logarithms_of_any_size(term, plain):
+@pytest.mark.parametrize(
+    "row",
+    [
+        "target += {};",
+        "s = s / 2 + 1; if (s > 0) target += {};",  # runs as scalars
+        "real t = 0; for (k in 1:3) if (k == 1 + n % 3) t += {}; target += s > 0 ? t : 0;",
+    ],
+)
+def test_sums_of_logarithms_of_any_size(term, plain, row):
     model = minippl.Model(f"""
         data {{ int N; vector[N] x; }} parameters {{ real a; }}
-        model {{ for (n in 1:N) target += {term}; }}""")
+        model {{ real s = a; for (n in 1:N) {{ {row.format(term)} }} }}""")
     rng = np.random.default_rng(0)
     cases = [10.0 ** rng.uniform(*powers, 203) for powers in ((-320, 308), (-20, -18), (100, 308), (-1, 1))]
     cases += [np.r_[cases[3], odd, cases[3][:15], odd, cases[3]] for odd in (0.0, -1.0, np.inf)]

@@ -1,18 +1,21 @@
-"""Sums of logarithms in a vector loop, kept as products so that the loop takes no logarithm.
+"""Sums of logarithms in a loop, kept as products so that the loop takes no logarithm.
 
-Each lane multiplies its arguments together. If a product is about to leave the range of normal numbers, its
+Each lane has a product of its own. If a product is about to leave the range of normal numbers, its
 logarithm is set aside and it starts again. A product of `1 + x` is held less one, which keeps small terms.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from minippl.compiler.ir import builder, ops
-from minippl.compiler.ir.nodes import REAL, Buffer, For, Function, Statement, Store, Value, walk
+from minippl.compiler.ir.nodes import REAL, Block, Buffer, For, Function, Statement, Store, Value, walk
+from minippl.compiler.passes.rewrite import Rewriter
 
 # For log and for log1p: the empty product, and the open interval in which a product is kept.
 EMPTY = {"log": 1.0, "log1p": 0.0}
@@ -74,6 +77,46 @@ def times(op: str, product: Value, x: Value, only_grows: bool = False) -> tuple[
     longer = product * x if op == "log" else ops.fma(product, 1 + x, x)
     least, most = _RANGE[op]
     return longer, (only_grows or longer > least) & (longer < most)
+
+
+class _Multiplier(Rewriter):
+    def __init__(self, logs: dict[Value, Summand]) -> None:
+        super().__init__()
+        self.cells = {log: (builder.cell(REAL, EMPTY[log.op]), builder.cell(REAL, 0.0)) for log in logs}
+
+    def operation(self, node: Value, args: list[Value]) -> Any:
+        if node.reads or node.op == "reserve":
+            return super().operation(node, args)
+        if node not in self.cells:  # unfolded, since an outlined loop sees only the values that it names
+            return builder.compute(node.op, node.type, *args, data=node.data)
+        (product, aside), log = self.cells[node], getattr(ops, node.op)
+        before = builder.load(product)
+        longer, is_kept = times(node.op, before, args[0])
+        builder.store(product, 0, longer)
+        with builder.when(ops.not_(is_kept)):
+            builder.store(aside, 0, log(before) + log(args[0]), adds=True)
+            builder.store(product, 0, EMPTY[node.op])
+        return builder.const(0.0)
+
+
+def with_products(loop: For) -> tuple[Block, For, Block]:
+    """A loop that runs as scalars, and what goes before and after it. Nested loops see to their own."""
+    nested = set(walk(each for each in walk(loop.body) if isinstance(each, For)))
+    logs = {log: summand for log, summand in summed_logs(loop).items() if log not in nested}
+    if not logs:
+        return [], loop, []
+    with builder.function_body() as before:
+        multiplier = _Multiplier(logs)
+    changed = copy(loop)
+    with builder.function_body() as changed.body:
+        multiplier.block(loop.body)
+    with builder.function_body() as after:
+        for log, (store, is_negated, factors) in logs.items():
+            product, aside = map(builder.load, multiplier.cells[log])
+            total = aside + getattr(ops, log.op)(product)
+            scaled = math.prod(factors, start=-total if is_negated else total)
+            builder.store(store.buffer, 0, ops.select(ops.eq(total, 0), 0.0, scaled), adds=True)
+    return before, changed, after
 
 
 @cache

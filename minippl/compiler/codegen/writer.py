@@ -9,6 +9,7 @@ import math
 from functools import reduce
 
 from minippl.compiler.codegen.lanes import LONGEST_NESTED_LOOP, Shapes, can_vectorise, fills_vectors
+from minippl.compiler.codegen.products import with_products
 from minippl.compiler.codegen.scalar import ScalarWriter, allocates
 from minippl.compiler.codegen.vector import VectorLoop
 from minippl.compiler.ir.builder import ZERO, const
@@ -29,7 +30,7 @@ class FunctionWriter(ScalarWriter):
         least = lanes if not is_masked else _SHORTEST_INNER_LOOP if self._depth or shapes.nested else 1
         condition = self._suits_vectors(node, shapes, least)
         if condition == "false":
-            return self._scalar_loop(node)
+            return self._long_scalar_loop(node)
         start, stop, resume = self.name(node.start), self.name(node.stop), self.variable("i64")
         self.line(f"store i64 {start}, ptr {resume}")
         with self.when(condition):
@@ -37,8 +38,16 @@ class FunctionWriter(ScalarWriter):
                 stop = self.put(f"add i64 {start}, {self.put(f'and i64 {self._length(node)}, -{lanes}')}")
             self.line(f"store i64 {stop}, ptr {resume}")
             VectorLoop(self, node, shapes, lanes).write(stop, not is_masked, resume)
-        if shapes.nested or not (least == 1 or fills_vectors(node, lanes)):
+        if shapes.nested:
+            self._long_scalar_loop(node, self.put(f"load i64, ptr {resume}"))
+        elif not (least == 1 or fills_vectors(node, lanes)):
             self._scalar_loop(node, self.put(f"load i64, ptr {resume}"))
+
+    def _long_scalar_loop(self, loop: For, start: str = "") -> None:
+        before, loop, after = with_products(loop)
+        self.block(before)
+        self._scalar_loop(loop, start)
+        self.block(after)
 
     def _is_masked(self, shapes: Shapes) -> bool:
         """AVX-512's masks cost next to nothing, unless elements are fetched one by one.
