@@ -11,6 +11,7 @@ from minippl.compiler.ir.arrays import Stored
 from minippl.compiler.ir.builder import ZERO
 from minippl.compiler.ir.nodes import INT, REAL, Alloc, Buffer, Function, Value
 from minippl.compiler.passes.batch import batch_calls
+from minippl.compiler.passes.collapse import collapse
 from minippl.compiler.passes.fission import split_off_sums
 from minippl.compiler.passes.flatten import flatten_branches
 from minippl.compiler.passes.fuse import drop_blanking, fuse
@@ -44,9 +45,8 @@ def staged(function: Function, sums: Sequence[Buffer] = (), moves_rejections: bo
 
 def with_gradient(function: Function, target: Buffer, inputs: Buffer, gradient: Buffer) -> Stages:
     """A function that also adds the derivative of `target` by `inputs` to `gradient`, ready to compile."""
-    function = expand_powers(prune(function), inputs, target)
-    stages = split(forward_sums(prune(hoist(localise(function))), target), [target])
-    stages = split_off_sums(group_rows(stages))
+    function = collapse(prune(hoist(localise(expand_powers(prune(function), inputs, target)))))
+    stages = split_off_sums(group_rows(split(forward_sums(function, target), [target])))
     main = fuse(prune(batch_calls(tabulate(stages.main))))
     main = differentiate(main, target, {inputs: gradient})
     return stages._replace(main=drop_blanking(optimise(main)))

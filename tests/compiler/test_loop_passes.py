@@ -14,6 +14,7 @@ from minippl.lowering import entries
 
 PASSES = [
     "expand_powers",
+    "collapse",
     "forward_sums",
     "group_rows",
     "split_off_sums",
@@ -57,7 +58,7 @@ def test_generated_loops_equal_a_plain_evaluation(monkeypatch):
 
     for name in PASSES:
         monkeypatch.setattr(entries, name, watched(name, getattr(entries, name)))
-    for seed in range(14):
+    for seed in range(18):
         check_generated(seed)
     assert all(changes[name] >= 2 for name in PASSES), changes
 

@@ -231,7 +231,19 @@ class Rows(Writer):
     def statement(self, depth, in_loop=False):
         self.count += 1
         w, s = f"w{self.count}", f"s{self.count}"
-        if self.random.random() < 0.3:
+        if self.random.random() < 0.15:
+            rows, element = self.name(["N", "2", "E - 1"]), self.name(["i", "j", "j"])
+            lines = [
+                (f"matrix[N, N] {w} = exp(X * a) - X .* X;", f"{w} = np.exp(X * a) - X * X"),
+                self.fill(
+                    f"for (i in 1:{{0}}) for (j in 1:N) r0 += {w}[i, j] * X[i, {{1}}] * b / N;",
+                    "for i in range(1, {0} + 1):\n    for j in range(1, N + 1):\n"
+                    f"        r0 = r0 + {w}[i - 1, j - 1] * X[i - 1, {{1}} - 1] * b / N",
+                    rows,
+                    element,
+                ),
+            ]
+        elif self.random.random() < 0.3:
             lines = [
                 self.fill(f"real {s} = {{}};", f"{s} = {{}}", self.real(0)),
                 self.over_rows(f"{s} += {{}};", f"{s} = {s} + {{}}", self.real),
