@@ -218,9 +218,9 @@ class Rows(Writer):
             lambda: rows(
                 "for (j in 2:3) for (k in 1:{1}) "
                 f"{total} += log1p_exp({{0}} - log(1 + square({{2}}[j] - v[k])) * exp(v[j])) / N;",
-                "for j in (1, 2): "
-                f"{total} = {total} + np.log(1 + np.exp({{0}} - np.log(1 + ({{2}}[j] - v[: {{1}}]) ** 2)"
-                " * np.exp(v[j]))).sum() / N",
+                "for j, k in np.ndindex(2, {1}): "
+                f"{total} = {total} + np.log(1 + np.exp({{0}} - np.log(1 + ({{2}}[j + 1] - v[k]) ** 2)"
+                " * np.exp(v[j + 1]))) / N",
                 x,
                 lambda: self.name(["N", "2", "E"]),
                 lambda: self.vector(0),
