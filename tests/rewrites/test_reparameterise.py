@@ -139,6 +139,15 @@ def test_what_cannot_be_mapped_is_left_alone(parameters, statements):
     assert effects_in(parameters, statements)[1] is None
 
 
+@pytest.mark.parametrize(
+    ("matrix", "is_field"), [("s * L(1)", False), ("L(s)", True), ("s * L(exp(m))", True)]
+)
+def test_only_a_field_that_is_factorised_anyway_is_standardised_as_a_whole(matrix, is_field):
+    matrix = matrix.replace("L(", "cholesky_decompose(gp_exp_quad_cov(to_array_1d(y), 1, ") + ")"
+    _, found = effects_in("vector[4] z;", f"z ~ std_normal(); y ~ logistic({matrix} * z, 1);")
+    assert found.centring.effects["z"].is_field == is_field
+
+
 def test_a_regression_is_not_analysed():
     model, _ = effects_in("vector[2] b;", "b ~ normal(0, 1); y ~ normal(m + append_col(y, y) * b, s);")
     assert not may_have_effects(model.lowered)

@@ -24,6 +24,8 @@ from minippl.library.linalg.triangular import (
     transposed,
 )
 
+CHOLESKY = "_factor"  # the name of its routine
+
 _LEAST_LAPACK_SIZE = 160
 
 

@@ -12,6 +12,7 @@ from minippl.compiler.ir.builder import ZERO, const, known
 from minippl.compiler.ir.nodes import INT, REAL, Call, Factor, For, Loop, Statement, Store, Value
 from minippl.graph.linearity import LINEAR_ROUTINES
 from minippl.graph.plated import Variable, graph_of, literal_bounds
+from minippl.library.linalg.cholesky import CHOLESKY
 from minippl.lowering.program import Lowered
 from minippl.rewrites.coordinates import read_by_transforms
 
@@ -48,7 +49,7 @@ class MatrixProduct(NamedTuple):
     anchor: Call
     matrix: Stored
     columns: Stored
-    is_field: bool  # one vector, and not one for each group
+    is_field: bool  # one vector, and not one for each group, under a Cholesky factor of unknowns
 
     @property
     def needs(self) -> list[Any]:
@@ -251,7 +252,7 @@ class Effects:
                 if right.ndim < 2:
                     return None
                 left, right = right.T, left.T
-            is_field = right.ndim == 1 and not self.graph.around[user]
+            is_field = right.ndim == 1 and not self.graph.around[user] and self._is_factorised(left)
             return None if left.buffer in self._rivals else MatrixProduct(user, left, right, is_field)
         position = read.args[0]
         end, factors = self._chain(read, user, ("mul", "div"))
@@ -267,6 +268,13 @@ class Effects:
         ]
         site = Product(top, position, scales, tuple(terms))
         return site if terms and self._is_safe(site) else Product(end, position, scales, ())
+
+    def _is_factorised(self, matrix: Stored) -> bool:
+        """Whether each gradient takes cubic time already, which `scale * L` with a known L does not."""
+        needed = self.graph.slices.backward([matrix.buffer], self.names) & self._varying
+        return any(
+            isinstance(each, Call) and getattr(each.callee, "name", None) == CHOLESKY for each in needed
+        )
 
     def _goes_with(self, value: Value, position: Value) -> bool:
         """Whether a value is the same wherever one element is used, and reads no non-centred effect."""
