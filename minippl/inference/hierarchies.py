@@ -276,8 +276,9 @@ def _efficiencies(trials: list[_Trial]) -> np.ndarray:
     There is a limit to that, as the first may have been on its way in from a far start.
     """
     variance = np.concatenate([each.u for each in trials]).var(axis=0)
+    limits = (_MOST_UNSEEN * each.u.var(axis=0) + 1e-300 for each in trials)  # never 0, even if it is stuck
     return np.array(
-        [each.efficiency(np.fmin(variance, _MOST_UNSEEN * each.u.var(axis=0))) for each in trials]
+        [each.efficiency(np.fmin(variance, most)) for each, most in zip(trials, limits, strict=True)]
     )
 
 

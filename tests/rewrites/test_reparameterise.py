@@ -13,6 +13,8 @@ from minippl.compiler.codegen.native import native
 from minippl.compiler.codegen.workspace import Workspace
 from minippl.compiler.ir.calls import call_closure
 from minippl.compiler.ir.kernel import kernel
+from minippl.inference.hierarchies import _efficiencies, _Trial
+from minippl.rewrites.coordinates import Coordinates, Recent
 from minippl.rewrites.reparameterise.rewrite import may_have_effects, reparameterise
 from minippl.rewrites.reparameterise.weights import Reading, conditional, fit
 
@@ -164,6 +166,16 @@ def test_the_weights_of_normal_observations_are_exact():
     fitted = fit(reading, values, score + precision * (target - values), 0.0, 1.0)
     np.testing.assert_allclose(fitted.precision, precision, atol=1e-9)
     np.testing.assert_allclose(fitted.target, target, atol=1e-9)
+
+
+def test_a_trial_that_is_stuck_is_worth_nothing():
+    trials = [_Trial(None, Coordinates(None), np.zeros(1)) for _ in range(2)]
+    for trial, u in zip(
+        trials, (np.random.default_rng(1).normal(size=(50, 2)), np.ones((50, 2))), strict=True
+    ):
+        trial.u, trial.recent = u, Recent(u, u, 7.0, 0)
+    moving, stuck = _efficiencies(trials)
+    assert moving > 0 == stuck
 
 
 STUDIES = """
