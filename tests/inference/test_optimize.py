@@ -48,6 +48,15 @@ def test_a_boundary():
     assert (found.estimate, found.se, found.boundary) == ({"p": 1}, {"p": None}, ["p"])
 
 
+def test_a_pole_does_not_hide_a_proper_peak():
+    source = """parameters { real<lower=0> s; }
+    model { target += log_sum_exp(lognormal_lpdf(s | 2, 0.5), -0.5 * log(s) - 5 * s); }"""
+    found = optimum(source)
+    assert found.converged and warned(found, "without limit at an extreme of `s`")
+    assert found.estimate["s"] == pytest.approx(np.exp(1.75), rel=1e-5) and found.se["s"] > 0
+    assert warned(model(source).condition({}).optimize(init={"s": 0.01}), "there is no mode")
+
+
 def test_separation_puts_the_optimum_at_infinity():
     found = optimum("parameters { real b; } model { {0, 1} ~ bernoulli_logit([-1, 2]' * b); }")
     assert (found.estimate, found.infinite, found.converged) == ({"b": np.inf}, ["b"], False)

@@ -26,6 +26,13 @@ class Top(NamedTuple):
     doubtful: np.ndarray  # directions in which the objective is flat, or not smooth
     is_ridge: bool  # flat in all of those
 
+    @property
+    def is_proper(self) -> bool:
+        return not (self.edges.size or self.doubtful.size or self.escape.any())
+
+    def is_unlimited(self, objective: Objective) -> bool:
+        return bool(self.escape.any() and objective(self.peak.u)[1] @ self.escape > 0.1)
+
 
 def highest(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Climbs:
     """The climb is made again if it ended on the plateau of a transform, which may hide higher ground."""
@@ -104,6 +111,14 @@ def examine(objective: Objective, top: Climbs, is_bounded: np.ndarray) -> Top:
         escape, weak = escape + np.where(np.abs(outward) > 1e-4 * np.abs(outward).max(), outward, 0), none
     is_ridge = all(_is_level(objective, peak, axis) for axis in weak.T[:8])
     return Top(peak, peak.factor[:, is_sound], escape, _axes(is_edge), weak, is_ridge)
+
+
+def proper_peak(objective: Objective, ends: Climbs, is_bounded: np.ndarray) -> Top | None:
+    """The highest of some climbs that ended at one. Only a few are examined."""
+    rows = [row for row in np.argsort(-ends.value) if ends.has_ended[row]]
+    rows = [row for row in rows if not _poles(objective, ends.only(row), is_bounded).any()]
+    tops = (examine(objective, ends.only(row), is_bounded) for row in rows[:4])
+    return next((each for each in tops if each.is_proper), None)
 
 
 def _axes(chosen: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from minippl.errors import InferenceError, OptionError
 from minippl.inference.backend import Option, Run, whole_number
 from minippl.inference.batches import Points, Worker, has_limit, work_on
 from minippl.inference.optimize.ascent import Peak, is_on
-from minippl.inference.optimize.extremes import THOROUGH, Top, examine, highest
+from minippl.inference.optimize.extremes import THOROUGH, Top, examine, highest, proper_peak
 from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.inference.optimize.objective import Problem, unread_coordinates
 from minippl.inference.optimize.report import MOST_FOR_HESSIAN, TIE, Optimum, Report
@@ -110,16 +110,20 @@ def _optimize(worker: Worker, mle: bool, init: Mapping[str, Any] | None) -> Opti
     best = highest(problem, best if best.has_ended[0] else problem.climb(best.u, THOROUGH), is_bounded)
     if problem.dim > MOST_FOR_HESSIAN:
         return report.unchecked(best.u[0], best.value[0], best.has_ended[0])
-    top = examine(problem, best, is_bounded)
+    top, rival = examine(problem, best, is_bounded), None
     elsewhere = ~is_on(top.peak, ends.u)
     elsewhere[row] = False
-    if top.peak.value == math.inf or not elsewhere.any():
-        return report.of(top, None)
-    ends = problem.climb(ends.u[elsewhere], _CAREFUL)  # they may only have stopped short
-    if is_on(top.peak, ends.u).all():
-        return report.of(top, None)
-    more = np.vstack([ends.u, spare, _screened(problem)])
-    return report.of(*_with_rival(problem, top, more, is_bounded))
+    if top.peak.value < math.inf and elsewhere.any():
+        again = problem.climb(ends.u[elsewhere], _CAREFUL)  # they may only have stopped short
+        if not is_on(top.peak, again.u).all():
+            top, rival = _with_rival(
+                problem, top, np.vstack([again.u, spare, _screened(problem)]), is_bounded
+            )
+    if top.is_unlimited(problem) and not init:
+        others = problem.climb(np.vstack([ends.u, spare]), _CAREFUL)
+        if proper := proper_peak(problem, others, is_bounded):
+            return report.beside_pole(proper, top)
+    return report.of(top, rival)
 
 
 def _best(ends: Climbs) -> int:

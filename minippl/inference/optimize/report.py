@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,7 +111,7 @@ class Report:
 
     def of(self, top: Top, rival: Peak | None) -> Optimum:
         values, errors = self._sizes(top.peak.u, top.factor)
-        if not (rival or top.edges.size or top.doubtful.size or top.escape.any()):
+        if top.is_proper and not rival:
             none = np.zeros(len(values), bool)
             return self._optimum(values, errors, top.peak.value, True, none, none, [])
         back, beyond = (self._elements(top.peak.u + share * top.escape) for share in (-1, 0.5))
@@ -126,7 +126,7 @@ class Report:
         on_boundary |= self._moves(top.peak.u, top.edges)
         is_doubtful = self._moves(top.peak.u, top.doubtful) & ~is_infinite & ~on_boundary
         errors[is_infinite | on_boundary | is_doubtful] = math.nan
-        is_unlimited = bool(top.escape.any() and self._problem(top.peak.u)[1] @ top.escape > 0.1)
+        is_unlimited = top.is_unlimited(self._problem)
         warnings = self._warnings(top, on_boundary, is_infinite, is_doubtful, is_unlimited)
         converged = not (is_infinite[self._is_parameter].any() or is_unlimited or is_doubtful.any())
         if converged and rival and rival.value > top.peak.value - TIE:
@@ -143,6 +143,13 @@ class Report:
         value = math.inf if is_unlimited else top.peak.value
         converged = converged and top.edges.shape[1] < 2
         return self._optimum(values, errors, value, converged, on_boundary, is_infinite, warnings)
+
+    def beside_pole(self, top: Top, pole: Top) -> Optimum:
+        warning = (
+            "This is only a local peak: elsewhere the density grows without limit at an extreme of "
+            f"{self.moved_by(top.peak.u, np.sign(pole.escape)[:, None])}, as when a scale goes to 0."
+        )
+        return replace(self.of(top, None), warnings=[warning])
 
     def _warnings(
         self,
