@@ -9,6 +9,7 @@ Other blocks are not run.
 """
 
 import argparse
+import contextlib
 import os
 import re
 import shlex
@@ -80,7 +81,8 @@ def main():
     parser.add_argument("page", type=Path)
     parser.add_argument("--folder", type=Path, help="run here and keep the files")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
+    # Windows cannot delete the current folder, so it is left first.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(Path.cwd()):
         run_page(arguments.page.resolve(), Path(arguments.folder or scratch).resolve())
 
 
