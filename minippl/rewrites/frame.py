@@ -47,6 +47,10 @@ class Rewritten(Bound):
         return self.original.written
 
     @property
+    def unnarrowed(self) -> Bound | None:
+        return self.original.unnarrowed
+
+    @property
     def redrawn(self) -> frozenset[str]:
         return self.original.redrawn.union(self.updates)
 

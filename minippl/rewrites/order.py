@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from minippl.rewrites.frame import Rewrite, applied, apply
 from minippl.rewrites.integrate.rewrite import integrate, integrate_all
+from minippl.rewrites.intervals.rewrite import intervals_as_bounds
 from minippl.rewrites.prune.rewrite import drop_unused, prune, prune_missing
 from minippl.rewrites.reparameterise.rewrite import reparameterise
 from minippl.rewrites.rows.rewrite import identical_rows
@@ -26,6 +27,7 @@ class _Entry(NamedTuple):
 _ORDER = (
     _Entry(prune, only=_FREE),
     _Entry(prune_missing, never=_FREE),
+    _Entry(intervals_as_bounds, only=_FREE),
     _Entry(sufficient_statistics, never=("gibbs",)),
     _Entry(identical_rows, never=("gibbs",)),
     _Entry(integrate_all, only=("auto",)),

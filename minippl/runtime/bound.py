@@ -94,6 +94,11 @@ class Bound(Binding):
         return self
 
     @property
+    def unnarrowed(self) -> Bound | None:
+        """The model with the whole prior, if a rewrite has cut off values that the data rule out."""
+        return None
+
+    @property
     def redrawn(self) -> frozenset[str]:
         """The variables with elements that a rewrite draws afresh for each point."""
         return frozenset()

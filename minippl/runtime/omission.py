@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from minippl.frontend import tree
@@ -50,10 +52,13 @@ def stand_ins(model: Binding, lower: np.ndarray, upper: np.ndarray) -> np.ndarra
     return found
 
 
-def without(model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.ndarray) -> Binding:
+def without(
+    model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.ndarray, tabled: Collection[str] = ()
+) -> Binding:
     """The elements that are `gone` have these values, and those `skipped` have no terms.
 
     What is left of a parameter is laid out as missing data are. Only an int can be skipped and stay.
+    The `tabled` parameters are laid out so in any case, which gives each element bounds of its own.
     """
     omission, dataset = Omission(*map(dict, model.omission)), model.dataset
     wholly, partly, skipping = map(set, model.lowered.omitted)
@@ -61,7 +66,7 @@ def without(model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.nd
         name, place = part.name, elements_of(model, part)
         if skipped[place].any():
             skipping.add(name)
-        if not gone[place].any():
+        if not (gone[place].any() or name in tabled):
             continue
         if part.is_missing:
             positions, array = (
@@ -82,9 +87,8 @@ def without(model: Binding, gone: np.ndarray, skipped: np.ndarray, values: np.nd
         omission.skipped[name] = np.zeros(max(array.size, 1), np.int64)
         omission.skipped[name][positions] = skipped[place]
         (wholly if gone[place].all() else set() if part.is_missing else partly).add(name)
-    omission.skipped[INTS] = np.append(skipped[~gone][(~gone[: model.constrained_dim]).sum() :], 0).astype(
-        np.int64
-    )
+    ints = skipped[~gone][(~gone[: model.constrained_dim]).sum() :]
+    omission.skipped.setdefault(INTS, np.append(ints, 0).astype(np.int64))  # only pruning skips any
     compiler = model.compiler.variant(Omitted(*map(frozenset, (wholly, partly, skipping))))
     smaller = Binding(compiler, dataset, model.name, omission)
     kept = ~gone[model.constrained_dim :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -94,6 +95,8 @@ def _why_not_normalised(model: Bound) -> str:
 
 def evidence_from(worker: Worker, integral: Estimate) -> tuple[Estimate | None, list[str]]:
     """The log evidence, given the log integral of the joint density, and any warning about it."""
+    worker = copy.copy(worker)
+    worker.model = worker.model.unnarrowed or worker.model
     mass = prior_mass(worker, integral.se / 2)
     if isinstance(mass, str):
         return None, [mass]
