@@ -39,7 +39,7 @@ def test_a_library_that_fails_to_load_is_an_error_and_no_crash(monkeypatch, caps
         raise ImportError(name)
 
     monkeypatch.setattr(workspace, "_foreign_address", fail)
-    model = minippl.Model("data { matrix[2, 2] m; } transformed data { vector[2] v = eigenvalues_sym(m); }")
+    model = minippl.Model("data { matrix[2, 2] m; } transformed data { vector[2] v = singular_values(m); }")
     with pytest.raises(minippl.MinipplError, match="could not be loaded"):
         model.condition({"m": np.eye(2)})
     assert "ImportError" in capsys.readouterr().err
