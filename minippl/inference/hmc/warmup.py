@@ -29,7 +29,7 @@ QUARTER_TURN = 1.6  # the time after which a standard normal has forgotten its s
 # Positions in `Warmup.counts` and `Warmup.sums`. The last four counts begin again at each fit, and the last
 # three are of trees alone.
 DONE, LENGTH, _NEXT_FIT, _RECORDED, _SINCE_FIT, _TREES, _STEPS, _DIVERGED = range(8)
-_LOG_STEPS, _AVERAGED, _TIME, _SUMMED, _DENSITIES, _STEEPNESSES = range(6)
+_LOG_STEPS, _AVERAGED, _SLOWNESS, _TIME, _SUMMED, _DENSITIES, _STEEPNESSES = range(7)
 
 _ROUGH_ITERATIONS = 30
 _FEWEST_TREES, _FEWEST_FOR_SKEWS = 6, 40
@@ -37,7 +37,7 @@ _FINAL_SHARE = 0.27
 _MARGIN = 0.8
 _HISTORY_NUMBERS = 2**20
 _SETTLED_DRAWS = 60
-_LEAST_JUMP, _LONGEST_CHECKED = 0.25, 600  # the mean squared jump is 2 variances between independent draws
+_CREEPING_JUMP, _BRISK_JUMP, _LONGEST_CHECKED = 0.25, 1.25, 600
 _EASY_STEPS = 40  # beyond this many a transition, a longer warm-up usually pays for itself
 
 # Whitened trajectories turn after a time of about pi, so all steps from this size to nearly twice it take
@@ -57,7 +57,7 @@ class Warmup(NamedTuple):
 
 def new_warmup(width: int, length: int | None, target_accept: float, most_steps: int) -> Warmup:
     capacity = min(max(32, _HISTORY_NUMBERS // width), 384) if length != 0 else 0
-    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (6,))
+    history, densities, sums = aligned_zeros((2, capacity, width), (capacity,), (7,))
     counts = np.array([0, SHORTEST if length is None else length, 3, 0, 0, 0, 0, 0], np.int64)
     longest = LONGEST if length is None else length
     return Warmup(counts, sums, history, densities, longest, target_accept, most_steps)
@@ -102,7 +102,9 @@ def longest_run(warmup: Warmup) -> float:
     counts, trees = warmup.counts, warmup.counts[_TREES]
     is_known = (counts[DONE] > _last_fit(counts[LENGTH])) & (trees >= _FEWEST_TREES) & (counts[LENGTH] >= 100)
     is_easy = (counts[_STEPS] < warmup.most_steps * trees) & (counts[_DIVERGED] < 2)
-    return select(is_known & is_easy, max(2.5, 0.75 * warmup.sums[_TIME] / trees - QUARTER_TURN), 0.0)
+    # Trees turn with the quickest directions. A slow one gains about as much from a longer run as that costs.
+    time = max(2.5 * (1 + warmup.sums[_SLOWNESS]), 0.75 * warmup.sums[_TIME] / trees - QUARTER_TURN)
+    return select(is_known & is_easy, time, 0.0)
 
 
 @rare_routine
@@ -130,11 +132,15 @@ def adapt(warmup: Warmup, metric: Metric, point: Stored, plan: Plan, outcome: Ou
             warmup.history[kind, row, :width] = point[kind]
         warmup.densities[row] = outcome.log_density
         counts[_RECORDED] += 1
-    if done == counts[LENGTH] < min(warmup.longest, _LONGEST_CHECKED) and _creeps(warmup, metric.dim):
-        counts[LENGTH], warmup.sums[:_TIME] = counts[LENGTH] * 3 // 2, 0.0
-    elif done > last_fit:
+    if done == counts[LENGTH]:
+        jump = _least_jump(warmup, metric.dim)
+        warmup.sums[_SLOWNESS] = min(max(3 * (_BRISK_JUMP - jump), 0.0), 1.2)
+        if jump < _CREEPING_JUMP and done < min(warmup.longest, _LONGEST_CHECKED):  # an unlucky metric
+            counts[LENGTH], warmup.sums[:_TIME] = counts[LENGTH] * 3 // 2, 0.0
+            return step
+    if done > last_fit:
         return _averaged_step(warmup, step)
-    elif done >= 3 and (done == counts[_NEXT_FIT] or done == last_fit):
+    if done >= 3 and (done == counts[_NEXT_FIT] or done == last_fit):
         count = _level_draws(warmup, width)
         # Until the end, a correction is worth fitting only if trajectories would be long without it.
         is_needed = (metric.rank[0] > 0) | (not _is_cheap(warmup))
@@ -178,10 +184,10 @@ def _level_draws(warmup: Warmup, width: int) -> int:
 
 
 @rare_routine
-def _creeps(warmup: Warmup, dim: int) -> int:
-    """Whether some coordinate has hardly moved under the last metric, whose fit may have been unlucky."""
+def _least_jump(warmup: Warmup, dim: int) -> float:
+    """The slowest coordinate's mean squared jump under the last metric: 2 variances if independent."""
     width, newest, capacity = padded(dim), warmup.counts[_RECORDED] - 1, len(warmup.densities)
-    count, creeping = min(warmup.counts[_SINCE_FIT], capacity - 1), 0
+    count, least = min(warmup.counts[_SINCE_FIT], capacity - 1, newest), 2.0
     sums, squares, jumps = zeros(width), zeros(width), zeros(width)
     for age in range(count):
         for i in range(width):
@@ -190,8 +196,9 @@ def _creeps(warmup: Warmup, dim: int) -> int:
             squares[i] += (draw - first) ** 2
             jumps[i] += (draw - earlier) ** 2
     for i in range(dim):
-        creeping += jumps[i] < _LEAST_JUMP * (squares[i] - sums[i] ** 2 / count)
-    return creeping
+        spread = squares[i] - sums[i] ** 2 / count
+        least = select(jumps[i] < least * spread, jumps[i] / spread, least)
+    return least
 
 
 @kernel
