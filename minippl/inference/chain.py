@@ -92,6 +92,7 @@ class ChainBackend(BuiltIn, ABC):
 
     stats: Mapping[str, type] = {}  # under ArviZ's names, each float, int or bool
     has_starts = True
+    has_trials = False  # whether its chains give a `standing`. If not, other modes are sought after the run.
 
     @abstractmethod
     def chain(self, model: Bound, run: Run, workspace: Workspace, u: np.ndarray, z: np.ndarray) -> Chain:
@@ -101,8 +102,10 @@ class ChainBackend(BuiltIn, ABC):
         """Compile what the chains will call, so that it is done once and is not timed as sampling."""
 
     def smooth_density(self, model: Bound) -> Closure | None:
-        """The `(u, z, gradient)` that the chains sample, if z plays no part, to climb to other modes."""
-        return None
+        """The `(u, z, gradient)` of the posterior of u, in which z plays no part, to climb to other modes."""
+        from minippl.inference.unvisited import smooth_density
+
+        return smooth_density(model)
 
     def doubts(self, model: Bound, run: Run, record: Record) -> list[str]:
         """Warnings that need the model as well as the draws."""

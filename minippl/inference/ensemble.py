@@ -63,6 +63,7 @@ class Snapshot(NamedTuple):
     standing: Standing | None = None  # at the end of a warm-up that outlasted its trial
     warmup: Table | None = None  # its draws, if they are saved
     rejections: Sequence[tuple[int, Failure]] = ()  # in the last round of draws
+    point: Point | None = None  # the last draw, if the method has no trials
 
 
 class _Walker:
@@ -146,7 +147,8 @@ class _Walker:
             self._outputs.write(batch.u, batch.z, self.workspaces[1], into, first)
             if job.keeps_points:
                 into[U][part], into[Z][part] = batch.u, batch.z
-        return self._snapshot()._replace(rejections=self.workspaces[0].take_tally())
+        point = None if job.backend.has_trials else self._chain.position()
+        return self._snapshot()._replace(rejections=self.workspaces[0].take_tally(), point=point)
 
     def _state(self) -> list[np.ndarray]:
         return [*self._start, *(each.random_state for each in self.workspaces), *self._chain.state()]

@@ -50,7 +50,12 @@ def run_chains(backend: ChainBackend, model: Bound, run: Run, extras: Extras) ->
             runner.extend(runner.earlier + run.draws)
             warnings = runner.reach(extras.target_ess) if extras.target_ess else []
             record = runner.record()
-            warnings += runner.trials.unvisited(record)
+            if backend.has_trials:
+                warnings += runner.trials.unvisited(record)
+            else:
+                from minippl.inference.unvisited import unvisited
+
+                warnings += unvisited(job, record, [each.point for each in runner.position.snapshots])
             warnings += backend.doubts(model, run, record)
             if model.discrete_dim:
                 from minippl.inference.gibbs.piles import piles

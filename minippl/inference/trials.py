@@ -17,7 +17,7 @@ import numpy as np
 
 from minippl.compiler.codegen.native import Closure
 from minippl.compiler.codegen.workspace import Workspace
-from minippl.inference.chain import ChainBackend, Standing
+from minippl.inference.chain import ChainBackend, Point, Standing
 from minippl.inference.ensemble import Attempt, Job, Local, Remote, Show, Snapshot
 from minippl.inference.optimize.lbfgs import Effort, climb
 from minippl.inference.outputs import Outputs
@@ -34,18 +34,18 @@ _CLIMBS = 16
 _MOST_SCOUTS = 3
 _WIDEST_CLIMBED = 100  # beyond this many unknowns a climb costs about as much as a trial
 _ROUGHLY_WEIGHED = 10  # unknowns, up to which a peak's height and widths tell its mass
-_FEWEST_DRAWS = 200  # in all, to tell whether a mode was visited
+FEWEST_DRAWS = 200  # in all, to tell whether a mode was visited
 _LOW_PEAK = 10.0  # below the density that the chains have reached
 _SLIGHT = 0.03  # a mode's mass beside the greatest
 
 
 def prepare_scouting(backend: ChainBackend, model: Bound) -> None:
     """Compile the climbs with the rest, so that this is not timed as sampling."""
-    if _climbed_density(backend, model):
+    if climbed_density(backend, model):
         _compile_climbs()
 
 
-def _climbed_density(backend: ChainBackend, model: Bound) -> Closure | None:
+def climbed_density(backend: ChainBackend, model: Bound) -> Closure | None:
     return backend.smooth_density(model) if 0 < model.dim <= _WIDEST_CLIMBED else None
 
 
@@ -101,14 +101,12 @@ class Trials:
     def _scout(self) -> list[Standing]:
         job, run = self._job, self._job.run
         placed = [each for each in self._standings.values() if each.point]
-        if not placed or run.chains * run.draws < _FEWEST_DRAWS:
+        if not placed or run.chains * run.draws < FEWEST_DRAWS:
             return []
-        if (gradient := _climbed_density(job.backend, job.model)) is None:
+        if (gradient := climbed_density(job.backend, job.model)) is None:
             return []
         workspace = Workspace((run.seed, run.chains))
-        [self._peaks] = on_threads(
-            lambda _: _other_peaks(job, gradient, workspace, placed), 1, 1, [workspace]
-        )
+        [self._peaks] = on_threads(lambda _: other_peaks(job, gradient, workspace, placed), 1, 1, [workspace])
         if not self._peaks:
             return []
         scouts = Local(job, self._outputs, range(run.chains, run.chains + len(self._peaks)))
@@ -118,25 +116,29 @@ class Trials:
 
     def unvisited(self, record: Record) -> Iterator[str]:
         """A warning, if a mode that matters has no draws."""
-        if not self._scouts or not self._standings:
+        if self._scouts and self._standings:
+            best = max(each.log_mass for each in self._standings.values())
+            yield from mode_warning(self._job.model, record, best, self._scouts, self._peaks)
+
+
+def mode_warning(
+    model: Bound, record: Record, best: float, scouts: list[Standing], peaks: list[Standing]
+) -> Iterator[str]:
+    """Of the first mode that has no draws, and matters beside the log mass of the `best` chain."""
+    # A trial may leap out of its mode while its steps are still too long.
+    for scout in scouts + (peaks if model.dim <= _ROUGHLY_WEIGHED else []):
+        is_heavy = scout.log_mass > best + math.log(_SLIGHT)
+        if is_heavy and scout.point and (place := beyond_the_draws(model, record, scout.point)):
+            share = 1 / (1 + math.exp(best - scout.log_mass))
+            yield (
+                f"The posterior has another mode, where {place}, and no chain visited it. It holds "
+                f"roughly {share:.0%} of the mass, which the results leave out. If it is more than a "
+                "swap of labels or signs, try --method smc, or rule it out with a bound or a prior."
+            )
             return
-        best = max(each.log_mass for each in self._standings.values())
-        # A trial may leap out of its mode while its steps are still too long.
-        for scout in self._scouts + (self._peaks if self._job.model.dim <= _ROUGHLY_WEIGHED else []):
-            if scout.point and scout.log_mass > best + math.log(_SLIGHT):
-                u, z = scout.point
-                values = self._job.model.generate_draws(u[None], z[None], Workspace())
-                if place := _beyond_the_draws(record, values):
-                    share = 1 / (1 + math.exp(best - scout.log_mass))
-                    yield (
-                        f"The posterior has another mode, where {place}, and no chain visited it. It holds "
-                        f"roughly {share:.0%} of the mass, which the results leave out. If it is more than a "
-                        "swap of labels or signs, try --method smc, or rule it out with a bound or a prior."
-                    )
-                    return
 
 
-def _other_peaks(
+def other_peaks(
     job: Job, gradient: Closure, workspace: Workspace, chains: Sequence[Standing]
 ) -> list[Standing]:
     """High peaks that a valley parts from every chain, for a few percent of the run's gradients."""
@@ -176,8 +178,9 @@ def _other_peaks(
     return found
 
 
-def _beyond_the_draws(record: Record, values: dict[str, np.ndarray]) -> str | None:
+def beyond_the_draws(model: Bound, record: Record, point: Point) -> str | None:
     """The element of a parameter that lies furthest outside them, if any lies well outside."""
+    values = model.generate_draws(point[0][None], point[1][None], Workspace())
     furthest, place = 1.0, None
     for name, (draws, role, _) in record.variables.items():
         if role == "parameter" and draws.dtype.kind == "f" and draws.size:

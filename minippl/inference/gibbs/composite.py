@@ -39,6 +39,7 @@ class Composite(ChainBackend):
     needs = ("conditionals",)
     options = (*Nuts.options, SCAN)
     stats = Nuts.stats
+    has_trials = True
 
     def prepare(self, model: Bound, run: Run) -> None:
         if not _places_without(model, jumping(model)).size:

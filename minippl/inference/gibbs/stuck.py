@@ -17,8 +17,7 @@ from minippl.inference.gibbs.joint import switches_of
 from minippl.inference.gibbs.marginal import block_among, summed_out, summed_slices, widest
 from minippl.inference.gibbs.piles import recorded
 from minippl.inference.gibbs.sampler import GibbsChain
-from minippl.inference.hmc.nuts import Nuts, NutsChain
-from minippl.inference.hmc.warmup import SHORTEST
+from minippl.inference.unvisited import trial_from
 from minippl.results.names import element_names, listed
 from minippl.results.record import Record
 from minippl.runtime import points
@@ -173,15 +172,11 @@ class _Probe:
         return leads[:0]
 
     def _log_mass(self, gradient: Closure, u: np.ndarray, z: np.ndarray) -> float:
-        """Roughly, from a warm-up of NUTS with the ints held still."""
-        workspace, options = self.worker.workspace, {each.name: each.default for each in Nuts.options}
+        workspace = self.worker.workspace
         is_possible = gradient(workspace, u, z, np.empty(len(u))) > -np.inf
-        for _ in range(2):  # the way there would spoil the first one's metric
-            chain = NutsChain(gradient, u.copy(), z, workspace, SHORTEST, options)
-            chain.warm_up(SHORTEST * is_possible)
-            u = chain.position()[0]
+        log_mass = trial_from(gradient, workspace, u, z).log_mass if is_possible else -np.inf
         failure = workspace.take_failure()
-        return chain.standing().log_mass if is_possible and not (failure and failure.is_fatal) else -np.inf
+        return -np.inf if failure and failure.is_fatal else log_mass
 
     def by_exact_draws(self, summed: Eliminated) -> np.ndarray:
         """The ints that often take a new value when they are drawn together, given the reals."""

@@ -61,6 +61,7 @@ class Nuts(ChainBackend):
         "lp": float, "energy": float, "tree_depth": int, "n_steps": int, "diverging": bool,
         "acceptance_rate": float, "step_size": float, "steepness": float,
     }  # fmt: skip
+    has_trials = True
 
     def prepare(self, model: Bound, run: Run) -> None:
         compile_kernel(model.gradient)

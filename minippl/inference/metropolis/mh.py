@@ -131,6 +131,9 @@ class _RandomWalk(Chain):
     def draw(self, batch: Batch) -> None:
         native(_iterate)(self._workspace, self._walk, batch, 0)
 
+    def position(self) -> Point:
+        return self._walk.u.copy(), self._walk.z.copy()
+
     def last_points(self) -> Point:
         return self._window.u, self._window.z
 
