@@ -46,6 +46,11 @@ def find_start(
     raise model.why_impossible(*next(search.guesses()))
 
 
+def furthest_start(model: Bound) -> float:
+    """As a multiple of the usual. Far out an ODE turns stiff, and one gradient can outlast a whole fit."""
+    return 1.0 if model.lowered.places.inlining.solves_odes else math.inf
+
+
 def any_point(model: Bound, workspace: Workspace) -> Point | None:
     """For an analysis that needs a point of positive density, and can do without one."""
     try:

@@ -21,6 +21,7 @@ from minippl.inference.chain import ChainBackend, Point, Standing
 from minippl.inference.ensemble import Attempt, Job, Local, Remote, Show, Snapshot
 from minippl.inference.optimize.lbfgs import Effort, climb
 from minippl.inference.outputs import Outputs
+from minippl.inference.starts import furthest_start
 from minippl.inference.threads import check, on_threads
 from minippl.results.names import element_names
 from minippl.results.record import Record
@@ -148,7 +149,8 @@ def other_peaks(
     pairs = _CLIMBS // 2
     words = random.Random(workspace.random_state.tobytes()).randbytes(8 * pairs * len(u))
     near, mirrored = np.frombuffer(words, "<i4").reshape(2, pairs, len(u)) / 2**30  # from -2 to 2
-    radii = (16.0 if len(u) <= 4 else 3.0) ** ((np.arange(pairs) * 3 + 4) % pairs / pairs)
+    furthest = min(16.0 if len(u) <= 4 else 3.0, furthest_start(job.model))
+    radii = furthest ** ((np.arange(pairs) * 3 + 4) % pairs / pairs)
     mirrored[::2] = 0  # half of the starts are on the scale of what was found, whatever its units
     starts = ((radii[:, None] * near + mirrored * u)[:, None] * [[1], [-1]]).reshape(_CLIMBS, len(u))
     total = min(job.run.chains * job.run.draws // 10, 2000)

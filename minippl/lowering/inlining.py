@@ -32,9 +32,9 @@ class Inlining:
             if total > MOST_NODES:
                 message = f"the model has more than {MOST_NODES:,} operations, with its functions written out"
                 raise ModelError(message, statement.span, "Write repeated statements as a loop.")
-        self.may_not_end = 0 in self._sizes.values() or any(
-            isinstance(each, tree.While) for root in (*program.functions, *statements) for each in root.walk()
-        )
+        nodes = [each for root in (*program.functions, *statements) for each in root.walk()]
+        self.may_not_end = 0 in self._sizes.values() or any(isinstance(each, tree.While) for each in nodes)
+        self.solves_odes = any(isinstance(each, tree.Call) and _is_ode_solver(each) for each in nodes)
 
     def is_inlined(self, definition: tree.FunctionDefinition) -> bool:
         return self._size(definition) > 0
@@ -63,3 +63,7 @@ class Inlining:
 
 def _count(root: tree.Node) -> int:
     return sum(1 for _ in root.walk())
+
+
+def _is_ode_solver(call: tree.Call) -> bool:
+    return getattr(call.overload.callee, "module", None) == "minippl.library.solvers.ode"

@@ -6,6 +6,7 @@ from inference.known import model, sample, warned
 from scipy import stats
 from support.moments import assert_follows
 
+from minippl.inference import trials
 from minippl.inference.metropolis.slice import Slice
 
 TWO_MODES = """
@@ -132,3 +133,16 @@ def test_no_search_is_made_where_a_far_start_may_loop_for_ever():
         parameters { real x; }
         model { real left = exp(x); while (left > 5) left -= 1; x ~ normal(left / 100, 0.1); }"""
     assert Slice().smooth_density(model(source).condition({}).native) is None
+
+
+def test_no_climb_starts_where_an_ode_would_be_stiff(monkeypatch):
+    source = """
+        functions { vector decay(real t, vector y, real rate) { return -rate * y; } }
+        parameters { real<lower=0> rate; }
+        model { rate ~ lognormal(0, 0.1); ode_rk45(decay, [1]', 0, {1.0}, rate)[1] ~ normal(0.4, 0.1); }"""
+    starts, climb = [], trials.climb
+    monkeypatch.setattr(
+        trials, "climb", lambda *each, **named: starts.extend(each[2]) or climb(*each, **named)
+    )
+    sample(model(source).condition({}), "nuts", chains=2, draws=200)
+    assert len(starts) >= 16 and np.abs(starts).max() < 3

@@ -16,7 +16,7 @@ from minippl.inference.optimize.extremes import THOROUGH, Top, examine, highest,
 from minippl.inference.optimize.lbfgs import Climbs, Effort
 from minippl.inference.optimize.objective import Problem, unread_coordinates
 from minippl.inference.optimize.report import MOST_FOR_HESSIAN, TIE, Optimum, Report
-from minippl.inference.starts import find_start
+from minippl.inference.starts import find_start, furthest_start
 from minippl.rewrites.frame import apply
 from minippl.rewrites.prune.rewrite import drop_unused
 
@@ -57,7 +57,7 @@ def _starts(problem: Problem, first: np.ndarray) -> tuple[np.ndarray, np.ndarray
     They come in opposite pairs: near zero and, with few parameters, ever further out.
     """
     dim, rng = problem.dim, problem.worker.rng
-    radii = _RADII if dim <= 10 else _RADII[:4]
+    radii = np.minimum(_RADII if dim <= 10 else _RADII[:4], furthest_start(problem.worker.model))
     guesses = radii[:, None] * rng.uniform(-2, 2, (len(radii), dim))
     starts = np.empty((2 * len(radii) + 1, dim))
     starts[0], starts[1::2], starts[2::2] = first, guesses, -guesses
