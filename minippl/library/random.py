@@ -10,7 +10,7 @@ from typing import Any
 from minippl.compiler.codegen.workspace import RANDOM
 from minippl.compiler.ir import builder
 from minippl.compiler.ir.arrays import Stored, table
-from minippl.compiler.ir.calls import routine
+from minippl.compiler.ir.calls import rare_routine, routine
 from minippl.compiler.ir.nodes import CONTEXT
 from minippl.compiler.ir.ops import exp, log, select, sqrt
 
@@ -94,7 +94,7 @@ def fill_normal(out: Stored) -> None:
     _keep((a, b, c, d))
 
 
-@routine
+@rare_routine
 def _at_edge(x: float, outer: float, inner: float) -> float:
     """One point in seventy lies where its layer may stick out of the curve."""
     while not abs(x) < inner:

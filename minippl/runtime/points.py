@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +35,8 @@ def fill(
     given = read_values(values)
     names = {*bound.shapes, *bound.dataset.values}
     for name in given.keys() - names:
+        from difflib import get_close_matches
+
         near = get_close_matches(name, bound.lowered.unknowns, 1)
         raise DataError(
             f"the model has no unknown `{name}`", hint=f"Did you mean `{near[0]}`?" if near else None

@@ -62,6 +62,7 @@ def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
+@cache
 def _machine_options() -> dict[str, Any]:
     return {
         "cpu": llvm.get_host_cpu_name(),

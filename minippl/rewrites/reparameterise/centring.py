@@ -15,7 +15,6 @@ from minippl.compiler.ir.kernel import kernel
 from minippl.conditionals.updates.steps import Step
 from minippl.errors import Span
 from minippl.rewrites.coordinates import POINT, Addressed, Coordinates, Recent
-from minippl.rewrites.reparameterise import maps
 from minippl.rewrites.reparameterise.effects import Prior, effects_of
 from minippl.rewrites.reparameterise.weights import (
     GRADIENT,
@@ -66,10 +65,12 @@ class Centring:
     def prepare(self) -> None:
         """Compile what is likely to be used. Few effects that are written non-centred need to be moved."""
         if self.centred and self.turns.any():
-            self.model.closure(maps.forward, self._schedule(self.centred))
+            self._forward(self.centred)
 
     @property
     def inverse(self) -> Any:
+        from minippl.rewrites.reparameterise import maps  # most non-centred models never need them
+
         return self.model.closure(maps.inverse, not self.model.discrete_dim)
 
     @cached_property
@@ -104,16 +105,19 @@ class Centring:
                 return weights[TURN]
         return np.full(dim + 1, -1.0)
 
-    def _schedule(self, names: list[str]) -> maps.Schedule:
+    def _forward(self, names: list[str]) -> Any:
+        from minippl.rewrites.reparameterise import maps
+
         turns = {name: set(self.turns[self.slots[name]].tolist()) for name in self.names if name in names}
         last = int(max(map(max, turns.values())))
-        return tuple(tuple(name for name in turns if turn in turns[name]) for turn in range(1, last + 1))
+        schedule = tuple(tuple(name for name in turns if turn in turns[name]) for turn in range(1, last + 1))
+        return self.model.closure(maps.forward, schedule)
 
     def mapped(self, weights: np.ndarray) -> list[str]:
         return [name for name in self.names if (weights[TURN, self.slots[name]] > 0).any()]
 
     def coordinates(self, weights: np.ndarray, gradient: Addressed, workspace: Workspace) -> Coordinates:
-        forward = self.model.closure(maps.forward, self._schedule([*self.centred, *self.mapped(weights)]))
+        forward = self._forward([*self.centred, *self.mapped(weights)])
         tied = _Map(
             forward.address, self.inverse.address, weights.ravel(), self.model.dim, int(self.turns.max())
         )
