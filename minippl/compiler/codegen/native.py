@@ -206,9 +206,9 @@ class Native:
                 result = self._build(*arguments)
                 return None if result is None else ops.real(result)
 
-            function = optimise(stage_function("kernel", build, layout))
+            function = stage_function("kernel", build, layout)
             function.in_haste = self._in_haste
-            return jit.object_code(assemble([function]))
+            return jit.object_code(assemble([optimise(function)]))
 
         module, name = self._build.__module__, self._build.__qualname__
         if "<" in name or not module.startswith("minippl."):  # it may depend on more than our source

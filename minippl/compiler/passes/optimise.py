@@ -16,4 +16,5 @@ def tidy(function: Function) -> Function:
 
 
 def optimise(function: Function) -> Function:
-    return merge_additions(prune(hoist(localise(tidy(function)))))
+    local = localise(tidy(function))
+    return prune(local) if function.in_haste else merge_additions(prune(hoist(local)))
