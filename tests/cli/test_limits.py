@@ -17,6 +17,8 @@ import contextlib, io, json, os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 for name, most in json.loads(sys.argv[1]).items():
     resource.setrlimit(getattr(resource, name), (most, most))
+    if resource.getrlimit(getattr(resource, name)) != (most, most):
+        sys.exit("the cap is ignored")
 from minippl.cli import main
 for command in sys.argv[2:]:
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
@@ -28,6 +30,8 @@ for command in sys.argv[2:]:
 def capped(commands, **caps):
     """Each command's status, output and errors."""
     done = subprocess.run([sys.executable, "-c", CAPPED, json.dumps(caps), *commands], capture_output=True)
+    if done.stderr == b"the cap is ignored\n":
+        pytest.skip("memory cannot be capped here, as under QEMU")
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 
