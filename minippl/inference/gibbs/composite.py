@@ -33,11 +33,17 @@ from minippl.runtime.bound import Bound, Part
 _TUNING_SWEEPS = 150  # at most; the updates of ints must be fixed by the time that warm-up ends
 _PILOT = 60  # iterations before warm-up, which learn the scales of what the switches govern
 
+# A mixture over ints has regions of high curvature that warm-up seldom sees, where long steps stick.
+_DEFAULTS = {"target_accept": 0.9}
+
 
 class Composite(ChainBackend):
     name = "composite"
     needs = ("conditionals",)
-    options = (*Nuts.options, SCAN)
+    options = (
+        *(each._replace(default=_DEFAULTS.get(each.name, each.default)) for each in Nuts.options),
+        SCAN,
+    )
     stats = Nuts.stats
     has_trials = True
 
