@@ -55,8 +55,11 @@ class Posterior(Target):
             return self
         from minippl.runtime.source import translated
 
-        source, dataset = translated(request._replace(has_deviance=True), model.name, model.dataset)
-        return Posterior(source.bind(dataset, passes=model.passes))
+        def bind() -> Bound:
+            source, dataset = translated(request._replace(has_deviance=True), model.name, model.dataset)
+            return source.bind(dataset, passes=model.passes)
+
+        return Posterior(model.once("with deviance", bind))
 
     def _seeded(self, options: dict[str, Any]) -> Posterior:
         """With its transformed data drawn from the run's seed, which is settled here if it has to be."""

@@ -51,6 +51,14 @@ def test_a_fit_holds_the_nodes_and_the_deviance(fit):
     assert set(fit._record.data) == {*INPUTS, "y.obs"}
 
 
+def test_a_second_fit_with_the_deviance_translates_nothing(model, monkeypatch):
+    posterior = model.condition({**INPUTS, "y.obs": Y})
+    options = {"keep": "deviance", "draws": 10, "seed": 1, "progress": False}
+    first = posterior.sample(**options)
+    monkeypatch.setattr("minippl.runtime.source.translated", lambda *_: pytest.fail("translated again"))
+    np.testing.assert_array_equal(posterior.sample(**options)["deviance"], first["deviance"])
+
+
 def test_a_saved_fit_resumes_and_scores_its_observations(model, fit):
     posterior = pickle.loads(pickle.dumps(model.condition({**INPUTS, "y.obs": Y})))
     longer = posterior.sample(resume=fit, draws=10, progress=False, jobs=1)
